@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(keepwarm C CXX)
 
 set(LLAMA_DIR ${PROJECT_SOURCE_DIR}/vendor/llama.cpp)
-set(NATIVE_DIR engine/llama/_native)
+set(NATIVE_DIR keepwarm/engine/runtimes/llama/_native)
 
 # The source: the pinned archive, patched.
 find_package(Python REQUIRED COMPONENTS Interpreter)
@@ -47,7 +47,7 @@ set(KEEPWARM_KERNELS_DIR ${PROJECT_SOURCE_DIR}/engine/llama/kernels)
 
 unset(GGML_AVAILABLE_BACKENDS CACHE)  # ggml only adds to it, so one that is gone would stay
 add_subdirectory(${LLAMA_DIR})
-add_subdirectory(engine/llama/bridge)
+add_subdirectory(engine/runtimes/llama/bridge)
 add_library(keepwarm-strings MODULE engine/models/strings.c)  # the registry loads no llama.cpp
 
 install(TARGETS keepwarm keepwarm-strings llama ggml ggml-base ${GGML_AVAILABLE_BACKENDS}
@@ -63,6 +63,7 @@ if(GGML_HEXAGON)  # its half that runs on the NPU
 endif()
 install(FILES ${LLAMA_DIR}/bindings/llama_cpp.py ${LLAMA_DIR}/bindings/_ctypes_extensions.py
         DESTINATION ${NATIVE_DIR} COMPONENT keepwarm)
+install(FILES src/engine.py DESTINATION . COMPONENT keepwarm)
 list(TRANSFORM PATCHES REPLACE ".*/(.*)\\.patch$" "\\1\n" OUTPUT_VARIABLE PATCH_NAMES)
 file(WRITE ${PROJECT_BINARY_DIR}/patches.txt ${PATCH_NAMES})
 install(FILES ${PROJECT_BINARY_DIR}/patches.txt DESTINATION ${NATIVE_DIR} COMPONENT keepwarm)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from engine.tuning.host import default_threads
+from keepwarm.engine.hardware.host import default_threads
 
 SIZE = 1 << 29  # bytes for each thread: far more than any cache
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.server import KEEPWARM, Server, prose, running, say
-from engine.executorch import native
+from keepwarm.engine.runtimes.executorch import native
 
 QUESTIONS = [
     "Write a long story about a lighthouse keeper.",

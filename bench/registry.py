@@ -6,8 +6,8 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
-from engine.models.fingerprint import weights_digest
-from engine.models.registry import Registry
+from keepwarm.engine.models.fingerprint import weights_digest
+from keepwarm.engine.models.registry import Registry
 
 
 def milliseconds(work: Callable[[], object], times: int) -> float:

@@ -18,7 +18,7 @@ import httpx
 import psutil
 
 KEEPWARM = (
-    f"{shlex.quote(sys.executable)} -m server serve {{model}} --port {{port}} --state {{state}}"
+    f"{shlex.quote(sys.executable)} -m keepwarm serve {{model}} --port {{port}} --state {{state}}"
 )
 WORDS = ["river", "stone", "garden", "window", "market", "winter", "letter", "bridge", "engine",
          "forest", "candle", "harbor", "silver", "ladder"]  # fmt: skip

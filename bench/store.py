@@ -10,18 +10,18 @@ from functools import partial
 from pathlib import Path
 
 from bench.server import KEEPWARM, prose, running, say
-from engine import Engine, Request, Sampling, Settings
-from engine.llama.runtime import LlamaRuntime
-from engine.models.fingerprint import weights_digest
-from engine.models.registry import Registry
-from engine.plan import make_plan
-from engine.runtime import Feed
-from engine.sessions import container, disk
-from engine.sessions.ledger import SESSIONS, Ledger
-from engine.sessions.names import ROOT, Segment
-from engine.sessions.quota import Tag
-from engine.sessions.store import Store
-from engine.tuning.choice import Choice
+from keepwarm import Engine, Request, Sampling, Settings
+from keepwarm.engine.ipc.quota import Tag
+from keepwarm.engine.models.fingerprint import weights_digest
+from keepwarm.engine.models.registry import Registry
+from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
+from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.sessions.format import container, disk
+from keepwarm.engine.sessions.format.names import ROOT, Segment
+from keepwarm.engine.sessions.manager.storage import SESSIONS, Ledger
+from keepwarm.engine.supervisor.plan import make_plan
+from keepwarm.engine.supervisor.tuned import Choice
 
 TOKENS, TURN, SEGMENTS = 1000, 100, 10_000
 REPEATS = 9

@@ -6,7 +6,8 @@ with Engine("model.gguf") as engine:
 
 from typing import TYPE_CHECKING
 
-from engine.errors import (
+from keepwarm.engine.supervisor.stream import Stream, gather
+from keepwarm.engine.types.errors import (
     BusyError,
     ContextLengthError,
     EngineError,
@@ -18,7 +19,7 @@ from engine.errors import (
     StateLockedError,
     WorkerError,
 )
-from engine.events import (
+from keepwarm.engine.types.events import (
     ContentDelta,
     Delta,
     Embeddings,
@@ -32,21 +33,20 @@ from engine.events import (
     Statistics,
     ToolCallDelta,
 )
-from engine.models.info import ModelInfo
-from engine.request import Message, Request, Sampling, Tool, ToolCall
-from engine.settings import ModelSettings, Settings
-from engine.status import DiskUsage, ModelStatus, Saved, Session
-from engine.stream import Stream, gather
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.request import Message, Request, Sampling, Tool, ToolCall
+from keepwarm.engine.types.settings import ModelSettings, Settings
+from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session
 
 if TYPE_CHECKING:
-    from engine.core import Engine
+    from keepwarm.engine.engine import Engine
 else:
 
     def __getattr__(name: str) -> object:
         # Workers import this package on their way to a first token, and need none of its owner.
         if name != "Engine":
-            raise AttributeError(f"module 'engine' has no attribute {name!r}")
-        from engine.core import Engine
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from keepwarm.engine.engine import Engine
 
         return Engine
 

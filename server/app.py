@@ -3,26 +3,18 @@
 from fastapi import FastAPI
 from starlette.middleware import Middleware
 
-from engine import Engine
-from server import access, errors, web
-from server.api import (
-    chat,
-    completions,
-    embeddings,
-    health,
-    messages,
-    metrics,
-    models,
-    responses,
-    sessions,
-)
-from server.jsontext import JsonResponse
-from server.log import RequestLog
-from server.meters import Meters
-from server.settings import ServerSettings
+from keepwarm.engine import Engine
+from keepwarm.server import web
+from keepwarm.server.api.admin import health, metrics, sessions
+from keepwarm.server.api.openai import chat, completions, embeddings, models, responses
+from keepwarm.server.config.settings import ServerSettings
+from keepwarm.server.http import access, errors
+from keepwarm.server.http.jsontext import JsonResponse
+from keepwarm.server.http.log import RequestLog
+from keepwarm.server.metrics.meters import Meters
 
 FAMILIES = (
-    *(chat, completions, responses, messages, embeddings),
+    *(chat, completions, responses, anthropic, embeddings),
     *(models, sessions, health, metrics, web),
 )
 

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from server.settings import ServerSettings
+from keepwarm.server.config.settings import ServerSettings
 
 if TYPE_CHECKING:
     import uvicorn
 
-    from engine import Engine
+    from keepwarm.engine import Engine
 
 REMEDIES = {
     errno.EADDRINUSE: "Stop the program that has it, or choose another with --port.",
@@ -61,7 +61,7 @@ class Listener:
         # These take most of a second, which the model spends loading.
         import uvicorn
 
-        from server.app import create_app
+        from keepwarm.server.app import create_app
 
         config = uvicorn.Config(
             create_app(engine, self._settings),

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from engine import Engine, ModelSettings, Settings
+from keepwarm import Engine, ModelSettings, Settings
 from tests.standins import standin
 from tests.user import User
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 
 import xxhash
 
-from engine import Finished, Request
-from engine.messages import Forget
-from engine.runtime import Layout, Prompt
-from engine.scheduler.job import Job, Ticket
-from engine.scheduler.loop import Scheduler
-from engine.sessions.ledger import SESSIONS, Ledger
-from engine.sessions.quota import Tag
-from engine.sessions.store import Store
+from keepwarm import Finished, Request
+from keepwarm.engine.ipc.messages import Forget
+from keepwarm.engine.ipc.quota import Tag
+from keepwarm.engine.runtimes.protocol import Layout, Prompt
+from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.sessions.manager.storage import SESSIONS, Ledger
+from keepwarm.engine.worker.scheduler.job import Job, Ticket
+from keepwarm.engine.worker.scheduler.loop import Scheduler
 
 PART = 128  # bytes in each half of a row: that of full layers, and that of windowed ones
 WINDOW = 12

@@ -1,6 +1,6 @@
 """Small real models, fetched with keepwarm's own `pull` and kept between runs."""
 
-from engine.models.pull import pull
+from keepwarm.engine.models.pull import pull
 from tests.standins import CACHE
 
 

@@ -30,7 +30,7 @@ class Server:
         self.url, self.state, self.home = f"http://127.0.0.1:{port}", state, home
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0)
         options = ["--port", port, "--state", state, *arguments]
-        self.command = [sys.executable, "-m", "server", "serve", *map(str, options)]
+        self.command = [sys.executable, "-m", "keepwarm", "serve", *map(str, options)]
 
     def start(self):
         own = {k: v for k, v in os.environ.items() if not k.startswith("KEEPWARM_")}

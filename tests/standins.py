@@ -23,7 +23,7 @@ import gguf
 import numpy as np
 import xxhash
 
-from engine.models.header import read_header
+from keepwarm.engine.models.header import read_header
 
 ROOT = Path(__file__).parent.parent
 CACHE = ROOT / "build/test-models"

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from server.cli import COMMANDS
+from keepwarm.server.cli import COMMANDS
 from tests.models.files import write_gguf
 from tests.models.mock_hub import MockHub
 from tests.standins import ROOT, standin
@@ -32,19 +32,19 @@ def test_version_and_help(user):
 
 def test_no_help_imports_anything_slow():
     """The general help imports every command's module, so it stands for them all."""
-    script = """import contextlib, sys, server.cli
+    script = """import contextlib, sys, keepwarm.server.cli
 with contextlib.suppress(SystemExit):
-    server.cli.main(["--help"])
+    keepwarm.server.cli.main(["--help"])
 print(*sys.modules, file=sys.stderr)"""
     shown = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     modules = set(shown.stderr.split())
-    assert {f"server.cli.{command}" for command in COMMANDS} <= modules
+    assert {f"keepwarm.server.cli.{command}" for command in COMMANDS} <= modules
     slow = {"asyncio", "ctypes", "fastapi", "gguf", "httpx", "numpy", "pydantic", "subprocess"}
     assert modules & slow == set()
-    assert {name for name in modules if name.startswith("engine.")} <= {
-        *("engine.errors", "engine.events", "engine.request", "engine.settings", "engine.status"),
-        *("engine.stream", "engine.units", "engine.libraries"),
-        *("engine.models", "engine.models.info", "engine.models.naming"),
+    loaded = {name.removeprefix("keepwarm.engine.") for name in modules if ".engine." in name}
+    assert {name for name in loaded if not name.startswith("types")} <= {
+        *("supervisor", "supervisor.stream", "hardware", "hardware.libraries"),
+        *("models", "models.naming"),
     }
 
 

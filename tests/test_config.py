@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from engine.settings import Settings
-from server import options
-from server.config import Config, ConfigError, load_config
-from server.settings import ServerSettings
+from keepwarm.engine.types.settings import Settings
+from keepwarm.server.config import options
+from keepwarm.server.config.load import Config, ConfigError, load_config
+from keepwarm.server.config.settings import ServerSettings
 
 ROOT = Path(__file__).parent.parent
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from engine.tuning import android, host, threads
+from keepwarm.engine.hardware import android, host, threads
 
 GB = 1 << 30
 ANDROID = {"system/bin/app_process": ""}

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from tests.standins import ROOT, standin
+from tests.standins import standin
 
-KEEPWARM = [sys.executable, "-m", "server"]
+KEEPWARM = [sys.executable, "-m", "keepwarm"]
 CHAT = {"messages": [{"role": "user", "content": "Tell me about foxes."}], "max_tokens": 4}
 
 
@@ -22,7 +22,7 @@ class User:
         kept = {
             k: v for k, v in os.environ.items() if not k.startswith(("KEEPWARM_", "XDG_", "HF_"))
         }
-        self.env = kept | {"HOME": str(home), "PYTHONPATH": str(ROOT), "KEEPWARM_PORT": "0"}
+        self.env = kept | {"HOME": str(home), "KEEPWARM_PORT": "0"}
         self.env |= {"KEEPWARM_THREADS": "1", "KEEPWARM_BACKEND": "cpu"}
 
     def add_model(self, name):

@@ -1,0 +1,1 @@
+"""Model files: finding, describing, downloading and converting them."""

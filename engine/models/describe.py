@@ -8,15 +8,15 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
-from engine.models.discover import Shards, format_of, stamp
-from engine.models.header import MAGIC, Header, HeaderError, Tensor, Unread, read_header
-from engine.models.info import ModelInfo, ModelKind
-from engine.models.layers import Layers
-from engine.models.naming import model_id
-from engine.models.pte.interface import InterfaceError, interface_of
-from engine.models.pte.program import read_program
-from engine.models.tensor_types import MIXES, TENSOR_TYPES
-from engine.units import format_size
+from keepwarm.engine.models.discover import Shards, format_of, stamp
+from keepwarm.engine.models.header import MAGIC, Header, HeaderError, Tensor, Unread, read_header
+from keepwarm.engine.models.layers import Layers
+from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.models.pte.interface import InterfaceError, interface_of
+from keepwarm.engine.models.pte.program import read_program
+from keepwarm.engine.models.tensor_types import MIXES, TENSOR_TYPES
+from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.units import format_size
 
 AGAIN = "Download it again."
 IMPOSTORS = {

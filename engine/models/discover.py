@@ -7,10 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from engine.models.header import MAGIC
-from engine.models.info import ModelFormat
-from engine.models.naming import model_id, shard_names
-from engine.models.pte.program import is_pte
+from keepwarm.engine.models.header import MAGIC
+from keepwarm.engine.models.naming import model_id, shard_names
+from keepwarm.engine.models.pte.program import is_pte
+from keepwarm.engine.types.model_info import ModelFormat
 
 Shards = tuple[Path, ...]
 

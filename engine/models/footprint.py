@@ -1,7 +1,7 @@
 """How much memory a model takes, estimated from its header before it is loaded."""
 
-from engine.models.info import ModelInfo
-from engine.models.tensor_types import TENSOR_TYPES
+from keepwarm.engine.models.tensor_types import TENSOR_TYPES
+from keepwarm.engine.types.model_info import ModelInfo
 
 LARGEST_DEFAULT_CONTEXT = 32768
 SMALLEST_DEFAULT_CONTEXT = 2048

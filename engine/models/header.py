@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from engine.libraries import library_folder
+from keepwarm.engine.hardware.libraries import library_folder
 
 MAGIC = b"GGUF"
 MAX_HEADER = 64 << 20  # four times that of the largest vocabulary in use

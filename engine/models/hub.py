@@ -16,8 +16,8 @@ from urllib.parse import quote
 import httpx
 from tqdm import tqdm
 
-from engine.errors import EngineError
-from engine.units import format_size
+from keepwarm.engine.types.errors import EngineError
+from keepwarm.engine.types.units import format_size
 
 log = logging.getLogger("keepwarm.pull")
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from engine.errors import InvalidRequestError, ModelError, NotFoundError
-from engine.models.hub import RemoteFile, Repository
-from engine.models.naming import model_id, shard_names
-from engine.units import format_size
+from keepwarm.engine.models.hub import RemoteFile, Repository
+from keepwarm.engine.models.naming import model_id, shard_names
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
+from keepwarm.engine.types.units import format_size
 
 log = logging.getLogger("keepwarm.pull")
 
@@ -116,7 +116,7 @@ def fetch_weights(repository: Repository, files: Mapping[str, RemoteFile], to: P
 def convert(
     repository: Repository, files: Mapping[str, RemoteFile], quantization: str | None, scratch: Path
 ) -> Path:
-    from engine.models.convert import Conversion  # numpy and gguf are slow to import
+    from keepwarm.engine.models.convert import Conversion  # numpy and gguf are slow to import
 
     fetch_descriptions(repository, files, scratch)
     conversion = Conversion(repository.name, scratch, quantization)

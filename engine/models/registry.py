@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from engine.errors import ModelError, NotFoundError
-from engine.models.describe import describe
-from engine.models.discover import Shards, Stamp, discover, stamp
-from engine.models.info import RUNNABLE, ModelInfo, ModelKind
-from engine.models.naming import model_id, printable
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.discover import Shards, Stamp, discover, stamp
+from keepwarm.engine.models.naming import model_id, printable
+from keepwarm.engine.types.errors import ModelError, NotFoundError
+from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 
 log = logging.getLogger("keepwarm.models")
 

@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from engine.models.info import ModelInfo
-from engine.settings import ModelSettings
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.settings import ModelSettings
 
 log = logging.getLogger("keepwarm.pull")
 
@@ -19,8 +19,8 @@ def defaults_for(info: ModelInfo) -> ModelSettings:
 
 def pull_starter(folder: Path) -> Path:
     # Imported here because every model load calls defaults_for, and httpx is slow to import.
-    from engine.models.hub import RefusedError
-    from engine.models.pull import pull
+    from keepwarm.engine.models.hub import RefusedError
+    from keepwarm.engine.models.pull import pull
 
     log.info("There is no chat model yet, so keepwarm is fetching %s", STARTER)
     try:

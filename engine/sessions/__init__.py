@@ -1,0 +1,1 @@
+"""Conversations' KV caches on disk."""

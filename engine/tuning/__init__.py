@@ -1,0 +1,1 @@
+"""`tune`, `bench` and `doctor`, which sit above the engine and use it."""

@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from engine.core import Engine
-from engine.errors import InvalidRequestError, ModelError, StateError
-from engine.models.info import ModelInfo
-from engine.request import Request, Sampling
-from engine.settings import Settings
-from engine.tuning import choice
+from keepwarm.engine.engine import Engine
+from keepwarm.engine.supervisor import tuned
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, StateError
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.request import Request, Sampling
+from keepwarm.engine.types.settings import Settings
 
 RUNS = 3
 REPLY_TOKENS = 64
@@ -44,7 +44,7 @@ def benchmark(
     info: ModelInfo, settings: Settings, tokens: int, announce: Callable[[str], None]
 ) -> Figures:
     with tempfile.TemporaryDirectory(prefix="keepwarm-bench-") as scratch:
-        Path(scratch, choice.FOLDER).symlink_to(settings.state.absolute() / choice.FOLDER)
+        Path(scratch, tuned.FOLDER).symlink_to(settings.state.absolute() / tuned.FOLDER)
         # Drafts would guess the whole of so regular a reply.
         own = replace(settings.for_model(info.id), drafts=False)
         apart = Settings(

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from operator import attrgetter
 
-from engine.errors import EngineError
-from engine.llama.head import file
-from engine.tuning.choice import Choice
-from engine.tuning.search import Search
-from engine.tuning.trials import Trials
-from engine.units import format_size
+from keepwarm.engine.models import head_file
+from keepwarm.engine.supervisor.tuned import Choice
+from keepwarm.engine.tuning.search import Search
+from keepwarm.engine.tuning.trials import Trials
+from keepwarm.engine.types.errors import EngineError
+from keepwarm.engine.types.units import format_size
 
 SHARE_OF_CAP = 0.1  # a larger head would push too many sessions out of the state folder
 
@@ -17,7 +17,7 @@ def tune_head(search: Search, trials: Trials, best: Choice) -> tuple[Choice, str
     """The choice, and an account of it. Asked for by name, a head has only to pass."""
     info, cap = trials.info, trials.settings.max_disk
     wanted = trials.settings.for_model(info.id).approximate_head
-    size = file.size_of(info.vocabulary, info.width)
+    size = head_file.size_of(info.vocabulary, info.width)
     if wanted is False:
         return best, "It is switched off."
     if best.backend != "cpu":
@@ -26,7 +26,7 @@ def tune_head(search: Search, trials: Trials, best: Choice) -> tuple[Choice, str
         return best, f"Its {format_size(size)} would take too much of max_disk."
 
     finding = "It has passed its check before."
-    if not file.read(trials.head_path):
+    if not head_file.read(trials.head_path):
         search.announce("output head: fitting and checking, which takes longest")
         try:
             finding = trials.build_head(best)

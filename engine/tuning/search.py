@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
-from engine.errors import EngineError
-from engine.tuning.choice import Choice
+from keepwarm.engine.supervisor.tuned import Choice
+from keepwarm.engine.types.errors import EngineError
 
 ROUNDS = 3
 MARGIN = 1.05

@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from engine.errors import ModelError
-from engine.llama.head import file, openings
-from engine.messages import Load
-from engine.models.fingerprint import weights_digest
-from engine.models.info import ModelInfo
-from engine.plan import make_plan, require_possible
-from engine.settings import Settings
-from engine.tuning import vetting
-from engine.tuning.choice import FOLDER, Choice
-from engine.tuning.isolation import PATIENCE, SLOWEST_LOAD, run
-from engine.tuning.search import Speed
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.models import head_file
+from keepwarm.engine.models.fingerprint import weights_digest
+from keepwarm.engine.runtimes.llama.head import openings
+from keepwarm.engine.supervisor import backend_check
+from keepwarm.engine.supervisor.plan import make_plan, require_possible
+from keepwarm.engine.supervisor.probes import PATIENCE, SLOWEST_LOAD, run
+from keepwarm.engine.supervisor.tuned import FOLDER, Choice
+from keepwarm.engine.tuning.search import Speed
+from keepwarm.engine.types.errors import ModelError
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.settings import Settings
 
 SLOWEST_HEAD = 0.5e6  # bytes of the model for each further second
 
@@ -30,12 +31,12 @@ class Trials:
 
     @property
     def head_path(self) -> Path:
-        return file.path_of(self.settings.state / FOLDER, self.weights_digest)
+        return head_file.path_of(self.settings.state / FOLDER, self.weights_digest)
 
     def measure(self, choice: Choice) -> Speed:
         load = self._load(self.settings, choice)
         for backend in filter(None, [load.settings.backend, load.settings.prefill_backend]):
-            if objection := vetting.objection(backend, self.info, load, self.settings.state):
+            if objection := backend_check.objection(backend, self.info, load, self.settings.state):
                 raise ModelError(objection)
         return Speed(*run("speed", load, PATIENCE + self.info.size / SLOWEST_LOAD))
 

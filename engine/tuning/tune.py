@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from engine.errors import EngineError
-from engine.models.footprint import BATCH
-from engine.scheduler.pacing import ALONE
-from engine.settings import ModelSettings, named_backend
-from engine.tuning import threads
-from engine.tuning.choice import LOSSY_KV_TYPES, Choice
-from engine.tuning.search import Search
+from keepwarm.engine.hardware import threads
+from keepwarm.engine.models.footprint import BATCH
+from keepwarm.engine.supervisor.tuned import LOSSY_KV_TYPES, Choice
+from keepwarm.engine.tuning.search import Search
+from keepwarm.engine.types.errors import EngineError
+from keepwarm.engine.types.settings import ModelSettings, named_backend
+from keepwarm.engine.worker.scheduler.pacing import ALONE
 
 OTHER_BATCHES = (128, 2048)
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from engine.errors import EngineError
-from server.cli.common import CommandError
-from server.config import ConfigError, load_config
+from keepwarm.engine.types.errors import EngineError
+from keepwarm.server.cli.common import CommandError
+from keepwarm.server.config.load import ConfigError, load_config
 
 COMMANDS = (
     *("serve", "chat", "models", "pull", "sessions"),
@@ -81,8 +81,7 @@ def parse(parser: Parser, words: Sequence[str]) -> argparse.Namespace:
 
 def start_logging(layout: str, verbose: bool) -> None:
     logging.basicConfig(format=layout, datefmt="%H:%M:%S")
-    for ours in ("keepwarm", "engine", "server"):
-        logging.getLogger(ours).setLevel(logging.DEBUG if verbose else logging.INFO)
+    logging.getLogger("keepwarm").setLevel(logging.DEBUG if verbose else logging.INFO)
 
 
 def fail(message: str) -> int:

@@ -5,9 +5,9 @@ import logging
 from argparse import Namespace
 from dataclasses import asdict
 
-from server.cli import measuring
-from server.cli.common import CommandError, Commands, add_command, print_table
-from server.config import Config
+from keepwarm.server.cli import measuring
+from keepwarm.server.cli.common import CommandError, Commands, add_command, print_table
+from keepwarm.server.config.load import Config
 
 FEWEST_TOKENS = 16
 
@@ -21,7 +21,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from engine.tuning.benchmark import benchmark
+    from keepwarm.engine.tuning.benchmark import benchmark
 
     if arguments.tokens < FEWEST_TOKENS:
         raise CommandError(f"--tokens must be at least {FEWEST_TOKENS}.")

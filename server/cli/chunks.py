@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from engine import (
+from keepwarm.engine import (
     ContentDelta,
     Event,
     Finished,

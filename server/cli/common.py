@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias, get_args
 
-from engine.models.naming import printable
-from engine.settings import Bytes, Seconds, Settings
-from server import options
-from server.options import Option
+from keepwarm.engine.models.naming import printable
+from keepwarm.engine.types.settings import Bytes, Seconds, Settings
+from keepwarm.server.config import options
+from keepwarm.server.config.options import Option
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

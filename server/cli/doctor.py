@@ -10,13 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engine.models.naming import printable
-from engine.units import format_size
-from server.cli.common import Commands, add_command, add_settings
-from server.config import Config, config_path
+from keepwarm.engine.models.naming import printable
+from keepwarm.engine.types.units import format_size
+from keepwarm.server.cli.common import Commands, add_command, add_settings
+from keepwarm.server.config.load import Config, config_path
 
 if TYPE_CHECKING:
-    from engine.tuning.examination import Findings
+    from keepwarm.engine.tuning.diagnostics import Findings
 
 LABEL_WIDTH = 10
 
@@ -32,11 +32,11 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from engine.tuning import verdicts
-    from engine.tuning.examination import examine
+    from keepwarm.engine.supervisor import probe_cache
+    from keepwarm.engine.tuning.diagnostics import examine
 
     if arguments.forget:
-        verdicts.forget(config.engine.state)
+        probe_cache.forget(config.engine.state)
     findings, file = examine(config.engine), config_path(vars(arguments).get("config"))
     folders = [
         *(describe_folder("models", folder) for folder in config.engine.models),
@@ -55,7 +55,7 @@ def run(arguments: Namespace, config: Config) -> None:
 
 
 def lines(found: "Findings") -> Iterator[tuple[str, str]]:
-    from engine.tuning.threads import spans
+    from keepwarm.engine.hardware.threads import spans
 
     cores = f"{found.cores}; allowed {spans(found.allowed_cores)}; big {spans(found.big_cores)}"
     yield "processor", found.processor

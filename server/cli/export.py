@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from server.cli.common import Commands, add_command, add_settings
-from server.cli.pull import destination
-from server.config import Config
+from keepwarm.server.cli.common import Commands, add_command, add_settings
+from keepwarm.server.cli.pull import destination
+from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
@@ -16,7 +16,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from engine.executorch.export import Recipe, export
+    from keepwarm.engine.runtimes.executorch.export import Recipe, export
 
     recipe = Recipe(arguments.bits, config.engine.defaults.context)
     print(export(arguments.source, destination(config.engine), recipe))

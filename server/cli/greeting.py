@@ -4,12 +4,12 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from engine.models.info import RUNNABLE
-from engine.placement import backends_to_try
-from engine.settings import ModelSettings, named_backend
-from engine.status import ModelStatus
-from engine.units import format_size
-from server.config import Config
+from keepwarm.engine.supervisor.backend_selection import backends_to_try
+from keepwarm.engine.types.model_info import RUNNABLE
+from keepwarm.engine.types.settings import ModelSettings, named_backend
+from keepwarm.engine.types.status import ModelStatus
+from keepwarm.engine.types.units import format_size
+from keepwarm.server.config.load import Config
 
 MOST_MODELS = 10
 LABEL_WIDTH = 9

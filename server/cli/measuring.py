@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engine.models.info import ModelInfo
-from engine.settings import Settings
-from server.cli.common import CommandError, add_settings, require_model_folders
-from server.cli.owner import ADDRESS_FILE
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.settings import Settings
+from keepwarm.server.cli.common import CommandError, add_settings, require_model_folders
+from keepwarm.server.cli.owner import ADDRESS_FILE
 
 if TYPE_CHECKING:
-    from engine.models.registry import Registry
+    from keepwarm.engine.models.registry import Registry
 
 log = logging.getLogger("keepwarm.tuning")
 
@@ -34,7 +34,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def find_model(name: str | None, settings: Settings) -> ModelInfo:
-    from engine.models.registry import Registry, require
+    from keepwarm.engine.models.registry import Registry, require
 
     require_model_folders(settings)
     logging.getLogger("keepwarm.models").setLevel(logging.ERROR)  # other files do not matter here
@@ -49,7 +49,7 @@ def find_model(name: str | None, settings: Settings) -> ModelInfo:
 
 
 def usual_model(registry: "Registry", settings: Settings) -> ModelInfo:
-    from engine.memo import Memo
+    from keepwarm.engine.state.digest_cache import Memo
 
     found = {info.id: info for info in registry.scan() if info.kind == "chat"}
     if not found:
@@ -67,9 +67,9 @@ def server_is_running(settings: Settings) -> bool:
 
 
 def check_conditions(info: ModelInfo, settings: Settings) -> None:
-    from engine.plan import make_plan
-    from engine.tuning import host
-    from engine.tuning.choice import Choice
+    from keepwarm.engine.hardware import host
+    from keepwarm.engine.supervisor.plan import make_plan
+    from keepwarm.engine.supervisor.tuned import Choice
 
     if server_is_running(settings):
         if make_plan(info, settings, Choice()).memory > host.available_memory():
@@ -83,7 +83,7 @@ def check_conditions(info: ModelInfo, settings: Settings) -> None:
 
 
 def device_is_busy() -> bool:
-    from engine.tuning import host
+    from keepwarm.engine.hardware import host
 
     for _ in range(GLANCES):
         if host.other_running_threads() < BUSY_SHARE * (os.cpu_count() or 1):

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from engine import ModelStatus, StateLockedError
-from engine.models.info import RUNNABLE
-from engine.units import format_count, format_size
-from server.cli.common import (
+from keepwarm.engine import ModelStatus, StateLockedError
+from keepwarm.engine.types.model_info import RUNNABLE
+from keepwarm.engine.types.units import format_count, format_size
+from keepwarm.server.cli.common import (
     Commands,
     add_command,
     add_settings,
     print_table,
     require_model_folders,
 )
-from server.cli.owner import owner
-from server.config import Config
+from keepwarm.server.cli.owner import owner
+from keepwarm.server.config.load import Config
 
 FIELDS = (
     *("id", "kind", "architecture", "quantization", "parameters", "size"),
@@ -47,7 +47,7 @@ def run(arguments: Namespace, config: Config) -> None:
 
 
 def gather(config: Config) -> list[dict[str, Any]]:
-    from engine.models.registry import Registry
+    from keepwarm.engine.models.registry import Registry
 
     known: list[ModelStatus] = []
     with suppress(StateLockedError), owner(config) as engine:  # a chat may have it

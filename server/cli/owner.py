@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from engine.errors import StateLockedError
-from engine.settings import Bytes
-from server.config import Config
+from keepwarm.engine.types.errors import StateLockedError
+from keepwarm.engine.types.settings import Bytes
+from keepwarm.server.config.load import Config
 
 if TYPE_CHECKING:
-    from engine import Engine
-    from server.cli.remote import Remote
+    from keepwarm.engine import Engine
+    from keepwarm.server.cli.remote import Remote
 
 Owner: TypeAlias = "Engine | Remote"
 
@@ -34,7 +34,7 @@ def advertised(state: Path, address: str) -> Iterator[None]:
 @contextmanager
 def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Owner]:
     """Eviction is best left to the server, which may run with a larger cap than a command sees."""
-    from engine import Engine
+    from keepwarm.engine import Engine
 
     address = config.engine.state / ADDRESS_FILE
     uncapped = replace(config.engine, max_disk=Bytes(sys.maxsize), expire_after=None)
@@ -48,6 +48,6 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
             address.unlink(missing_ok=True)  # a killed server left it
             yield engine
         return
-    from server.cli.remote import Remote
+    from keepwarm.server.cli.remote import Remote
 
     yield Remote(address.read_text(), config.server.api_key)

@@ -4,9 +4,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from engine.settings import Settings
-from server.cli.common import CommandError, Commands, add_command, add_settings
-from server.config import Config
+from keepwarm.engine.types.settings import Settings
+from keepwarm.server.cli.common import CommandError, Commands, add_command, add_settings
+from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
@@ -22,7 +22,7 @@ def register(commands: Commands) -> None:
 
 def run(arguments: Namespace, config: Config) -> None:
     if not arguments.starter:
-        from engine.models.pull import pull
+        from keepwarm.engine.models.pull import pull
 
         print(pull(arguments.reference, destination(config.engine)))
     elif path := ensure_chat_model([], config.engine):
@@ -31,9 +31,9 @@ def run(arguments: Namespace, config: Config) -> None:
 
 def ensure_chat_model(files: Sequence[Path], settings: Settings) -> Path | None:
     """The starter model, if it had to be fetched."""
-    from engine.models.describe import describe
-    from engine.models.discover import discover
-    from engine.models.starter import pull_starter
+    from keepwarm.engine.models.describe import describe
+    from keepwarm.engine.models.discover import discover
+    from keepwarm.engine.models.starter import pull_starter
 
     if any(describe(shards).kind == "chat" for shards in discover(files, settings.models)):
         return None

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
-from engine import (
+from keepwarm.engine import (
     ContextLengthError,
     DiskUsage,
     Event,
@@ -22,8 +22,8 @@ from engine import (
     Saved,
     Session,
 )
-from server.cli.chunks import body_of, events_of
-from server.cli.common import CommandError
+from keepwarm.server.cli.chunks import body_of, events_of
+from keepwarm.server.cli.common import CommandError
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance

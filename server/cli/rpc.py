@@ -3,9 +3,9 @@
 import os
 from argparse import Namespace
 
-from engine.libraries import library_folder
-from server.cli.common import CommandError, Commands, add_command
-from server.config import Config
+from keepwarm.engine.hardware.libraries import library_folder
+from keepwarm.server.cli.common import CommandError, Commands, add_command
+from keepwarm.server.config.load import Config
 
 PROGRAM = "ggml-rpc-server"
 
@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, _: Config) -> None:
-    from engine.tuning.host import default_threads
+    from keepwarm.engine.hardware.host import default_threads
 
     program = library_folder() / PROGRAM
     if not program.exists():

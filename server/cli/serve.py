@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from server import options
-from server.cli.common import Commands, add_command, add_flags, add_settings
-from server.config import Config
+from keepwarm.server.cli.common import Commands, add_command, add_flags, add_settings
+from keepwarm.server.config import options
+from keepwarm.server.config.load import Config
 
 FLAG_GROUPS = {
     "server": options.SERVER,
@@ -31,6 +31,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from server.cli.serving import serve
+    from keepwarm.server.cli.serving import serve
 
     serve(arguments.words, config, arguments.starter)

@@ -8,18 +8,18 @@ from itertools import filterfalse
 from pathlib import Path
 from queue import SimpleQueue
 
-from engine.core import Engine, is_path
-from engine.models.describe import describe
-from engine.models.discover import claims_model, discover
-from engine.models.registry import require_runnable
-from engine.settings import Settings
-from engine.status import ModelStatus
-from server.cli.common import CommandError, require_model_folders
-from server.cli.greeting import greeting
-from server.cli.owner import advertised
-from server.cli.pull import ensure_chat_model
-from server.config import Config
-from server.listener import Listener, ListenError
+from keepwarm.engine.engine import Engine, is_path
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.discover import claims_model, discover
+from keepwarm.engine.models.registry import require_runnable
+from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.types.status import ModelStatus
+from keepwarm.server.cli.common import CommandError, require_model_folders
+from keepwarm.server.cli.greeting import greeting
+from keepwarm.server.cli.owner import advertised
+from keepwarm.server.cli.pull import ensure_chat_model
+from keepwarm.server.config.load import Config
+from keepwarm.server.listener import Listener, ListenError
 
 log = logging.getLogger("keepwarm.serve")
 

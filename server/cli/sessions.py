@@ -9,11 +9,11 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
-from engine.status import Session
-from engine.units import format_size
-from server.cli.common import Commands, add_command, add_settings, print_table
-from server.cli.owner import owner
-from server.config import Config
+from keepwarm.engine.types.status import Session
+from keepwarm.engine.types.units import format_size
+from keepwarm.server.cli.common import Commands, add_command, add_settings, print_table
+from keepwarm.server.cli.owner import owner
+from keepwarm.server.config.load import Config
 
 Run = Callable[[Namespace, Config], None]
 

@@ -4,12 +4,12 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from server.cli import measuring
-from server.cli.common import CommandError, Commands, add_command, print_table
-from server.config import Config
+from keepwarm.server.cli import measuring
+from keepwarm.server.cli.common import CommandError, Commands, add_command, print_table
+from keepwarm.server.config.load import Config
 
 if TYPE_CHECKING:
-    from engine.tuning.search import Contest, Entrant
+    from keepwarm.engine.tuning.search import Contest, Entrant
 
 
 def register(commands: Commands) -> None:
@@ -23,13 +23,13 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from engine.libraries import accelerators
-    from engine.placement import default_backends
-    from engine.tuning import choice
-    from engine.tuning.head import tune_head
-    from engine.tuning.search import Search
-    from engine.tuning.trials import Trials
-    from engine.tuning.tune import tune
+    from keepwarm.engine.hardware.libraries import accelerators
+    from keepwarm.engine.supervisor import tuned
+    from keepwarm.engine.supervisor.backend_selection import default_backends
+    from keepwarm.engine.tuning.head import tune_head
+    from keepwarm.engine.tuning.search import Search
+    from keepwarm.engine.tuning.trials import Trials
+    from keepwarm.engine.tuning.tune import tune
 
     settings = config.engine
     info = measuring.find_model(arguments.model, settings)
@@ -38,18 +38,18 @@ def run(arguments: Namespace, config: Config) -> None:
     trials = Trials(info, settings)
     if arguments.forget:
         trials.head_path.unlink(missing_ok=True)
-        choice.forget(settings.state, info)
+        tuned.forget(settings.state, info)
         print(f"{info.id} runs with the defaults from its next load.")
         return
     measuring.check_conditions(info, settings)
-    choice.make_folder(settings.state)  # if this fails, it had better be now
+    tuned.make_folder(settings.state)  # if this fails, it had better be now
 
     search = Search(trials.measure, measuring.progress())
     backends = list(dict.fromkeys([*default_backends(), *accelerators()]))
     best = tune(search, settings.for_model(info.id), backends, arguments.lossy_kv)
-    choice.remember(settings.state, info, best)  # in case the long step that follows is interrupted
+    tuned.remember(settings.state, info, best)  # in case the long step that follows is interrupted
     best, account = tune_head(search, trials, best)
-    choice.remember(settings.state, info, best)
+    tuned.remember(settings.state, info, best)
 
     print_table(("SETTING", "CHOICE", "PREFILL", "DECODE", ""), rows(search.contests))
     print("\nIn tokens a second. A default gives way only to a choice that wins every round.")

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.staticfiles import StaticFiles
 
-from server.api.routing import JsonRoute
-from server.api.wire import Wire
-from server.jsontext import Json
-from server.web import markdown
+from keepwarm.server.api.common.routing import JsonRoute
+from keepwarm.server.api.common.wire import Wire
+from keepwarm.server.http.jsontext import Json
+from keepwarm.server.web import markdown
 
 POLICY = (
     "default-src 'none'",

@@ -15,7 +15,7 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
-from server.errors import invalid
+from keepwarm.server.http.errors import invalid
 
 MOST_CHARACTERS = 2**18
 MOST_TOKENS = 100_000

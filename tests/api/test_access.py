@@ -6,9 +6,9 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.testclient import TestClient
 
-from server import access
-from server.log import RequestLog
-from server.settings import ServerSettings
+from keepwarm.server.config.settings import ServerSettings
+from keepwarm.server.http import access
+from keepwarm.server.http.log import RequestLog
 from tests.api.common import CHAT, KEY, ORIGIN, chat, refusal
 
 PASSED = 404  # by an application that has guards and no routes

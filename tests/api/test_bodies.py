@@ -6,8 +6,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from server import limits
-from server.api.chat.body import ChatBody
+from keepwarm.server.api.openai.chat.body import ChatBody
+from keepwarm.server.http import limits
 from tests.api.common import CHAT, chat, refusal, user
 from tests.serving import wait_until
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from server.api.chat.body import ChatBody
-from server.api.completions import CompletionBody
-from server.api.embeddings import EmbeddingBody
-from server.api.messages.body import MessagesBody
-from server.api.responses.body import ResponsesBody
+from keepwarm.server.api.anthropic.body import MessagesBody
+from keepwarm.server.api.openai.chat.body import ChatBody
+from keepwarm.server.api.openai.completions import CompletionBody
+from keepwarm.server.api.openai.embeddings import EmbeddingBody
+from keepwarm.server.api.openai.responses.body import ResponsesBody
 
 MANUAL = (Path(__file__).parents[2] / "docs/api.md").read_text()
 

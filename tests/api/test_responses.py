@@ -7,7 +7,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from engine import Engine, Settings
+from keepwarm import Engine, Settings
 from tests.api.common import (
     ALARM,
     LYON,

@@ -3,8 +3,8 @@ import json
 import httpx
 import pytest
 
-from engine import Saved, Statistics
-from engine.savings import Savings
+from keepwarm import Saved, Statistics
+from keepwarm.engine.state.savings import Savings
 from tests.api.common import CHAT, chat
 from tests.serving import serve, wait_until
 from tests.standins import standin

@@ -6,8 +6,9 @@ import time
 import psutil
 import pytest
 
-from engine import Message, StateError, last_chat
-from engine.last_chat import LastChat
+from keepwarm import Message, StateError
+from keepwarm.engine.state import last_chat
+from keepwarm.engine.state.last_chat import LastChat
 from tests import standins
 from tests.api.common import STORY, THOUGHT
 from tests.serving import wait_until
@@ -90,7 +91,7 @@ def test_a_load_and_a_long_prompt_show_their_progress(user, either_way, terminal
     chat = terminal(*BRIEFLY)
     parent = psutil.Process((either_way or chat).pid)
     (worker,) = wait_until(parent.children)
-    wait_until(lambda: "engine.worker" in worker.cmdline())
+    wait_until(lambda: "keepwarm.engine.worker" in worker.cmdline())
     worker.suspend()  # so that it loads for as long as this needs
     try:
         chat.prompt()

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine import (
+from keepwarm import (
     ContentDelta,
     ContextLengthError,
     Finished,
@@ -24,9 +24,9 @@ from engine import (
     Tool,
     ToolCall,
     WorkerError,
-    messages,
 )
-from engine.truncation import shortened
+from keepwarm.engine.ipc import messages
+from keepwarm.engine.runtimes.truncation import shortened
 from tests.real_models import smollm2
 from tests.sessions.logits import user
 from tests.standins import ROOT, standin

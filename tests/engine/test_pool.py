@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from engine import (
+from keepwarm import (
     BusyError,
     ContentDelta,
     InsufficientMemoryError,
@@ -19,7 +19,7 @@ from engine import (
     WorkerError,
     gather,
 )
-from engine.models.footprint import memory_needed
+from keepwarm.engine.models.footprint import memory_needed
 from tests.serving import wait_until
 from tests.standins import standin
 
@@ -49,8 +49,10 @@ def test_a_worker_imports_no_http_code_and_the_engine_no_llama_cpp():
         script = f"import sys, {module}; print(*sys.modules)"
         return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
-    assert not imports("engine.worker") & {"fastapi", "pydantic", "httpx", "numpy", "server"}
-    assert "engine.llama.native" not in imports("server.app, server.cli, engine.core")
+    foreign = {"fastapi", "pydantic", "httpx", "numpy", "keepwarm.server"}
+    assert not imports("keepwarm.engine.worker.__main__") & foreign
+    supervisor = imports("keepwarm.server.app, keepwarm.server.cli, keepwarm.engine.engine")
+    assert "keepwarm.engine.runtimes.llama.native" not in supervisor
 
 
 def test_a_crash_fails_that_models_requests_and_nothing_more(start_engine):

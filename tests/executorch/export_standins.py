@@ -16,9 +16,9 @@ from executorch.exir.passes import MemoryPlanningPass
 from executorch.extension.llm.export.config.llm_config import LlmConfig
 from torch import nn
 
-from engine.executorch.export import Recipe, export
-from engine.models.convert import Conversion
-from engine.models.convert.checkpoint import read_tensors, to_float32
+from keepwarm.engine.models.convert import Conversion
+from keepwarm.engine.models.convert.checkpoint import read_tensors, to_float32
+from keepwarm.engine.runtimes.executorch.export import Recipe, export
 from tests.executorch import standins as tiny
 from tests.standins import SHAPES, byte_level
 

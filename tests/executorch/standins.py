@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from engine.models.convert.vocabulary import split_pattern
+from keepwarm.engine.models.convert.vocabulary import split_pattern
 from tests.models.checkpoints import safetensors
 from tests.sessions.logits import WORDS
 from tests.standins import CACHE, QWEN_MARKUP, ROOT, SHAPES, UPSTREAM_MODELS, byte_level
@@ -55,7 +55,10 @@ def reference():
 @cache
 def folder():
     """They are exported together, in a process of their own: the compiler is slow to import."""
-    recipes = [*Path(__file__).parent.glob("*standins.py"), *ROOT.glob("engine/*/export/*.py")]
+    recipes = [
+        *Path(__file__).parent.glob("*standins.py"),
+        *ROOT.glob("engine/runtimes/*/export/*.py"),
+    ]
     digest = xxhash.xxh32_hexdigest(b"".join(map(Path.read_bytes, sorted(recipes))))
     if not (target := CACHE / f"pte-{digest}").exists():
         CACHE.mkdir(parents=True, exist_ok=True)

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from engine import InvalidRequestError, ModelError, NotFoundError, Request
-from engine.executorch.export import Recipe, export
-from engine.models.convert import Conversion
+from keepwarm import InvalidRequestError, ModelError, NotFoundError, Request
+from keepwarm.engine.models.convert import Conversion
+from keepwarm.engine.runtimes.executorch.export import Recipe, export
 from tests.executorch.standins import CONFIG, write_checkpoint
 from tests.models.checkpoints import llama_checkpoint
 from tests.models.mock_hub import MockHub
@@ -39,7 +39,7 @@ def test_a_repository_is_exported_quantised_and_with_its_rope_scaled(hub, tmp_pa
         tmp_path / "models",
     ]
     home = os.environ | {"XDG_CONFIG_HOME": str(tmp_path)}
-    said = subprocess.check_output([sys.executable, "-m", "server", *words], env=home, text=True)
+    said = subprocess.check_output([sys.executable, "-m", "keepwarm", *words], env=home, text=True)
     folder = tmp_path / "models/org/tiny"
     assert said == f"{folder}/tiny-int8.pte\n"
     files = {file.name for file in folder.iterdir()}

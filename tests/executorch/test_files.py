@@ -12,15 +12,15 @@ import tomllib
 
 import pytest
 
-from engine import Message, ModelError, Request
-from engine.executorch import requirements
-from engine.executorch.tokenizer import Tokenizer
-from engine.llama.chat import Template
-from engine.llama.vocabulary import Vocabulary
-from engine.models.describe import describe
-from engine.models.header import HeaderError
-from engine.models.pte.program import read_program
-from engine.models.registry import Registry
+from keepwarm import Message, ModelError, Request
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.header import HeaderError
+from keepwarm.engine.models.pte.program import read_program
+from keepwarm.engine.models.registry import Registry
+from keepwarm.engine.runtimes.executorch import requirements
+from keepwarm.engine.runtimes.executorch.tokenizer import Tokenizer
+from keepwarm.engine.runtimes.llama.chat import Template
+from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from tests.executorch.standins import CONTEXT, CONTROLS, VOCABULARY, pte, tokenizer, tokens
 from tests.standins import ROOT
 
@@ -146,7 +146,7 @@ def test_without_the_extra_it_is_listed_and_asking_gives_the_command(
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     listing = ["models", "--json", "--models", pte("own").parent, "--state", tmp_path / "other"]
-    (model,) = json.loads(subprocess.check_output([sys.executable, "-m", "server", *listing]))
+    (model,) = json.loads(subprocess.check_output([sys.executable, "-m", "keepwarm", *listing]))
     assert (model["id"], model["kind"], model["context"]) == ("own", "chat", CONTEXT)
     with pytest.raises(ModelError, match=r"executorch is not installed.* pip install executorch=="):
         start_engine(pte("own")).generate(HELLO)

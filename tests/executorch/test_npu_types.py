@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from engine.executorch.qualcomm import QualcommDecoder
-from engine.models.pte.interface import interface_of
-from engine.models.pte.program import Method, Program, Tensor
+from keepwarm.engine.models.pte.interface import interface_of
+from keepwarm.engine.models.pte.program import Method, Program, Tensor
+from keepwarm.engine.runtimes.executorch.qualcomm import QualcommDecoder
 
 CONTEXT, WINDOW = 8, 3
 

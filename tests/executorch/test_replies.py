@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from engine import (
+from keepwarm import (
     ContentDelta,
     ContextLengthError,
     Engine,

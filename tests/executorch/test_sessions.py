@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from engine import Engine, Message, ModelSettings, Request, Settings
+from keepwarm import Engine, Message, ModelSettings, Request, Settings
 from tests.executorch.standins import pte
 from tests.serving import serve
 from tests.sessions import test_restore as gguf

@@ -18,6 +18,6 @@ def test_the_vector_code_is_exact(tmp_path, compiler, emulator):
     if not all(map(shutil.which, [compiler[0], *emulator[:1]])):
         pytest.skip("needs g++-aarch64-linux-gnu and qemu-user")
     source, program = Path(__file__).with_name("dots.cpp"), tmp_path / "dots"
-    flags = ["-O2", "-std=c++17", "-I", ROOT / "engine/llama/kernels"]
+    flags = ["-O2", "-std=c++17", "-I", ROOT / "engine/runtimes/llama/kernels"]
     subprocess.run([*compiler, *flags, source, "-o", program], check=True)
     assert subprocess.run([*emulator, program]).returncode == 0

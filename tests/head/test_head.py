@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from engine import Message, ModelSettings, Request, Sampling, Settings, Tool
-from engine.llama.head import file
-from engine.llama.head.build import Check
-from engine.llama.native import bridge, llama
-from engine.llama.runtime import LlamaRuntime
-from engine.models.describe import describe
-from engine.plan import make_plan
-from engine.runtime import Feed
-from engine.tuning.choice import Choice, make_folder
-from engine.tuning.trials import Trials
+from keepwarm import Message, ModelSettings, Request, Sampling, Settings, Tool
+from keepwarm.engine.models import head_file
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.runtimes.llama.head.build import Check
+from keepwarm.engine.runtimes.llama.native import bridge, llama
+from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
+from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.supervisor.plan import make_plan
+from keepwarm.engine.supervisor.tuned import Choice, make_folder
+from keepwarm.engine.tuning.trials import Trials
 from tests.real_models import smollm2
 from tests.standins import UPSTREAM_MODELS
 
@@ -62,7 +62,7 @@ def test_the_shortlist_has_the_exact_heads_logits(trials, runtime, rows):
     exact = logits_after(runtime, Feed(0, 0, tokens, rows))
     approximate = logits_after(runtime, Feed(0, 0, tokens, rows, shortlist=40))
     listed = np.isfinite(approximate)
-    assert set(listed.sum(axis=1)) == {file.read(trials.head_path)[0].shortlist}
+    assert set(listed.sum(axis=1)) == {head_file.read(trials.head_path)[0].shortlist}
     assert np.take_along_axis(listed, np.argsort(-exact)[:, :20], axis=1).all()
     # Equal to the bit, unless ggml has repacked its own copy.
     np.testing.assert_allclose(approximate[listed], exact[listed], atol=0.25)
@@ -110,10 +110,10 @@ def test_an_engine_says_the_same_with_it_without_it_and_with_it_damaged(
 
 
 def test_a_file_opens_only_whole_and_under_its_own_name(tmp_path):
-    facts, path = file.Facts(512, 40, 0, 64), file.path_of(tmp_path, "ours")
-    file.write(path, facts, memoryview(b"arrays"))
-    assert file.read(path) == (facts, b"arrays")
-    assert file.read(shutil.copy(path, file.path_of(tmp_path, "theirs"))) is None
+    facts, path = head_file.Facts(512, 40, 0, 64), head_file.path_of(tmp_path, "ours")
+    head_file.write(path, facts, memoryview(b"arrays"))
+    assert head_file.read(path) == (facts, b"arrays")
+    assert head_file.read(shutil.copy(path, head_file.path_of(tmp_path, "theirs"))) is None
     whole = path.read_bytes()
     for index in range(len(whole)):
         for damaged in (
@@ -121,7 +121,7 @@ def test_a_file_opens_only_whole_and_under_its_own_name(tmp_path):
             whole[:index] + bytes([whole[index] ^ 1]) + whole[index + 1 :],
         ):
             path.write_bytes(damaged)
-            assert file.read(path) is None
+            assert head_file.read(path) is None
 
 
 def test_the_check_wants_every_top_token_and_nearly_all_of_the_rest():

@@ -19,7 +19,9 @@ ROOT = HERE.parent.parent
 
 
 def build_run_op() -> list[str]:
-    folders = (Path(entry, "engine/llama/_native/lib").resolve() for entry in sys.path)
+    folders = (
+        Path(entry, "keepwarm/engine/runtimes/llama/_native/lib").resolve() for entry in sys.path
+    )
     libraries = next((folder for folder in folders if folder.is_dir()), None)
     assert libraries, "The native libraries are not installed. Run `make install`."
     source = HERE / "run_op.cpp"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from engine.libraries import backend_libraries
+from keepwarm.engine.hardware.libraries import backend_libraries
 
 C_RUNTIME_ONLY = 8  # bytes: one pointer
 

@@ -5,16 +5,16 @@ from unittest.mock import Mock
 
 import pytest
 
-from engine import ContentDelta, Message, ModelSettings, Request, Sampling, Settings
-from engine.intake import Intake
-from engine.llama.runtime import LlamaRuntime
-from engine.models.registry import Registry
-from engine.plan import make_plan
-from engine.scheduler.drafts import DraftCost
-from engine.scheduler.job import Ticket
-from engine.scheduler.loop import Scheduler
-from engine.sessions.store import Store
-from engine.tuning.choice import Choice
+from keepwarm import ContentDelta, Message, ModelSettings, Request, Sampling, Settings
+from keepwarm.engine.models.registry import Registry
+from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
+from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.supervisor.plan import make_plan
+from keepwarm.engine.supervisor.tuned import Choice
+from keepwarm.engine.worker.preprocessor import Intake
+from keepwarm.engine.worker.scheduler.drafts import DraftCost
+from keepwarm.engine.worker.scheduler.job import Ticket
+from keepwarm.engine.worker.scheduler.loop import Scheduler
 from tests.real_models import smollm2
 
 KEYS = ["is_a_member_of_the_european_union", "has_a_coast_on_the_atlantic_ocean"]

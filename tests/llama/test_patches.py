@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from engine import InvalidRequestError, Message, Request, Sampling, Tool
+from keepwarm import InvalidRequestError, Message, Request, Sampling, Tool
 from tests.real_models import smollm2
 from tests.standins import ROOT, standin
 

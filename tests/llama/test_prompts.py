@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine import InvalidRequestError, Message, Request, Tool, ToolCall
-from engine.llama.markers import BREAK, LITERAL
+from keepwarm import InvalidRequestError, Message, Request, Tool, ToolCall
+from keepwarm.engine.runtimes.llama.special_tokens import BREAK, LITERAL
 from tests.standins import UPSTREAM_MODELS, standin
 
 TEMPLATES = sorted((UPSTREAM_MODELS / "templates").glob("*.jinja"))

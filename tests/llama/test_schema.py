@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from engine import InvalidRequestError
-from engine.llama.schema import require_enforceable
+from keepwarm import InvalidRequestError
+from keepwarm.engine.runtimes.llama.schema import require_enforceable
 
 
 def holding(schema):

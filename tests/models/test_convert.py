@@ -4,11 +4,11 @@ import gguf
 import pytest
 import xxhash
 
-from engine.errors import ModelError
-from engine.models.convert import Conversion
-from engine.models.describe import describe
-from engine.models.header import read_header
-from engine.models.tensor_types import TENSOR_TYPES
+from keepwarm.engine.models.convert import Conversion
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.header import read_header
+from keepwarm.engine.models.tensor_types import TENSOR_TYPES
+from keepwarm.engine.types.errors import ModelError
 from tests.models.checkpoints import BYTE_LEVEL, SHAPES, llama_checkpoint
 from tests.real_models import minilm, smollm2
 

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from engine.models.describe import describe
-from engine.models.footprint import default_context, memory_needed
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.footprint import default_context, memory_needed
 from tests.models.files import write_gguf
 
 QWEN35 = {

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.models import header
-from engine.models.describe import describe
-from engine.models.footprint import default_context, memory_needed
-from engine.models.header import HeaderError, Unread, read_header
-from engine.models.tensor_types import MIXES, TENSOR_TYPES
+from keepwarm.engine.models import header
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.footprint import default_context, memory_needed
+from keepwarm.engine.models.header import HeaderError, Unread, read_header
+from keepwarm.engine.models.tensor_types import MIXES, TENSOR_TYPES
 from tests.models.files import write_gguf
 from tests.standins import ROOT
 

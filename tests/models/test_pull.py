@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from engine.errors import InvalidRequestError, ModelError, NotFoundError
-from engine.models import hub as hub_module
-from engine.models.describe import describe
-from engine.models.hub import HubError, RefusedError
-from engine.models.pull import pull
-from engine.models.starter import pull_starter
+from keepwarm.engine.models import hub as hub_module
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.hub import HubError, RefusedError
+from keepwarm.engine.models.pull import pull
+from keepwarm.engine.models.starter import pull_starter
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from tests.models.checkpoints import llama_checkpoint
 from tests.models.mock_hub import MockHub, reply, serving
 

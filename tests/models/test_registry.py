@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from engine.errors import ModelError, NotFoundError
-from engine.models import registry as registry_module
-from engine.models.fingerprint import weights_digest
-from engine.models.registry import Registry, require
-from engine.models.starter import defaults_for
+from keepwarm.engine.models import registry as registry_module
+from keepwarm.engine.models.fingerprint import weights_digest
+from keepwarm.engine.models.registry import Registry, require
+from keepwarm.engine.models.starter import defaults_for
+from keepwarm.engine.types.errors import ModelError, NotFoundError
 from tests.models.files import write_gguf
 from tests.standins import ROOT, standin
 
@@ -193,6 +193,6 @@ def test_only_the_starter_has_thinking_off(tmp_path, registry):
 
 def test_finding_a_model_imports_nothing_slow():
     script = """import sys
-import engine.models.footprint, engine.models.registry, engine.models.starter
+from keepwarm.engine.models import footprint, registry, starter
 print({"gguf", "httpx", "numpy", "pydantic"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"set()\n"

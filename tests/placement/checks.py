@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from engine import Message, Request, gather
+from keepwarm import Message, Request, gather
 from tests.sessions.logits import TOLERANCE, distance, prose, user, with_logits
 
 ON_CPU = {"backend": "cpu"}

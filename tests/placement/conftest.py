@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from engine.libraries import library_folder
+from keepwarm.engine.hardware.libraries import library_folder
 from tests.standins import ROOT
 
 

@@ -5,8 +5,9 @@ import signal
 
 import pytest
 
-from engine import Request, Sampling, WorkerError
-from engine.tuning import host, verdicts
+from keepwarm import Request, Sampling, WorkerError
+from keepwarm.engine.hardware import host
+from keepwarm.engine.supervisor import probe_cache
 from tests.real_models import minilm
 from tests.serving import wait_until
 from tests.standins import standin
@@ -54,7 +55,7 @@ def test_a_bad_gpu_is_set_aside(
     set_fault("")
     if remembered:
         assert backend_of(start_engine(standin("tiny-dense"), defaults=MOCK)) == "cpu"
-        verdicts.forget(tmp_path / "state")
+        probe_cache.forget(tmp_path / "state")
     assert backend_of(start_engine(standin("tiny-dense"), defaults=MOCK)) == "mock"
 
 

@@ -5,11 +5,11 @@ import os
 import psutil
 import pytest
 
-from engine import Request, Sampling, Settings
-from engine.models.describe import describe
-from engine.plan import make_plan, memory_budget
-from engine.tuning import host
-from engine.tuning.choice import Choice
+from keepwarm import Request, Sampling, Settings
+from keepwarm.engine.hardware import host
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.supervisor.plan import make_plan, memory_budget
+from keepwarm.engine.supervisor.tuned import Choice
 from tests.serving import wait_until
 from tests.standins import standin
 

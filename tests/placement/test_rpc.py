@@ -7,9 +7,9 @@ import sys
 import psutil
 import pytest
 
-from engine import InsufficientMemoryError, ModelError, WorkerError
-from engine.models.describe import describe
-from engine.models.footprint import memory_needed
+from keepwarm import InsufficientMemoryError, ModelError, WorkerError
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.footprint import memory_needed
 from tests.placement.checks import ON_CPU, check_a_chat, check_a_session_moves, request
 from tests.serving import wait_until
 from tests.sessions.logits import user
@@ -26,7 +26,7 @@ class Lender:
     def start(self):
         options = ["--port", str(self.port), "--threads", "1", "--device", "CPU"]
         self.process = psutil.Popen(
-            [sys.executable, "-m", "server", "rpc", *options], stdout=subprocess.DEVNULL
+            [sys.executable, "-m", "keepwarm", "rpc", *options], stdout=subprocess.DEVNULL
         )
         wait_until(lambda: self.process.net_connections())
 

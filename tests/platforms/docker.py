@@ -122,7 +122,7 @@ def test_an_older_processor_gets_its_own_variant(container, tmp_path, processor,
         *("--env", f"QEMU_CPU={processor}", "--entrypoint", python),
     )
     mapped = check_kill_resume_and_stop(
-        container, lambda: container.start(*options, command=["-m", "server"])
+        container, lambda: container.start(*options, command=["-m", "keepwarm"])
     )
     assert "/qemu" in mapped
     assert f"libggml-cpu-{variant}.so" in mapped

@@ -34,7 +34,7 @@ def python(*words):
 
 
 def keepwarm(*words):
-    done = python("-m", "server", *words)
+    done = python("-m", "keepwarm", *words)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -68,7 +68,7 @@ def test_a_model_on_shared_storage_chats_and_resumes_after_a_kill(phone, tiny):
         for page in ("/", "/health", "/metrics", "/v1/sessions"):
             assert httpx.get(server.url + page, trust_env=False).status_code == 200, page
         assert "Traceback" not in server.log()
-    assert "engine.worker" in (phone / "processes").read_text()
+    assert "keepwarm.engine.worker" in (phone / "processes").read_text()
 
 
 def test_a_session_travels_by_shared_storage(phone):
@@ -94,7 +94,7 @@ def test_a_model_is_pulled_to_shared_storage_and_measured(phone, monkeypatch):
 
 
 def test_a_state_folder_on_shared_storage_is_refused_with_the_remedy(phone):
-    done = python("-m", "server", "serve", "--port", 0, "--state", phone / "storage/state")
+    done = python("-m", "keepwarm", "serve", "--port", 0, "--state", phone / "storage/state")
     assert done.returncode
     assert "shared storage has no locks; name a folder elsewhere with --state" in done.stderr
     assert "Traceback" not in done.stderr

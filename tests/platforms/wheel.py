@@ -8,12 +8,12 @@ from importlib.metadata import distribution
 import httpx
 import pytest
 
-from engine.libraries import backend_libraries, library_folder
+from keepwarm.engine.hardware.libraries import backend_libraries, library_folder
 from tests.serving import serve
 from tests.standins import ROOT, standin
 
 FILES = {str(file) for file in distribution("keepwarm").files if file.suffix != ".pyc"}
-NATIVE = "engine/llama/_native/"
+NATIVE = "keepwarm/engine/runtimes/llama/_native/"
 X86_VARIANTS = {"x64", "sse42", "haswell", "alderlake", "cascadelake"}
 ARM_VARIANTS = {"armv8", "dotprod", "i8mm"}
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine import InvalidRequestError, Progress
-from engine.scheduler import pacing
-from engine.scheduler.drafts import DraftCost, best_length
+from keepwarm import InvalidRequestError, Progress
+from keepwarm.engine.worker.scheduler import pacing
+from keepwarm.engine.worker.scheduler.drafts import DraftCost, best_length
 from tests.fake import LAYOUTS, Rig, unbroken, words
 
 

@@ -3,10 +3,10 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine import ContentDelta, ReasoningDelta
-from engine.runtime import Parsed
-from engine.scheduler import reply
-from engine.scheduler.reply import ReplyWriter
+from keepwarm import ContentDelta, ReasoningDelta
+from keepwarm.engine.runtimes.protocol import Parsed
+from keepwarm.engine.worker.scheduler import reply
+from keepwarm.engine.worker.scheduler.reply import ReplyWriter
 
 letters = st.text("ab\N{FOX FACE}", max_size=12)
 

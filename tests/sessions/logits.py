@@ -3,7 +3,7 @@
 import random
 from dataclasses import replace
 
-from engine import Message, Sampling
+from keepwarm import Message, Sampling
 
 # Other batching moves the F16 stand-ins' logits by thousandths, one wrong token by tenths.
 TOLERANCE = 0.03

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine import InvalidRequestError, Request, Sampling, StateError
-from engine.memo import Memo
-from engine.sessions import container
-from engine.sessions.archive import export_session, import_session
-from engine.sessions.container import DamagedError, Reader
-from engine.sessions.note import Note
+from keepwarm import InvalidRequestError, Request, Sampling, StateError
+from keepwarm.engine.sessions.format import container
+from keepwarm.engine.sessions.format.container import DamagedError, Reader
+from keepwarm.engine.sessions.format.metadata import Note
+from keepwarm.engine.sessions.manager.archive import export_session, import_session
+from keepwarm.engine.state.digest_cache import Memo
 from tests.fake import LAYOUTS, Rig, unbroken, words
 from tests.sessions.logits import assert_same_logits
 from tests.standins import standin

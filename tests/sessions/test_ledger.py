@@ -8,9 +8,9 @@ from unittest import mock
 
 import pytest
 
-from engine import NotFoundError, StateError
-from engine.sessions import container, disk, names
-from engine.sessions.records import Records
+from keepwarm import NotFoundError, StateError
+from keepwarm.engine.sessions.format import container, disk, names
+from keepwarm.engine.sessions.manager.blobs import Records
 from tests.fake import LAYOUTS, Rig, bytes_in, unbroken, words
 
 CAP = 180_000  # three chats of 100 tokens, but not many more
@@ -168,7 +168,7 @@ def test_rows_whose_checkpoint_cannot_fit_evict_nothing(tmp_path):
 
 def test_the_checkpoint_after_the_instructions_is_never_thinned(tmp_path):
     rig, history = Rig("hybrid", tmp_path), words(60, 1)
-    with mock.patch("engine.scheduler.keeper.CHECKPOINT_EVERY", (0, 0)):
+    with mock.patch("keepwarm.engine.worker.scheduler.save_policy.CHECKPOINT_EVERY", (0, 0)):
         for turn in range(20):
             history += words(8, turn)
             history += rig.chat(history, branch_points=[60, -1]).reply

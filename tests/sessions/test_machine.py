@@ -18,8 +18,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from engine.sessions import disk
-from engine.sessions.match import common_length
+from keepwarm.engine.sessions.cache.match import common_length
+from keepwarm.engine.sessions.format import disk
 from tests.fake import LAYOUTS, Rig, bytes_in, unbroken
 
 LONGEST = 150
@@ -158,7 +158,7 @@ class Conversations(RuleBasedStateMachine):
 @pytest.mark.parametrize("kind", LAYOUTS)
 def test_any_sequence_of_events(kind):
     # Thinning is tested on its own. Here it would only blur what the twin may expect.
-    with mock.patch("engine.sessions.shelf.surplus_checkpoints", return_value=[]):
+    with mock.patch("keepwarm.engine.sessions.manager.index.surplus_checkpoints", return_value=[]):
         # Shrinking a failure takes minutes. Ask for it with Phase.shrink.
         options = settings(max_examples=60, stateful_step_count=40, phases=[Phase.generate])
         run_state_machine_as_test(lambda: Conversations(kind), settings=options)

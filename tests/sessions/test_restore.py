@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from engine import (
+from keepwarm import (
     Engine,
     Message,
     ModelSettings,
@@ -18,7 +18,7 @@ from engine import (
     WorkerError,
     gather,
 )
-from engine.sessions.names import parse
+from keepwarm.engine.sessions.format.names import parse
 from tests.serving import wait_until
 from tests.sessions.logits import TOLERANCE, assert_same_logits, distance, prose, user, with_logits
 from tests.standins import standin

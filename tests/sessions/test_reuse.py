@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from engine import Engine, Message, Request, Settings, StateLockedError
+from keepwarm import Engine, Message, Request, Settings, StateLockedError
 from tests.serving import wait_until
 from tests.sessions.logits import assert_same_logits, prose, user
 from tests.standins import UPSTREAM_MODELS, standin

@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.sessions.match import common_length, respell
-from engine.sessions.names import ROOT, Segment, parse
-from engine.sessions.policy import eviction_order, surplus_checkpoints
-from engine.sessions.tree import Tree
+from keepwarm.engine.sessions.cache.match import common_length, respell
+from keepwarm.engine.sessions.cache.tree import Tree
+from keepwarm.engine.sessions.format.names import ROOT, Segment, parse
+from keepwarm.engine.sessions.manager.eviction import eviction_order, surplus_checkpoints
 
 PIECES = [b"a", b"b", b"ab", b"ba", b"aab", b"", b""]  # the last two are markers
 A, B, AB, BA, AAB, START, END = range(len(PIECES))

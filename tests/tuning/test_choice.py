@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from engine import ModelSettings, Request, Sampling, Settings
-from engine.models.describe import describe
-from engine.plan import make_plan
-from engine.tuning import choice, host, threads
-from engine.tuning.choice import Choice, recall, remember
-from engine.tuning.threads import Threads
+from keepwarm import ModelSettings, Request, Sampling, Settings
+from keepwarm.engine.hardware import host, threads
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.supervisor import tuned
+from keepwarm.engine.supervisor.plan import make_plan
+from keepwarm.engine.supervisor.tuned import Choice, recall, remember
 from tests.standins import standin
 
 TUNED = Choice(
@@ -37,7 +38,7 @@ def eight_cores(monkeypatch):
 
 
 def recalled(state, info, text):
-    (choice.make_folder(state) / choice.file_name(info)).write_text(text)
+    (tuned.make_folder(state) / tuned.file_name(info)).write_text(text)
     return recall(state, info)
 
 
@@ -49,7 +50,7 @@ def test_it_is_remembered_by_device_and_by_model(tmp_path, info, monkeypatch):
     remember(tmp_path, info, TUNED)
     assert recall(tmp_path, replace(info, id="renamed")) == TUNED
     assert recall(tmp_path, replace(info, quantization="Q4_0")) == Choice()
-    monkeypatch.setattr(choice, "device", lambda: ["another"])
+    monkeypatch.setattr(tuned, "device", lambda: ["another"])
     assert recall(tmp_path, info) == Choice()
 
 

@@ -5,10 +5,11 @@ import sys
 import httpx
 import pytest
 
-from engine import ModelSettings, Settings, WorkerError
-from engine.models.describe import describe
-from engine.tuning import isolation, trials
-from engine.tuning.choice import Choice, recall
+from keepwarm import ModelSettings, Settings, WorkerError
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.supervisor import probes
+from keepwarm.engine.supervisor.tuned import Choice, recall
+from keepwarm.engine.tuning import trials
 from tests.standins import standin
 from tests.user import CHAT
 
@@ -41,11 +42,9 @@ def test_every_kind_of_memory_can_be_timed_at_depth(tiny):
     [("os.kill(os.getpid(), 9)", 60, "SIGKILL"), ("signal.pause()", 0.2, "no answer")],
 )
 def test_a_trial_that_dies_or_hangs_is_an_error(monkeypatch, script, patience, reason):
-    monkeypatch.setattr(
-        isolation, "COMMAND", [sys.executable, "-c", f"import os, signal; {script}"]
-    )
+    monkeypatch.setattr(probes, "COMMAND", [sys.executable, "-c", f"import os, signal; {script}"])
     with pytest.raises(WorkerError, match=reason):
-        isolation.run("speed", None, patience)
+        probes.run("speed", None, patience)
 
 
 def test_tune_and_bench_work_beside_a_server_and_leave_its_sessions_alone(user):

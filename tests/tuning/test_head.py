@@ -2,13 +2,13 @@
 
 import pytest
 
-from engine import ModelError, ModelSettings, Settings
-from engine.llama.head import file
-from engine.models.describe import describe
-from engine.tuning.choice import Choice, make_folder
-from engine.tuning.head import tune_head
-from engine.tuning.search import Search, Speed
-from engine.tuning.trials import Trials
+from keepwarm import ModelError, ModelSettings, Settings
+from keepwarm.engine.models import head_file
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.supervisor.tuned import Choice, make_folder
+from keepwarm.engine.tuning.head import tune_head
+from keepwarm.engine.tuning.search import Search, Speed
+from keepwarm.engine.tuning.trials import Trials
 from tests.standins import standin
 
 
@@ -35,7 +35,7 @@ def test_a_head_is_kept_only_if_it_passes_and_pays(tmp_path, case, kept):
     def build_head(_):
         if not case.get("passes", True):
             raise ModelError("Too few.")
-        file.write(trials.head_path, file.Facts(512, 40, 0, 0), memoryview(b""))
+        head_file.write(trials.head_path, head_file.Facts(512, 40, 0, 0), memoryview(b""))
         return "Enough."
 
     def measure(choice):

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from engine import ModelSettings, WorkerError
-from engine.tuning import threads
-from engine.tuning.choice import Choice
-from engine.tuning.search import Search, Speed
-from engine.tuning.threads import Threads
-from engine.tuning.tune import tune
+from keepwarm import ModelSettings, WorkerError
+from keepwarm.engine.hardware import threads
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.supervisor.tuned import Choice
+from keepwarm.engine.tuning.search import Search, Speed
+from keepwarm.engine.tuning.tune import tune
 
 FEW, MANY = Threads(2, (6, 7)), Threads(8)
 CPU = Choice(backend="cpu")

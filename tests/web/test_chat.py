@@ -127,7 +127,7 @@ def test_progress_shows_while_a_model_loads_and_a_prompt_is_read(tab, server):
 
     def catch_the_worker():
         worker = wait_until(lambda: set(server.workers()) - others).pop()
-        wait_until(lambda: "engine.worker" in " ".join(worker.cmdline()))
+        wait_until(lambda: "keepwarm.engine.worker" in " ".join(worker.cmdline()))
         worker.suspend()
         return worker
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from server.web import markdown
+from keepwarm.server.web import markdown
 from tests.api.common import refusal
 from tests.web.script import ATTACK, TEXT
 

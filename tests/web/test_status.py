@@ -4,7 +4,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from engine.units import format_size
+from keepwarm.engine.types.units import format_size
 from tests.api.common import CHAT, chat
 from tests.web.tab import DESKTOP, PHONE
 

@@ -9,16 +9,16 @@ import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 from numpy.typing import NDArray
 
-from engine.errors import ModelError
-from engine.models.convert.architectures import ARCHITECTURES, Tensors
-from engine.models.convert.checkpoint import (
+from keepwarm.engine.models.convert.architectures import ARCHITECTURES, Tensors
+from keepwarm.engine.models.convert.checkpoint import (
     MALFORMED,
     UnsupportedError,
     read_json,
     read_tensors,
     to_float32,
 )
-from engine.models.convert.vocabulary import add_vocabulary
+from keepwarm.engine.models.convert.vocabulary import add_vocabulary
+from keepwarm.engine.types.errors import ModelError
 
 FILE_TYPES = {
     "Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,

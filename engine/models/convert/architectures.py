@@ -8,7 +8,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.models.convert.checkpoint import UnsupportedError, read_json
+from keepwarm.engine.models.convert.checkpoint import UnsupportedError, read_json
 
 Tensors = dict[str, NDArray[np.generic]]
 

@@ -8,7 +8,7 @@ from typing import Any
 import gguf
 from gguf import TokenType
 
-from engine.models.convert.checkpoint import UnsupportedError, read_json
+from keepwarm.engine.models.convert.checkpoint import UnsupportedError, read_json
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
 BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")

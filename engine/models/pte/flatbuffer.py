@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from engine.models.header import HeaderError
+from keepwarm.engine.models.header import HeaderError
 
 LONGEST_TEXT = 1024
 LONGEST_LIST = 4096  # of numbers

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from engine.models.pte.program import Method, Program, Tensor
+from keepwarm.engine.models.pte.program import Method, Program, Tensor
 
 FORWARD, DECODE, PREFILL = "forward", "kv_forward", "prefill_forward"
 INTEGERS = ("int32", "int64")

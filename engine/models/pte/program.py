@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.models.header import HeaderError
-from engine.models.naming import printable
-from engine.models.pte.flatbuffer import Buffer, Table
+from keepwarm.engine.models.header import HeaderError
+from keepwarm.engine.models.naming import printable
+from keepwarm.engine.models.pte.flatbuffer import Buffer, Table
 
 MAGIC, MAGIC_AT = b"ET12", 4
 MOST_READS = 300_000  # for 30 layers, a listing takes 10,000

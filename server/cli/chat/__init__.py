@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from server import options
-from server.cli.common import Commands, add_command, add_flags, add_settings
-from server.config import Config
+from keepwarm.server.cli.common import Commands, add_command, add_flags, add_settings
+from keepwarm.server.config import options
+from keepwarm.server.config.load import Config
 
 # A request carries these, so they hold beside a server too.
 REQUEST_SETTINGS = ("thinking", "thinking_budget", "temperature", "seed")
@@ -32,6 +32,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from server.cli.chat.start import start
+    from keepwarm.server.cli.chat.start import start
 
     start(arguments, config)

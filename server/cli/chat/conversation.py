@@ -4,11 +4,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from engine import Message, Request, StateError, last_chat
-from engine.last_chat import LastChat
-from server.cli.chat import screen
-from server.cli.chat.view import ReplyView
-from server.cli.owner import Owner
+from keepwarm.engine import Message, Request, StateError
+from keepwarm.engine.state import last_chat
+from keepwarm.engine.state.last_chat import LastChat
+from keepwarm.server.cli.chat import screen
+from keepwarm.server.cli.chat.view import ReplyView
+from keepwarm.server.cli.owner import Owner
 
 
 class Conversation:

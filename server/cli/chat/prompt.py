@@ -7,10 +7,10 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from engine import ContextLengthError, EngineError, Message
-from server.cli.chat import screen
-from server.cli.chat.conversation import Conversation
-from server.cli.common import CommandError
+from keepwarm.engine import ContextLengthError, EngineError, Message
+from keepwarm.server.cli.chat import screen
+from keepwarm.server.cli.chat.conversation import Conversation
+from keepwarm.server.cli.common import CommandError
 
 PROMPT, MORE = "> ", ". "
 COMMAND = re.compile(r"/[a-z?]*")

@@ -12,17 +12,19 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import NoReturn, cast
 
-from engine import Engine, Message, NotFoundError, Request, Sampling, last_chat
-from engine.last_chat import LastChat
-from engine.models.discover import claims_model, has_magic, stamp
-from engine.models.naming import model_id
-from engine.models.registry import require
-from server import limits, options
-from server.cli.chat import ENGINE_SETTINGS, screen
-from server.cli.chat.conversation import Conversation
-from server.cli.common import CommandError, require_model_folders
-from server.cli.owner import Owner, owner
-from server.config import Config, from_flags
+from keepwarm.engine import Engine, Message, NotFoundError, Request, Sampling
+from keepwarm.engine.models.discover import claims_model, has_magic, stamp
+from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.models.registry import require
+from keepwarm.engine.state import last_chat
+from keepwarm.engine.state.last_chat import LastChat
+from keepwarm.server.cli.chat import ENGINE_SETTINGS, screen
+from keepwarm.server.cli.chat.conversation import Conversation
+from keepwarm.server.cli.common import CommandError, require_model_folders
+from keepwarm.server.cli.owner import Owner, owner
+from keepwarm.server.config import options
+from keepwarm.server.config.load import Config, from_flags
+from keepwarm.server.http import limits
 
 NAME = re.compile(r"[\w.:/@~-]*\w")
 
@@ -68,7 +70,7 @@ def start(arguments: Namespace, config: Config) -> None:
         if text := "\n\n".join(filter(str.strip, [piped or "", *map(as_text, words)])):
             conversation.say(text)
         elif piped is None:
-            from server.cli.chat.prompt import converse
+            from keepwarm.server.cli.chat.prompt import converse
 
             converse(conversation, last.messages if last else ())
         else:

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from engine import (
+from keepwarm.engine import (
     ContentDelta,
     Event,
     Finished,
@@ -15,9 +15,9 @@ from engine import (
     Started,
     Statistics,
 )
-from server.cli.chat import screen
-from server.cli.common import CommandError
-from server.cli.owner import Owner
+from keepwarm.server.cli.chat import screen
+from keepwarm.server.cli.common import CommandError
+from keepwarm.server.cli.owner import Owner
 
 GLANCE_EVERY = 0.25  # seconds
 WAITING, THINKING = "Waiting for the model", "Thinking: "

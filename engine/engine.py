@@ -1,0 +1,203 @@
+"""The engine, as a program sees it."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from keepwarm.engine.ipc.messages import Count, Embed, Generate, Work
+from keepwarm.engine.models.discover import claims_model, stamp
+from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.models.registry import Registry, require, require_runnable
+from keepwarm.engine.sessions.manager import archive
+from keepwarm.engine.sessions.manager.blobs import Records
+from keepwarm.engine.sessions.manager.storage import Ledger
+from keepwarm.engine.state import last_chat, lock
+from keepwarm.engine.supervisor.pool import Pool
+from keepwarm.engine.supervisor.stream import Stream, gather
+from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, NotFoundError
+from keepwarm.engine.types.events import Embeddings, Reply, Statistics
+from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session
+
+log = logging.getLogger("keepwarm.engine")
+
+HOUSEKEEPING_EVERY = 2.0  # seconds
+TIDY_EVERY = 30  # rounds of housekeeping
+
+
+def is_path(model: str | PathLike[str]) -> bool:
+    """As opposed to an id or an alias."""
+    if not isinstance(model, str):
+        return True
+    return "/" in model or claims_model(Path(model)) or bool(stamp(Path(model)).mode)
+
+
+class Engine:
+    """Serves the given files and the models in `settings.models`. Safe to share between threads.
+
+    The first of `models`, be it a file or an id, answers the requests that name none.
+    """
+
+    def __init__(self, *models: str | PathLike[str], settings: Settings | None = None) -> None:
+        self._settings = settings = settings or Settings()
+        files = [Path(model) for model in models if is_path(model)]
+        self._named = [model_id(Path(m).name) if is_path(m) else str(m) for m in models]
+        aliases = {alias: name for name, own in settings.model.items() for alias in own.aliases}
+        self._registry = Registry(files, settings.models, aliases)
+        self._ownership = lock.own(settings.state)
+        self._ledger = Ledger(settings.state, settings.max_disk)
+        self._pool = Pool(settings, self._ledger)
+        self.records = Records(self._ledger)
+        self._closing = threading.Event()
+        self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
+        self._housekeeper.start()
+
+    def stream(self, request: Request) -> Stream:
+        """The reply's events as they come. Closing the stream stops the work."""
+        return self._pool.ask(self._find(request.model, "chat"), Generate(request))
+
+    def generate(self, request: Request) -> Reply:
+        with self.stream(request) as events:
+            return gather(events)
+
+    def count_tokens(self, request: Request) -> int:
+        return int(self._answer(self._find(request.model, "chat"), Count(request)))
+
+    def embed(self, texts: Sequence[str], model: str | None = None) -> Embeddings:
+        embeddings: Embeddings = self._answer(self._find(model, "embedding"), Embed(texts))
+        return embeddings
+
+    @property
+    def last_statistics(self) -> Statistics | None:
+        """Of the reply that finished last."""
+        return self._pool.last_statistics
+
+    def reset(self) -> None:
+        """Forget the conversations that are in memory. Those on disk stay."""
+        self._pool.forget()
+
+    def close(self) -> None:
+        """Save what is under way, and end it with a `WorkerError`."""
+        self._closing.set()
+        self._pool.close()
+        self._housekeeper.join()
+        self._pool.memo.savings.close()
+        self._ledger.close()
+        self._ownership.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def models(self) -> list[ModelStatus]:
+        """Every model file there is, usable or not."""
+        return [self._pool.status(info) for info in self._registry.scan()]
+
+    def model(self, name: str | None = None) -> ModelStatus:
+        """Without a name, the chat model that a request which names none would get."""
+        return self._pool.status(
+            self._default("chat") if name is None else self._registry.find(name)
+        )
+
+    def loaded(self) -> list[ModelStatus]:
+        """The models that are loading or ready. Reads no file."""
+        return self._pool.loaded()
+
+    def preload(self) -> None:
+        """Start to load the model that a request which names none would get, if there is one."""
+        try:
+            self._pool.worker(self._find(None, "chat"))
+        except (NotFoundError, InvalidRequestError):
+            pass
+        except EngineError as error:
+            log.warning("%s", error)
+
+    def load(self, model: str) -> None:
+        info = self._registry.find(model)
+        require_runnable(info)
+        worker = self._pool.worker(info)
+        worker.settled.wait()
+        if worker.failure:
+            raise worker.failure
+
+    def unload(self, model: str) -> None:
+        """Waits for its open requests."""
+        self._pool.unload(self._registry.find(model).id)
+
+    def sessions(self) -> list[Session]:
+        """The one used last comes first."""
+        return self._ledger.sessions()
+
+    def pin_session(self, session: str, pinned: bool = True) -> Session:
+        """A pinned session is neither evicted nor expired."""
+        return self._ledger.pin(session, pinned)
+
+    def delete_session(self, session: str) -> None:
+        self._ledger.delete(session)
+
+    def delete_sessions(self) -> None:
+        """All of them, pinned or not, and all else that tells of them."""
+        self._ledger.delete_all()
+        self.records.clear()
+        self._pool.memo.savings.clear()
+        last_chat.delete(self._settings.state)
+
+    def export_session(self, session: str) -> Iterator[bytes]:
+        return archive.export_session(self._ledger, session)
+
+    def import_session(self, file: BinaryIO) -> Session:
+        return archive.import_session(self._ledger, file)
+
+    def disk_usage(self) -> DiskUsage:
+        return self._ledger.usage()
+
+    def saved(self) -> Saved:
+        return self._pool.memo.savings.total()
+
+    def _answer(self, info: ModelInfo, work: Work) -> Any:
+        with self._pool.ask(info, work) as answers:
+            return next(answers)
+
+    def _find(self, name: str | None, kind: ModelKind) -> ModelInfo:
+        info = self._registry.find(name) if name else self._default(kind)
+        require(info, kind)
+        return info
+
+    def _default(self, kind: ModelKind) -> ModelInfo:
+        """The first that was named at start, else the one used last, else the only one."""
+        for name in filter(None, [*self._named, self._pool.memo.last_used]):
+            with suppress(NotFoundError, ModelError):
+                if (info := self._registry.find(name)).kind == kind:
+                    return info
+        found = [info for info in self._registry.scan() if info.kind == kind]
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            remedy = "keepwarm pull --starter" if kind == "chat" else "keepwarm pull ORG/REPO"
+            raise NotFoundError(f"There is no {kind} model. Get one with `{remedy}`.", "model")
+        names = ", ".join(info.id for info in found[:20])
+        raise InvalidRequestError(f"Name a model. There are several: {names}.", "model")
+
+    def _keep_house(self) -> None:
+        rounds = 0
+        while not self._closing.wait(HOUSEKEEPING_EVERY):
+            self._pool.unload_idle()
+            self._pool.follow_cores()
+            expiry = self._settings.expire_after
+            if rounds % TIDY_EVERY == 0 or (expiry and expiry < 3600):
+                try:
+                    self._ledger.tidy(expiry)
+                    if expiry:
+                        self.records.expire(expiry)
+                        last_chat.expire(self._settings.state, expiry)
+                except OSError as error:
+                    log.warning("The state folder could not be tidied: %s", error)
+            rounds += 1

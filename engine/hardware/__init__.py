@@ -1,0 +1,1 @@
+"""What this device and this build have: cores, memory, Android and backends."""

@@ -1,0 +1,41 @@
+"""Where the compiled libraries lie. Asking loads none of them."""
+
+import os
+import re
+from collections import defaultdict
+from importlib.util import find_spec
+from pathlib import Path
+
+# Hexagon's htp libraries run on the NPU itself.
+BACKEND_LIBRARY = re.compile(r"libggml-(?!base\.|htp)([a-z]+).*\.so")
+NOT_ACCELERATORS = ("cpu", "blas", "rpc")
+FALLBACKS = ("vulkan", "opencl", "hexagon")  # a GPU maker's own backend is faster than these
+
+
+def library_folder() -> Path:
+    bindings = find_spec("keepwarm.engine.runtimes.llama._native.llama_cpp")
+    if not (bindings and bindings.origin):
+        raise ImportError("keepwarm's native parts have not been built. Run `make install`.")
+    return Path(bindings.origin).parent / "lib"
+
+
+def backend_libraries() -> dict[str, list[Path]]:
+    """By backend. A portable build has a CPU library for each generation of processors."""
+    found = defaultdict(list)
+    added = Path(os.environ.get("GGML_BACKEND_PATH", ""))  # llama.cpp's way to add one built apart
+    for path in [*sorted(library_folder().iterdir()), *filter(Path.is_file, [added.absolute()])]:
+        if name := BACKEND_LIBRARY.fullmatch(path.name):
+            found[name[1]].append(path)
+    return dict(found)
+
+
+def accelerators() -> list[str]:
+    """The GPU and NPU backends of this build, the most promising first."""
+    built = backend_libraries()
+    own = [name for name in built if name not in (*NOT_ACCELERATORS, *FALLBACKS)]
+    return own + [name for name in FALLBACKS if name in built]
+
+
+def patches() -> list[str]:
+    """Those that llama.cpp was built with."""
+    return (library_folder().parent / "patches.txt").read_text().split()

@@ -1,0 +1,1 @@
+"""What runs a model: the protocol, and its implementations over llama.cpp and ExecuTorch."""

@@ -1,0 +1,89 @@
+"""llama.cpp's chat template and reply parser."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from keepwarm.engine.runtimes.llama.native import (
+    NativeError,
+    bridge,
+    checked,
+    from_json,
+    llama,
+    to_json,
+)
+from keepwarm.engine.runtimes.llama.schema import for_llama_cpp
+from keepwarm.engine.runtimes.llama.special_tokens import after_rendering
+from keepwarm.engine.runtimes.protocol import Parsed
+from keepwarm.engine.types.request import Message, Request
+
+
+class Template:
+    def __init__(self, model: int, override: str = "") -> None:
+        """The model's own, or ChatML if it has none."""
+        self._vocabulary = llama.llama_model_get_vocab(model)
+        self._handle = checked(bridge.kw_templates_new(model, override.encode()))
+        self.source: str = bridge.kw_templates_source(self._handle).decode(errors="replace")
+
+    def render(self, request: Request, now: int = 0) -> "Chat":
+        """The request's text goes in as it is. Raises NativeError if the template refuses it."""
+        schema = request.json_schema
+        inputs = {
+            "messages": [message_json(message) for message in request.messages],
+            "tools": [
+                {
+                    "type": "function",
+                    "function": {
+                        "name": tool.name,
+                        "description": tool.description,
+                        "parameters": tool.parameters,
+                    },
+                }
+                for tool in request.tools
+            ],
+            "tool_choice": request.tool_choice,
+            "parallel_tool_calls": request.parallel_tool_calls,
+            "json_schema": "" if schema is None else to_json(for_llama_cpp(schema)).decode(),
+            "thinking": request.thinking is not False,
+            "continue_final_message": request.continue_final_message,
+            "template_kwargs": request.template_kwargs,
+            "now": now,
+        }
+        return Chat(checked(bridge.kw_chat_new(self._handle, self._vocabulary, to_json(inputs))))
+
+
+class Chat:
+    """A rendered conversation, and the parser of the reply to it."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        weakref.finalize(self, bridge.kw_chat_free, handle)
+        described = from_json(bridge.kw_chat_describe(handle))
+        self.prompt = after_rendering(described["prompt"])
+        self.generation_prompt: str = described["generation_prompt"]
+        self.thinking_start: str = described["thinking_start"]
+        self.thinking_ends: list[str] = described["thinking_ends"]
+        self.stops: list[str] = described["stops"]
+        self.preserved_tokens: set[int] = set(described["preserved_tokens"])
+        self.constrained: bool = described["constrained"]  # by a grammar, from the first token
+
+    def parse(self, pieces: Sequence[tuple[str, int]], last: bool) -> Parsed | None:
+        try:
+            return Parsed(*from_json(bridge.kw_chat_parse(self.handle, to_json(pieces), last)))
+        except NativeError:
+            return None
+
+
+def message_json(message: Message) -> dict[str, Any]:
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+        for c in message.tool_calls
+    ]
+    optional = {
+        "reasoning_content": message.reasoning,
+        "tool_calls": calls,
+        "tool_call_id": message.tool_call_id,
+        "name": message.name,
+    }
+    given = {key: value for key, value in optional.items() if value}
+    return {"role": message.role, "content": message.content, **given}

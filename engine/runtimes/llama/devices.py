@@ -1,0 +1,82 @@
+"""The devices to compute on. Only a wanted backend is loaded: a bad driver crashes."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from keepwarm.engine.hardware.libraries import backend_libraries
+from keepwarm.engine.runtimes.llama.native import (
+    LIBRARIES,
+    NativeError,
+    bridge,
+    checked,
+    from_json,
+    to_json,
+)
+from keepwarm.engine.types.errors import ModelError
+from keepwarm.engine.types.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Device:
+    handle: int
+    description: str
+    gpu: bool
+    integrated: bool
+
+
+def choose(settings: ModelSettings) -> list[Device]:
+    """The devices to put layers on: none for the CPU, and discrete ones if there are any."""
+    load_cpu()
+    if (backend := settings.backend or "cpu") == "cpu":
+        return []
+    os.environ.update(driver_variables(settings))
+    found = [device for device in devices_of(backend, tuple(settings.rpc or ())) if device.gpu]
+    if not found:
+        raise ModelError("It found no device that it supports.")
+    return [device for device in found if not device.integrated] or found
+
+
+def driver_variables(settings: ModelSettings) -> dict[str, str]:
+    variables = {
+        "GGML_VK_DISABLE_DEVICE_ADDRESS": settings.vulkan_device_address is False,
+        "GGML_VK_SUBMIT_MFLOPS": settings.vulkan_submit_mflops,
+        "GGML_VK_QUEUE_PRIORITY": settings.vulkan_priority,
+        "GGML_VK_SPLIT_ROWS": settings.vulkan_split_rows,
+        # Where Hexagon finds its half that runs on the NPU.
+        "ADSP_LIBRARY_PATH": os.environ.get("ADSP_LIBRARY_PATH") or LIBRARIES,
+    }
+    return {name: str(value) for name, value in variables.items() if value}
+
+
+@cache
+def devices_of(backend: str, servers: tuple[str, ...]) -> list[Device]:
+    """A backend's own name for itself is not its library's, so its devices are the new ones."""
+    known = len(from_json(bridge.kw_devices()))
+    try:
+        load(backend)
+    except NativeError as error:
+        raise ModelError(f"Its library cannot be loaded: {error}.") from error
+    for address in servers if backend == "rpc" else ():
+        if not bridge.kw_add_rpc_server(address.encode()):
+            raise ModelError(f"No RPC server of this version answers at {address}.")
+    return [Device(**found) for found in from_json(bridge.kw_devices())[known:]]
+
+
+@cache
+def load_cpu() -> Path:
+    """The library that suits this processor."""
+    if "blas" in backend_libraries():
+        load("blas")
+    return load("cpu")
+
+
+def cpu_features() -> list[str]:
+    load_cpu()
+    return list(from_json(bridge.kw_cpu_features()))
+
+
+def load(backend: str) -> Path:
+    libraries = [str(path) for path in backend_libraries()[backend]]
+    return Path(os.fsdecode(checked(bridge.kw_load_best_backend(to_json(libraries)))))

@@ -1,0 +1,75 @@
+"""A GGUF embedding model."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.runtimes.llama.model import Context, Model, Report
+from keepwarm.engine.runtimes.llama.native import checked, llama
+from keepwarm.engine.runtimes.llama.special_tokens import Escaper
+from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.truncation import most_counted, too_long
+from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.types.events import Embeddings
+
+TEXTS_IN_A_STEP = 16
+TOKENS_IN_A_STEP = 512  # attention within a step costs its square
+
+
+class Embedder:
+    def __init__(self, load: Load, report: Report) -> None:
+        model = Model(load, report)
+        report("context", 1)
+        self.backend, self._name, self._size = model.backend, load.model, load.context
+        pooling = model.metadata(f"{model.metadata('general.architecture')}.pooling_type")
+        unpooled = pooling in (None, str(llama.LLAMA_POOLING_TYPE_NONE))
+        self._context = Context(
+            model,
+            load,
+            embeddings=True,
+            pooling_type=llama.LLAMA_POOLING_TYPE_MEAN if unpooled else int(pooling or 0),
+            n_batch=load.context,
+            n_ubatch=load.context,
+            n_seq_max=TEXTS_IN_A_STEP,
+        )
+        self.use_threads = self._context.pools.resize
+        self._ranks = pooling == str(llama.LLAMA_POOLING_TYPE_RANK)
+        self._width: int = llama.llama_model_n_embd_out(model.handle)
+        self._vocabulary = Vocabulary(model.handle, most=most_counted(load.context))
+        self._escaper = Escaper(self._vocabulary.markers.values())
+
+    def embed(self, texts: Sequence[str]) -> Embeddings:
+        if self._ranks:
+            raise InvalidRequestError(
+                f"{self._name} ranks texts, and gives no embeddings.", "model"
+            )
+        prompts = []
+        for index, text in enumerate(texts):
+            prompts.append(tokens := self._vocabulary.tokenize(self._escaper.text(text)))
+            if not tokens:
+                raise InvalidRequestError(f"input[{index}] has no tokens.", "input")
+            if len(tokens) > self._size:
+                raise too_long(len(tokens), self._size, f"input[{index}]")
+        vectors = [vector for step in self._steps(prompts) for vector in self._run(step)]
+        return Embeddings(self._name, vectors, sum(map(len, prompts)))
+
+    def _steps(self, prompts: list[list[int]]) -> Iterator[list[Feed]]:
+        step: list[Feed] = []
+        for tokens in prompts:
+            size = len(tokens) + sum(len(feed.tokens) for feed in step)
+            if step and (len(step) == TEXTS_IN_A_STEP or size > min(self._size, TOKENS_IN_A_STEP)):
+                yield step
+                step = []
+            step.append(Feed(len(step), 0, tokens, outputs=len(tokens)))
+        if step:
+            yield step
+
+    def _run(self, step: list[Feed]) -> Iterator[list[float]]:
+        context = self._context.handle
+        llama.llama_memory_clear(llama.llama_get_memory(context), False)
+        self._context.step(step)
+        for feed in step:
+            vector = checked(llama.llama_get_embeddings_seq(context, feed.sequence))[: self._width]
+            length = math.hypot(*vector) or 1
+            yield [value / length for value in vector]

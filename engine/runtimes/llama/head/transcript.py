@@ -1,0 +1,83 @@
+"""Let the model write, and note what went into its output head and what came out on top."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.runtimes.llama.head.openings import LONGEST_PROMPT
+from keepwarm.engine.runtimes.llama.model import Context, Model
+from keepwarm.engine.runtimes.llama.native import checked, llama
+from keepwarm.engine.runtimes.llama.preparer import load_template
+from keepwarm.engine.runtimes.llama.prompts import Prompter
+from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.types.request import Message, Request
+
+RANKS = 128  # of the likeliest tokens are noted
+CHOICES = 40  # of them are sampled from
+
+
+class Transcript(NamedTuple):
+    """A row for each position."""
+
+    states: NDArray[np.float32]
+    likeliest: NDArray[np.intp]  # tokens, the likeliest first
+
+
+class Writer:
+    def __init__(self, model: Model, load: Load) -> None:
+        self._context = Context(
+            model,
+            load,
+            n_batch=LONGEST_PROMPT,
+            n_ubatch=LONGEST_PROMPT,
+            n_seq_max=load.parallel,
+            n_outputs_max=load.parallel,
+            pooling_type=llama.LLAMA_POOLING_TYPE_NONE,
+        )
+        template = load_template(model, load)
+        self._vocabulary = Vocabulary(model.handle, template.source)
+        self._prompter = Prompter(template, self._vocabulary)
+        self._width: int = llama.llama_model_n_embd_out(model.handle)
+        self._random = np.random.default_rng(0)
+
+    def write(self, openings: Sequence[str], length: int) -> Transcript:
+        """`length` tokens in reply to each opening, all in step."""
+        context = self._context.handle
+        llama.llama_memory_clear(llama.llama_get_memory(context), False)
+        llama.llama_set_embeddings(context, False)
+        feeds = [self._read(sequence, opening) for sequence, opening in enumerate(openings)]
+        llama.llama_set_embeddings(context, True)  # a token's embedding is the head's input
+        states, likeliest = [], []
+        for _ in range(length):
+            self._context.step(feeds)
+            for row, feed in enumerate(feeds):
+                state = checked(llama.llama_get_embeddings_ith(context, row))
+                states.append(np.ctypeslib.as_array(state, (self._width,)).copy())
+                tokens, logits = self._highest(row)
+                likeliest.append(tokens)
+                feeds[row] = Feed(row, feed.start + 1, [self._sample(tokens, logits)], outputs=1)
+        return Transcript(np.array(states), np.array(likeliest))
+
+    def _read(self, sequence: int, opening: str) -> Feed:
+        """All of the prompt but its last token, which is returned."""
+        chat = self._prompter.render(Request(messages=[Message("user", opening)]), now=0)
+        *tokens, last = self._prompter.tokenize(chat)[-LONGEST_PROMPT:]
+        self._context.step([Feed(sequence, 0, tokens, outputs=0)])
+        return Feed(sequence, len(tokens), [last], outputs=1)
+
+    def _highest(self, row: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        pointer = checked(llama.llama_get_logits_ith(self._context.handle, row))
+        logits = np.ctypeslib.as_array(pointer, (self._vocabulary.size,))
+        tokens = np.argpartition(logits, -RANKS)[-RANKS:]
+        tokens = tokens[np.argsort(-logits[tokens])]
+        return tokens, logits[tokens]
+
+    def _sample(self, tokens: NDArray[np.intp], logits: NDArray[np.float32]) -> int:
+        """Never the end of the turn, after which a model has nothing sensible to say."""
+        order = np.argsort(-(logits[:CHOICES] + self._random.gumbel(size=CHOICES)))
+        going_on = (t for t in tokens[order].tolist() if not self._vocabulary.ends_turn(t))
+        return int(next(going_on, tokens[0]))

@@ -1,0 +1,87 @@
+"""A loaded model and its context. They last as long as the worker, so nothing here is freed."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.runtimes.llama import devices
+from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama
+from keepwarm.engine.runtimes.llama.pools import Pools
+from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.types.status import LoadState
+
+Report = Callable[[LoadState, float], None]
+KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
+ABORTED = 2
+
+
+class Model:
+    def __init__(self, load: Load, report: Report) -> None:
+        self.backend = load.settings.backend or "cpu"
+        gpus = devices.choose(load.settings)
+        llama.llama_backend_init()
+
+        def on_progress(progress: float, _: object) -> bool:
+            report("weights", progress)
+            return True
+
+        # No layers on a GPU is not enough to keep off it: the list of devices must be empty.
+        handles = (ctypes.c_void_p * (len(gpus) + 1))(*(gpu.handle for gpu in gpus))
+        params = llama.llama_model_default_params()
+        params.devices = ctypes.addressof(handles)
+        params.n_gpu_layers = -1 if load.settings.gpu_layers is None else load.settings.gpu_layers
+        params.progress_callback = llama.llama_progress_callback(on_progress)
+        paths = (ctypes.c_char_p * len(load.files))(*map(os.fsencode, load.files))
+        self.handle: int = checked(llama.llama_model_load_from_splits(paths, len(paths), params))
+
+    def metadata(self, key: str) -> str | None:
+        value = ctypes.create_string_buffer(256)
+        found = llama.llama_model_meta_val_str(self.handle, key.encode(), value, len(value)) >= 0
+        return value.value.decode(errors="replace") if found else None
+
+
+class Context:
+    def __init__(self, model: Model, load: Load, **choices: Any) -> None:
+        """`choices` are fields of llama_context_params."""
+        params = llama.llama_context_default_params()
+        params.n_ctx = load.context
+        params.n_threads = params.n_threads_batch = load.prefill_threads.count
+        params.type_k = params.type_v = KV_TYPES[load.settings.kv_type or "f16"]
+        if load.settings.flash_attention is not None:
+            params.flash_attn_type = int(load.settings.flash_attention)
+        params.kv_unified, params.swa_full, params.no_perf = True, False, True
+        for name, value in choices.items():
+            setattr(params, name, value)
+        self.handle: int = checked(llama.llama_init_from_model(model.handle, params))
+        self.abort = ctypes.c_bool()
+        self.pools = Pools(load.decode_threads, load.prefill_threads)
+        self.moved_rows: list[tuple[int, int]] = []  # if a relay shared out the last step
+        bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))
+        self._batch = checked(llama.llama_batch_ext_init(self.handle))
+
+    def step(self, feeds: Sequence[Feed]) -> bool:
+        decoding = all(feed.outputs == len(feed.tokens) for feed in feeds)
+        self.pools.attach(self.handle, decoding)
+        batch, position = self._batch, llama.llama_pos()
+        llama.llama_batch_ext_clear(batch)
+        for sequence, start, tokens, outputs, _ in feeds:
+            first_output = start + len(tokens) - outputs
+            for position.value, token in enumerate(tokens, start):
+                row = llama.llama_batch_ext_add_token(batch, sequence, token)
+                llama.llama_batch_ext_set_pos(batch, row, position)
+                if position.value >= first_output:
+                    llama.llama_batch_ext_set_output_logits(batch, row, True)
+        status = llama.llama_process(self.handle, llama.LLAMA_PROCESS_TYPE_DECODE, batch)
+        if status not in (0, ABORTED):
+            raise NativeError(
+                f"a step failed with status {status}: {bridge.kw_take_error().decode()}"
+            )
+        llama.llama_synchronize(self.handle)
+        self.pools.free_retired()
+        return bool(status != ABORTED)
+
+    def logits(self, row: int) -> object:
+        context, row = self.moved_rows[row] if self.moved_rows else (self.handle, row)
+        return llama.llama_get_logits_ith(context, row)

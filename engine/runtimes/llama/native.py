@@ -1,0 +1,78 @@
+"""The compiled libraries: llama.cpp's own bindings, and our bridge to its C++ parts."""
+
+import ctypes
+import json
+import os
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
+from typing import Any
+
+from keepwarm.engine.hardware.libraries import library_folder
+from keepwarm.engine.runtimes.llama._native import _ctypes_extensions
+from keepwarm.engine.runtimes.llama._native import llama_cpp as llama
+
+__all__ = ["llama"]
+
+LIBRARIES = library_folder()
+SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
+    "kw_take_error": (c_char_p,),
+    "kw_capture_log": (None, c_bool),
+    "kw_load_best_backend": (c_char_p, c_char_p),
+    "kw_add_rpc_server": (c_bool, c_char_p),
+    "kw_cpu_features": (c_char_p,),
+    "kw_threads_free": (None, c_void_p),
+    "kw_devices": (c_char_p,),
+    "kw_threads_new": (c_void_p, c_int, c_void_p, c_int),
+    "kw_use_threads": (None, c_void_p, c_void_p, c_int),
+    "kw_watch_abort_flag": (None, c_void_p, c_void_p),
+    "kw_head_name": (c_char_p, c_void_p),
+    "kw_head_new": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_int, c_int, c_int64),
+    "kw_use_head": (None, c_void_p),
+    "kw_release_exact_head": (None, c_void_p),
+    "kw_run_head": (c_bool, c_void_p, c_void_p, c_int, c_void_p, c_int),
+    "kw_memory_layout": (c_char_p, c_void_p),
+    "kw_export_rows": (c_bool, c_void_p, c_int, c_int, c_int, c_void_p),
+    "kw_import_rows": (c_bool, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p, c_int),
+    "kw_special_tokens": (c_char_p, c_void_p),
+    "kw_templates_new": (c_void_p, c_void_p, c_char_p),
+    "kw_templates_source": (c_char_p, c_void_p),
+    "kw_chat_new": (c_void_p, c_void_p, c_void_p, c_char_p),
+    "kw_chat_free": (None, c_void_p),
+    "kw_chat_describe": (c_char_p, c_void_p),
+    "kw_chat_parse": (c_char_p, c_void_p, c_char_p, c_bool),
+    "kw_schema_grammar": (c_char_p, c_char_p),
+    "kw_sampler_new": (c_void_p, c_void_p, c_void_p, c_char_p),
+    "kw_sampler_free": (None, c_void_p),
+    "kw_sampler_shortlist": (c_int, c_void_p),
+    "kw_sample_logits": (c_bool, c_void_p, c_void_p, c_void_p),
+    "kw_forced_text": (c_char_p, c_void_p, c_void_p),
+    "kw_log_probabilities": (c_char_p, c_void_p, c_void_p, c_int, c_int),
+}
+
+bridge = _ctypes_extensions.load_shared_library("keepwarm", LIBRARIES)
+for name, (result, *arguments) in SIGNATURES.items():
+    getattr(bridge, name).restype, getattr(bridge, name).argtypes = result, arguments
+bridge.kw_capture_log(bool(os.environ.get("LLAMA_VERBOSE")))
+
+
+class NativeError(Exception):
+    """llama.cpp's own account of a failure."""
+
+
+def checked(result: Any) -> Any:
+    """Both libraries fail with a null or false result."""
+    if not result:
+        message = bridge.kw_take_error().decode(errors="replace")
+        raise NativeError(" ".join(message.split()) or "llama.cpp gave no reason")
+    return result
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, allow_nan=False).encode()
+
+
+def from_json(result: bytes | None) -> Any:
+    return json.loads(checked(result))
+
+
+def pointer_to(buffer: memoryview) -> "ctypes.Array[ctypes.c_uint8]":
+    return (ctypes.c_uint8 * len(buffer)).from_buffer(buffer)

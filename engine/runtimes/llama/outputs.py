@@ -1,0 +1,36 @@
+"""A model's outputs on a fixed text, by which one backend is compared with another."""
+
+from dataclasses import replace
+
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.runtimes.llama.embedder import Embedder
+from keepwarm.engine.runtimes.llama.model import Context, Model
+from keepwarm.engine.runtimes.llama.native import checked, llama
+from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.protocol import Feed
+
+TEXT = (
+    "The ferry left the harbour at seven, and by nine the island was a grey line behind it. "
+    "Nobody on deck spoke. A cook came up with a tray of tea, set it down on a coil of rope, "
+    "and went below again before anyone could thank him for it."
+)
+CONTEXT = 256
+DECODES = 3  # backends have other kernels for one token than for many
+KEPT = 2048  # logits of a position
+
+
+def outputs(load: Load) -> list[list[float]]:
+    load = replace(load, context=min(load.context, CONTEXT))
+    if load.embedding:
+        return list(map(list, Embedder(load, lambda *_: None).embed([TEXT]).vectors))
+    model = Model(load, lambda *_: None)
+    context = Context(model, load, n_outputs_max=1)
+    vocabulary = Vocabulary(model.handle)
+    tokens = vocabulary.tokenize(TEXT)[: load.context]
+    found, start = [], 0
+    for end in range(len(tokens) - DECODES, len(tokens) + 1):
+        context.step([Feed(0, start, tokens[start:end], outputs=1)])
+        logits = checked(llama.llama_get_logits_ith(context.handle, -1))
+        found.append(logits[0 : vocabulary.size : max(1, vocabulary.size // KEPT)])
+        start = end
+    return found

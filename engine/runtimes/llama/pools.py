@@ -1,0 +1,43 @@
+"""A context's threads: a pool to decode with and one to prefill with, which may be the same."""
+
+import ctypes
+import os
+from contextlib import suppress
+
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.runtimes.llama.native import bridge, checked
+
+
+class Pools:
+    def __init__(self, decode: Threads, prefill: Threads) -> None:
+        self._wanted = self._running = decode, prefill
+        self._handles = start(decode, prefill)
+        self._retired: list[int] = []
+
+    def resize(self, decode: Threads, prefill: Threads) -> None:
+        """From any thread, for the next step."""
+        self._wanted = decode, prefill
+
+    def attach(self, context: int, decoding: bool) -> None:
+        if (wanted := self._wanted) != self._running:
+            with suppress(OSError):  # the cores may be gone again
+                os.sched_setaffinity(0, {core for threads in wanted for core in threads.cores})
+            self._retired += set(self._handles)
+            self._running, self._handles = wanted, start(*wanted)
+        phase = 0 if decoding else 1
+        bridge.kw_use_threads(context, self._handles[phase], self._running[phase].count)
+
+    def free_retired(self) -> None:
+        """Only after a step, for that is when a context lets go of the pool that it had."""
+        while self._retired:
+            bridge.kw_threads_free(self._retired.pop())
+
+
+def start(decode: Threads, prefill: Threads) -> tuple[int, int]:
+    first = start_pool(decode)
+    return first, first if prefill == decode else start_pool(prefill)
+
+
+def start_pool(threads: Threads) -> int:
+    cores = (ctypes.c_int * len(threads.cores))(*threads.cores)
+    return int(checked(bridge.kw_threads_new(threads.count, cores, len(cores))))

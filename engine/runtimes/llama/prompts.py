@@ -1,0 +1,161 @@
+"""From a request to the tokens of its prompt."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from keepwarm.engine.runtimes.llama.chat import Chat, Template
+from keepwarm.engine.runtimes.llama.history import Abilities, reshape
+from keepwarm.engine.runtimes.llama.native import NativeError, llama
+from keepwarm.engine.runtimes.llama.special_tokens import Escaper, keep_breaks
+from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.sessions.cache.match import common_length
+from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.types.request import Message, Request, Tool, ToolCall
+
+PLACEHOLDER = "Placeholder7c1e"
+GREETING = Request(messages=[Message("user", "Hello.")])
+A_YEAR_AND_A_BIT = 400 * 86400 + 3661
+
+
+class Prompter:
+    def __init__(self, template: Template, vocabulary: Vocabulary) -> None:
+        self._template, self._vocabulary = template, vocabulary
+        self._escaper = Escaper(vocabulary.markers.values())
+        self.abilities = Abilities(self._try_render)
+        now = int(time.time())
+        self.reads_clock = any(
+            self._try_render(request, now) != self._try_render(request, now + A_YEAR_AND_A_BIT)
+            for request in (GREETING, replace(GREETING, tools=[Tool("tool")]))
+        )
+
+    def raw(self, prompt: str | Sequence[int], suffix: str | None) -> list[int]:
+        if not isinstance(prompt, str):
+            if suffix is not None:
+                raise InvalidRequestError("A suffix needs the prompt as text.", "suffix")
+            self._vocabulary.require_ids(prompt, "prompt")
+            return list(prompt)
+        if suffix is None:
+            return self._vocabulary.tokenize(keep_breaks(prompt))
+        handle = self._vocabulary.handle
+        markers = llama.llama_vocab_fim_pre, llama.llama_vocab_fim_suf, llama.llama_vocab_fim_mid
+        before, after, middle = (marker(handle) for marker in markers)
+        if min(before, after, middle) < 0:
+            raise InvalidRequestError(
+                "This model has no fill-in-the-middle tokens, so it cannot take a suffix.", "suffix"
+            )
+        start = [llama.llama_vocab_bos(handle)] if llama.llama_vocab_get_add_bos(handle) else []
+        return [*start, before, *self.text(prompt), after, *self.text(suffix), middle]
+
+    def text(self, text: str) -> list[int]:
+        return self._vocabulary.tokenize(self._escaper.text(text), whole=False)
+
+    def render(self, request: Request, now: int) -> Chat:
+        escape = self._escaper
+        tools = [
+            Tool(
+                escape.text(tool.name), escape.text(tool.description), escape.json(tool.parameters)
+            )
+            for tool in request.tools
+        ]
+        safe = replace(
+            request,
+            messages=reshape([self._escaped(m) for m in request.messages], self.abilities),
+            tools=tools,
+            template_kwargs=escape.json(request.template_kwargs),
+        )
+        try:
+            return self._template.render(safe, now)
+        except NativeError as error:
+            cause = str(error).rpartition("^ Error: ")[2]  # after a trace through the template
+            raise InvalidRequestError(
+                f"The model's chat template refused this request: {cause}", "messages"
+            ) from error
+
+    def tokenize(self, chat: Chat) -> list[int]:
+        return self._vocabulary.tokenize(chat.prompt)
+
+    def beginning(self, request: Request, messages: Sequence[Message], now: int) -> list[int]:
+        """The tokens before the placeholder in `messages`, whatever text takes its place."""
+        plain = replace(request, tool_choice="none", json_schema=None, continue_final_message=False)
+        try:
+            prompt = self.render(replace(plain, messages=messages), now).prompt
+        except InvalidRequestError:
+            return []
+        before, found, _ = prompt.partition(PLACEHOLDER)
+        # The last token may merge with the text that comes.
+        return self._vocabulary.tokenize(before)[:-1] if found else []
+
+    def sequel(self, request: Request, reply: Message, now: int) -> list[int]:
+        history = list(request.messages[: -1 if request.continue_final_message else None])
+        replies = [message for message in history if message.role == "assistant"]
+        # Clients either always send reasoning back or never do. Agents mostly do.
+        if not (any(earlier.reasoning for earlier in replies) if replies else reply.tool_calls):
+            reply = replace(reply, reasoning="")
+        results = [Message("tool", PLACEHOLDER, tool_call_id=call.id) for call in reply.tool_calls]
+        following = results or [Message("user", PLACEHOLDER)]
+        return self.beginning(request, [*history, reply, *following], now)
+
+    def branch_points(self, request: Request, chat: Chat, tokens: list[int], now: int) -> list[int]:
+        """Before the first and the last user message, and before the generation prompt."""
+        messages = request.messages
+        users = [index for index, message in enumerate(messages) if message.role == "user"]
+
+        def shared(index: int, text: str = "") -> int:
+            other = [*messages[:index], Message("user", text + PLACEHOLDER)]
+            return common_length(self.beginning(request, other, now), tokens)
+
+        points = [-max(1, len(self._vocabulary.tokenize(chat.generation_prompt, whole=False)))]
+        if users:
+            points.append(shared(users[0]))
+        if users[1:]:
+            points.append(shared(users[-1]) - len(tokens))
+        if users and request.max_tokens == 0:  # a document, to which questions may be appended
+            points.append(shared(users[-1], messages[users[-1]].content) - len(tokens))
+        return points
+
+    def _escaped(self, message: Message) -> Message:
+        own_words = self._reply_escaper if message.role == "assistant" else self._escaper
+        escape = self._escaper.text
+        return Message(
+            message.role,
+            own_words.text(message.content),
+            own_words.text(message.reasoning),
+            [
+                ToolCall(escape(c.id), escape(c.name), self._arguments(c))
+                for c in message.tool_calls
+            ],
+            escape(message.tool_call_id),
+            escape(message.name),
+        )
+
+    def _arguments(self, call: ToolCall) -> str:
+        """The template may parse them, and JSON has many ways to spell a marker."""
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(call.arguments)
+            if (escaped := self._escaper.json(parsed)) != parsed:
+                return json.dumps(escaped, ensure_ascii=False)
+        return self._escaper.text(call.arguments)
+
+    @cached_property
+    def _reply_escaper(self) -> Escaper:
+        """Templates look for reasoning and calls in an assistant's own text, so those tags stay."""
+        tags = ""
+        with suppress(NativeError):
+            chat = self._template.render(GREETING)
+            tags = " ".join([chat.thinking_start, *chat.thinking_ends])
+        controls = self._vocabulary.controls
+        return Escaper(
+            text
+            for token, text in controls.items()
+            if text not in tags or self._vocabulary.ends_turn(token)
+        )
+
+    def _try_render(self, request: Request, now: int = 0) -> str | None:
+        try:
+            return self._template.render(request, now).prompt
+        except NativeError:
+            return None

@@ -1,0 +1,76 @@
+"""A GGUF chat model, as the scheduler's `Runtime`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.models.footprint import BATCH
+from keepwarm.engine.runtimes.llama.head.approximate import open_head
+from keepwarm.engine.runtimes.llama.kv_cache import LlamaMemory
+from keepwarm.engine.runtimes.llama.model import Context, Model, Report
+from keepwarm.engine.runtimes.llama.preparer import Preparer
+from keepwarm.engine.runtimes.llama.split_prefill import Relay
+from keepwarm.engine.runtimes.protocol import Feed, Memory, Prompt
+from keepwarm.engine.types.request import Request
+
+LONGEST_DRAFT = 15
+
+
+class LlamaRuntime:
+    def __init__(self, load: Load, report: Report, weights_digest: Callable[[], str]) -> None:
+        model = Model(load, report)
+        report("context", 1)
+        self.backend, self.context, self.parallel = model.backend, load.context, load.parallel
+        self.batch = (load.settings.batch or BATCH) + self.parallel
+        self._context = self._open_context(model, load)
+        self._contexts, self._step = [self._context], self._context.step
+        self._preparer = Preparer(model, load, self._context.logits)
+        self.reads_clock, vocabulary = self._preparer.reads_clock, self._preparer.vocabulary
+        approximate = load.settings.approximate_head and self.backend == "cpu"
+        self._head = open_head(model, load, weights_digest()) if approximate else None
+
+        report("warm-up", 1)
+        self.step([Feed(0, 0, [0, 0], outputs=1, shortlist=1)])
+        memory = LlamaMemory(self._context, vocabulary, load, weights_digest())
+        memory.truncate(0, 0)
+        self.memory: Memory = memory
+        if reader := load.settings.prefill_backend:
+            load = replace(load, settings=replace(load.settings, backend=reader))
+            self._contexts.append(context := self._open_context(Model(load, report), load))
+            copy = LlamaMemory(context, vocabulary, load, weights_digest())
+            self.memory = relay = Relay((context, copy), (self._context, memory), self.batch)
+            self.backend, self._step = f"{reader}+{model.backend}", relay.step
+            relay.warm_up()
+        # Recurrent state cannot take back a wrong guess.
+        drafts = load.settings.drafts is not False and not self.memory.layout.checkpoints
+        self.longest_draft = LONGEST_DRAFT if drafts else 0
+
+    def _open_context(self, model: Model, load: Load) -> Context:
+        return Context(
+            model,
+            load,
+            n_batch=self.batch,
+            n_ubatch=self.batch,
+            n_seq_max=self.parallel,
+            n_outputs_max=max(self.parallel, 1 + LONGEST_DRAFT),
+        )
+
+    def prepare(self, request: Request, now: int) -> Prompt:
+        return self._preparer.prepare(request, now, self.memory.layout.checkpoints)
+
+    def count(self, request: Request, now: int) -> int:
+        return self._preparer.count(request, now)
+
+    def step(self, feeds: Sequence[Feed]) -> bool:
+        if self._head:
+            self._head.use_if_enough(feeds)
+        return self._step(feeds)
+
+    def set_abort(self, abort: bool) -> None:
+        for context in self._contexts:
+            context.abort.value = abort
+
+    def use_threads(self, decode: Threads, prefill: Threads) -> None:
+        for context in self._contexts:
+            context.pools.resize(decode, prefill)

@@ -1,0 +1,101 @@
+"""llama.cpp's sampler chain, grammar and reasoning budget, for one request."""
+
+import ctypes
+import json
+import weakref
+from collections.abc import Callable
+from dataclasses import asdict
+
+from keepwarm.engine.runtimes.llama.chat import Chat
+from keepwarm.engine.runtimes.llama.model import Model
+from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, from_json, to_json
+from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.types.events import Logprob
+from keepwarm.engine.types.request import Request, Sampling
+from keepwarm.engine.types.settings import overlay
+
+LogitsOf = Callable[[int], object]  # from a row of the last step, to a pointer to its floats
+
+SEEDS = 0xFFFFFFFF  # the next value means a random seed
+PENALTY_WINDOW = 64
+ADVICE_KEYS = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repeat_penalty": "penalty_repeat",
+    "repeat_last_n": "penalty_last_n",
+}
+
+
+def advised_sampling(model: Model) -> Sampling:
+    """What the model's makers recommend in its header."""
+    advice = {name: model.metadata(f"general.sampling.{key}") for name, key in ADVICE_KEYS.items()}
+    numbers = {name: from_json(text.encode()) for name, text in advice.items() if text}
+    return Sampling(**numbers)
+
+
+class Samplers:
+    def __init__(
+        self, model: Model, logits_of: LogitsOf, vocabulary: Vocabulary, size: int
+    ) -> None:
+        self.model, self.vocabulary, self.logits_of = model, vocabulary, logits_of
+        self._size, self._advice = size, advised_sampling(model)
+
+    def create(self, request: Request, prompt: list[int], chat: Chat | None) -> "LlamaSampler":
+        self.vocabulary.require_ids((token for token, _ in request.logit_bias), "logit_bias")
+        sampling = overlay(self._advice, request.sampling)
+        window = PENALTY_WINDOW if sampling.repeat_last_n is None else sampling.repeat_last_n
+        window = self._size if window < 0 else min(window, self._size)
+        options = asdict(sampling) | {
+            "seed": None if sampling.seed is None else sampling.seed % SEEDS,
+            "top_k": sampling.top_k and min(sampling.top_k, self.vocabulary.size),
+            "repeat_last_n": window,
+            "prompt_end": prompt[max(0, len(prompt) - window) :],
+            "logit_bias": request.logit_bias,
+            "grammar": request.grammar or None,
+            "thinking_budget": request.thinking_budget and min(request.thinking_budget, self._size),
+        }
+        given = {name: value for name, value in options.items() if value is not None}
+        try:
+            handle = bridge.kw_sampler_new(self.model.handle, chat and chat.handle, to_json(given))
+            return LlamaSampler(checked(handle), self, chat.preserved_tokens if chat else set())
+        except NativeError as error:
+            param = "grammar" if request.grammar else None
+            raise InvalidRequestError(f"Sampling cannot be set up: {error}", param) from error
+
+
+class LlamaSampler:
+    def __init__(self, handle: int, samplers: Samplers, shown_controls: set[int]) -> None:
+        self._handle, self._shown_controls = handle, shown_controls
+        self._logits_of, self._vocabulary = samplers.logits_of, samplers.vocabulary
+        self.shortlist: int = bridge.kw_sampler_shortlist(handle)
+        weakref.finalize(self, bridge.kw_sampler_free, handle)
+
+    def sample(self, row: int) -> int:
+        token, logits = ctypes.c_int32(), self._logits_of(row)
+        try:
+            checked(bridge.kw_sample_logits(self._handle, logits, ctypes.byref(token)))
+        except NativeError as error:
+            raise InvalidRequestError(f"No token could be sampled: {error}") from error
+        return token.value
+
+    def forced(self) -> list[int]:
+        if self.shortlist:  # then it has no grammar
+            return []
+        # A grammar that fails ahead is reported when sampling gets there.
+        text = json.loads(bridge.kw_forced_text(self._handle, self._vocabulary.handle) or "null")
+        return self._vocabulary.tokenize(text, whole=False) if text else []
+
+    def logprob(self, row: int, token: int, alternatives: int) -> Logprob:
+        logits = self._logits_of(row)
+        found = from_json(bridge.kw_log_probabilities(self._handle, logits, token, alternatives))
+        own, *top = (Logprob(self._vocabulary.piece(id_), logprob) for id_, logprob in found)
+        return Logprob(own.piece, own.logprob, top)
+
+    def text(self, token: int) -> bytes | None:
+        if self._vocabulary.ends_turn(token):
+            return None
+        hidden = token in self._vocabulary.controls and token not in self._shown_controls
+        return b"" if hidden else self._vocabulary.piece(token)

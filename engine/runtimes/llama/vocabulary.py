@@ -1,0 +1,76 @@
+"""Text to tokens and back."""
+
+import ctypes
+import sys
+from collections.abc import Iterable
+from functools import cache
+
+from keepwarm.engine.runtimes.llama.native import bridge, from_json, llama
+from keepwarm.engine.types.errors import InvalidRequestError
+
+CHARACTERS_IN_A_TOKEN = 5
+MARKUP_OPENINGS = ("<|", "<\N{FULLWIDTH VERTICAL LINE}")
+
+
+class Vocabulary:
+    def __init__(self, model: int, template: str = "", most: int = sys.maxsize) -> None:
+        self._most = most
+        self.handle: int = llama.llama_model_get_vocab(model)
+        self.size: int = llama.llama_vocab_n_tokens(self.handle)
+        special = from_json(bridge.kw_special_tokens(self.handle))
+        self.controls: dict[int, str] = {token: text for token, text, control in special if control}
+        # Other added tokens are markers only if the template uses them. Gemma's are HTML tags.
+        self.markers: dict[int, str] = self.controls | {
+            token: text
+            for token, text, _ in special
+            if text.strip() and (text.startswith(MARKUP_OPENINGS) or is_markup(text, template))
+        }
+        self.piece = cache(self._piece)
+        self.spell = cache(self._spell)
+
+    def tokenize(self, text: str, *, whole: bool = True) -> list[int]:
+        """A `whole` prompt gets the tokens that the model wants at its two ends.
+
+        Of a text with more than the `most` tokens, only enough is read to show that it has.
+        """
+        size = CHARACTERS_IN_A_TOKEN * self._most
+        while len(tokens := self._tokenize(text[:size], whole)) <= self._most and size < len(text):
+            size *= 2
+        return tokens
+
+    def _tokenize(self, text: str, whole: bool) -> list[int]:
+        data, room = text.encode(), len(text) + 8
+        while True:
+            tokens = (llama.llama_token * room)()
+            count = llama.llama_tokenize(self.handle, data, len(data), tokens, room, whole, True)
+            if count >= 0:
+                return list(tokens[:count])
+            room = -count
+
+    def ends_turn(self, token: int) -> bool:
+        return bool(llama.llama_vocab_is_eog(self.handle, token))
+
+    def require_ids(self, tokens: Iterable[int], param: str) -> None:
+        for token in tokens:
+            if not 0 <= token < self.size:
+                raise InvalidRequestError(
+                    f"{param} has the token id {token}, but this model's run from 0 to "
+                    f"{self.size - 1}.",
+                    param,
+                )
+
+    def _piece(self, token: int) -> bytes:
+        room = 64
+        while True:
+            text = ctypes.create_string_buffer(room)
+            size = llama.llama_token_to_piece(self.handle, token, text, room, 0, True)
+            if size >= 0:
+                return text.raw[:size]
+            room = -size
+
+    def _spell(self, token: int) -> bytes:
+        return self.piece(token) if 0 <= token < self.size and token not in self.markers else b""
+
+
+def is_markup(text: str, template: str) -> bool:
+    return text[0] in "<[" and text in template

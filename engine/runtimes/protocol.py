@@ -1,0 +1,131 @@
+"""All that the scheduler and the session store know of whatever runs a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from keepwarm.engine.types.events import Logprob
+from keepwarm.engine.types.request import Message, Request
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a model's state is stored.
+
+    full attention   rows alone, and a sequence resumes anywhere
+    sliding window   the same, but rows must be exported while they are in the window
+    recurrent        rows, and a checkpoint where a sequence is to resume
+    anything else    empty rows, and checkpoints that hold the whole state
+    """
+
+    fingerprint: str  # of all that decides the bytes
+    row_size: int
+    window: int = 0
+    checkpoints: bool = False
+    why_unsaved: str | None = None  # if the state cannot be exported at all
+
+
+class Memory(Protocol):
+    """Numbered sequences, which share one pool of cells."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    def spell(self, token: int) -> bytes:
+        """A token's text. Markers, and ids that are no token, spell nothing."""
+
+    def holds_rows(self, sequence: int, start: int) -> bool:
+        """Whether its rows from `start` on are all still there, for a window lets old ones go."""
+
+    def truncate(self, sequence: int, length: int) -> None:
+        """With checkpoints, only to nothing or to its present length."""
+
+    def wipe(self) -> None:
+        """Empty every sequence, and leave none of their bytes behind."""
+
+    def export_rows(self, sequence: int, start: int, rows: memoryview) -> None: ...
+
+    def import_rows(
+        self, sequence: int, start: int, tokens: list[int], rows: memoryview, length: int
+    ) -> None:
+        """Append a row for each token to a sequence that is being restored to `length`."""
+
+    def export_checkpoint(self, sequence: int, scratch: memoryview) -> memoryview:
+        """In `scratch`, if it fits."""
+
+    def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool: ...
+
+
+class Sampler(Protocol):
+    def sample(self, row: int) -> int:
+        """Choose a token from the logits of the last step's `row`, and take it as said."""
+
+    def forced(self) -> list[int]:
+        """A likely spelling of the text that a grammar is about to insist on."""
+
+    def logprob(self, row: int, token: int, alternatives: int) -> Logprob: ...
+
+    def text(self, token: int) -> bytes | None:
+        """What the token adds to the reply, or None if it ends the turn."""
+
+
+class Parsed(NamedTuple):
+    reasoning: str = ""
+    content: str = ""
+    calls: Sequence[Sequence[str]] = ()  # name and arguments
+
+
+class Parser(Protocol):
+    def parse(self, pieces: Sequence[tuple[str, int]], last: bool) -> Parsed | None:
+        """Take more text, token by token. Gives the whole reply so far, or None on failure."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A request, rendered and checked."""
+
+    tokens: list[int]
+    sampler: Sampler
+    parser: Parser | None = None
+    stops: Sequence[str] = ()  # the template's own
+    dropped_messages: int = 0
+    # Where later requests are likely to branch off. Negative positions count from the end.
+    branch_points: Sequence[int] = ()
+    # What the next prompt will begin with, given the reply.
+    sequel: Callable[[Message], list[int]] = field(default=lambda _: [])
+    # The reply depends on only this many of the highest logits. 0: on all of them.
+    shortlist: int = 0
+
+
+class Feed(NamedTuple):
+    """One sequence's part of a step. The last `outputs` tokens get logits."""
+
+    sequence: int
+    start: int
+    tokens: list[int]
+    outputs: int
+    shortlist: int = 0  # its prompt's
+
+
+class Runtime(Protocol):
+    backend: str
+    context: int  # cells in the pool
+    parallel: int  # sequences
+    batch: int  # tokens in a step
+    longest_draft: int
+    reads_clock: bool  # its template prints the date
+
+    @property
+    def memory(self) -> Memory: ...
+
+    def prepare(self, request: Request, now: int) -> Prompt:
+        """Called beside a step, from another thread. `now` is the time that the template sees."""
+
+    def count(self, request: Request, now: int) -> int:
+        """The length of the prompt, which may be somewhat over the context."""
+
+    def step(self, feeds: Sequence[Feed]) -> bool:
+        """Rows number the tokens of all feeds in order. False if aborted: then truncate them."""
+
+    def set_abort(self, abort: bool) -> None:
+        """From any thread. Only for memory without checkpoints, which an abort cannot spoil."""

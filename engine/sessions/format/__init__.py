@@ -1,0 +1,1 @@
+"""The bytes and the names of the stored files. Both processes use it."""

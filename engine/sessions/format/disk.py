@@ -1,0 +1,68 @@
+"""Private files that appear whole or not at all."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from keepwarm.engine.sessions.format.container import DamagedError, Data, Reader
+from keepwarm.engine.sessions.format.names import DRAFT_SUFFIX, Entry
+
+DISK_BLOCK = 4096
+
+
+def on_disk(size: int) -> int:
+    return -(-size // DISK_BLOCK) * DISK_BLOCK
+
+
+def open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def draft_suffix(pid: int) -> str:
+    return f".{pid}{DRAFT_SUFFIX}"
+
+
+def publish(path: Path, chunks: Iterable[Data], *, durable: bool = False) -> None:
+    """The page cache outlives a kill, so only `durable` waits for the disk."""
+    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}{draft_suffix(os.getpid())}")
+    try:
+        with open(draft, "xb", opener=open_private) as file:
+            file.writelines(chunks)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def sync(path: Path) -> None:
+    for target in (path, path.parent):
+        with suppress(OSError):  # it may have been evicted since
+            descriptor = os.open(target, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def identity(fingerprint: str, entry: Entry) -> str:
+    return f"{fingerprint}/{entry.identity}"
+
+
+class DamagedEntryError(DamagedError):
+    def __init__(self, entry: Entry, cause: Exception) -> None:
+        super().__init__(f"{entry.name}: {cause}")
+        self.entry = entry
+
+
+@contextmanager
+def reading(folder: Path, entry: Entry) -> Iterator[Reader]:
+    """A fingerprint's folder bears its name. Missing, unreadable and damaged are all one."""
+    try:
+        with (folder / entry.name).open("rb") as file:
+            yield Reader(file, identity(folder.name, entry), os.fstat(file.fileno()).st_size)
+    except (OSError, DamagedError) as error:
+        raise DamagedEntryError(entry, error) from error

@@ -1,0 +1,53 @@
+"""What is known of a session beside its segments: one small JSON file, dated by its last use."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keepwarm.engine.sessions.format.names import SESSION_SUFFIX
+
+VERSION = 1
+LONGEST_LABEL = 200
+
+
+@dataclass(frozen=True)
+class Note:
+    label: str = ""
+    model: str = ""
+    pinned: bool = False
+    reused: bool = False
+    anchor: int = 0  # see `quota.Anchored`
+    dates: dict[str, int] = field(default_factory=dict)  # see `quota.Dated`
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, fields: Any) -> "Note":
+        """Raises ValueError for anything that `to_json` would not give."""
+        match fields:
+            case {
+                "label": str(label),
+                "model": str(model),
+                "pinned": bool(pinned),
+                "reused": bool(reused),
+                "anchor": int(anchor),
+                "dates": dict(dates),
+            } if all(type(time) is int and 0 < time < 1 << 33 for time in dates.values()):
+                (label + model).encode()  # JSON can spell half a character
+                label, model = label[:LONGEST_LABEL], model[:LONGEST_LABEL]
+                return cls(label, model, pinned, reused, anchor, dates)
+        raise ValueError("it does not describe a session")
+
+
+def note_path(folder: Path, session: str) -> Path:
+    return folder / f"{session}{SESSION_SUFFIX}"
+
+
+def read_note(folder: Path, session: str) -> Note:
+    """A lost note costs the session its label and pin, but not its tokens."""
+    try:
+        return Note.from_json(json.loads(note_path(folder, session).read_bytes()))
+    except (OSError, ValueError):
+        return Note()

@@ -1,0 +1,1 @@
+"""The supervisor's side: the disk cap, eviction, deletion, export and import."""

@@ -1,0 +1,80 @@
+"""How much reading the cache has spared, over all runs on a state folder.
+
+Fixed costs, a small batch and other requests can only make a prefill look slower than a whole
+prompt would be read, which would flatter the saving. So tokens are valued at the fastest rate
+that their model has shown, and a better measurement corrects the earlier ones too.
+"""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from keepwarm.engine.sessions.format.disk import open_private
+from keepwarm.engine.types.events import Statistics
+from keepwarm.engine.types.status import Saved
+
+VERSION = 1
+SHORTEST_PREFILL = 16  # tokens; the time of fewer is mostly that of one pass over the weights
+
+
+class Tally(NamedTuple):
+    tokens: int = 0
+    rate: float = 0.0  # tokens a second; 0 until a prefill was long enough to tell
+
+    def after(self, reply: Statistics) -> "Tally":
+        read = reply.prompt_tokens - reply.cached_tokens
+        telling = read >= SHORTEST_PREFILL and reply.prefill_seconds > 0
+        rate = read / reply.prefill_seconds if telling else 0.0
+        return Tally(self.tokens + reply.cached_tokens, max(self.rate, rate))
+
+
+class Savings:
+    def __init__(self, state: Path) -> None:
+        self._path, self._lock = state / "savings.json", threading.Lock()
+        # By model. It is replaced whole, so readers need no lock.
+        self._tallies = read_tallies(self._path)
+        self._writer = ThreadPoolExecutor(1, "keepwarm-savings")
+
+    def total(self) -> Saved:
+        tallies = self._tallies.values()
+        seconds = sum((tally.tokens / tally.rate for tally in tallies if tally.rate), 0.0)
+        return Saved(sum(tally.tokens for tally in tallies), seconds)
+
+    def add(self, model: str, reply: Statistics) -> None:
+        """Called by the thread that delivers tokens, so it does not wait for the disk."""
+        with self._lock:
+            before = self._tallies.get(model, Tally())
+            if (now := before.after(reply)) != before:
+                self._tallies = self._tallies | {model: now}
+                self._writer.submit(self._write)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._tallies = {}
+        self._writer.submit(self._write).result()
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _write(self) -> None:
+        models = {model: tally._asdict() for model, tally in self._tallies.items()}
+        draft = self._path.with_suffix(".new")  # always the same, so kills pile up none
+        with suppress(OSError):
+            with open(draft, "w", opener=open_private) as file:
+                file.write(json.dumps({"version": VERSION, "models": models}))
+            draft.replace(self._path)
+
+
+def read_tallies(path: Path) -> dict[str, Tally]:
+    tallies = {}
+    with suppress(OSError, ValueError):
+        match json.loads(path.read_bytes()):
+            case {"models": dict(models)}:
+                for model, fields in models.items():
+                    match fields:
+                        case {"tokens": int(tokens), "rate": float(rate)}:
+                            tallies[model] = Tally(tokens, rate)
+    return tallies

@@ -1,0 +1,64 @@
+"""Whether a backend can be trusted with a model: its outputs on a short text, against the CPU's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.supervisor import probe_cache, probes
+from keepwarm.engine.supervisor.probes import Adopt, KilledError
+from keepwarm.engine.types.errors import EngineError, WorkerError
+from keepwarm.engine.types.model_info import ModelInfo
+
+Outputs = Sequence[Sequence[float]]
+
+# Of the outputs' spread. Rounding in another order moves a quantised model's by a few hundredths.
+MOST_DISAGREEMENT = 0.25
+REMEDY = "`keepwarm doctor --forget` gives it another try."
+
+
+def objection(
+    backend: str, info: ModelInfo, load: Load, state: Path, adopt: Adopt = lambda _: None
+) -> str | None:
+    """Why not to use it, if there is a reason."""
+    if backend in ("cpu", "rpc"):  # a model for several machines may not fit on this one
+        return None
+    path = probe_cache.path_of(state, backend, info, load.settings)
+    if not (verdict := probe_cache.read(path)):
+        try:
+            verdict = probe_cache.Verdict(backend, info.id, probe(backend, info, load, adopt))
+        except EngineError as error:  # such as a missing device or full memory, which may pass
+            return str(error)
+        probe_cache.write(path, verdict)
+    return verdict.objection and f"{verdict.objection} {REMEDY}"
+
+
+def probe(backend: str, info: ModelInfo, load: Load, adopt: Adopt) -> str | None:
+    def outputs(on: str) -> Outputs:
+        # A quantised cache would magnify every harmless difference.
+        settings = replace(load.settings, backend=on, prefill_backend=None, kv_type=None)
+        patience = probes.PATIENCE + info.size / probes.SLOWEST_LOAD
+        return list(probes.run("outputs", replace(load, settings=settings), patience, adopt))
+
+    try:
+        found = outputs(backend)
+    except KilledError:
+        raise
+    except WorkerError as error:
+        return str(error)
+    if (error_share := disagreement(found, outputs("cpu"))) <= MOST_DISAGREEMENT:
+        return None
+    if math.isinf(error_share):
+        return "Its results are not numbers."
+    return f"Its results differ from the CPU's by {error_share:.0%}."
+
+
+def disagreement(found: Outputs, expected: Outputs) -> float:
+    """At the worst position: the size of the error, as a share of the outputs' own spread."""
+    shares = []
+    for got, wanted in zip(found, expected, strict=True):
+        spread = math.dist(wanted, [fmean(wanted)] * len(wanted))
+        shares.append(math.dist(got, wanted) / (spread or 1))
+    return math.inf if any(map(math.isnan, shares)) else max(shares)

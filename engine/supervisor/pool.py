@@ -1,0 +1,161 @@
+"""The loaded models: one worker each, within a budget of memory."""
+
+import logging
+import threading
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from keepwarm.engine.hardware import host
+from keepwarm.engine.hardware.threads import pinned
+from keepwarm.engine.ipc.messages import Forget, Ready, Work
+from keepwarm.engine.sessions.manager.storage import Ledger
+from keepwarm.engine.state.digest_cache import Memo, stamp_of
+from keepwarm.engine.supervisor.backend_selection import Placement
+from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
+from keepwarm.engine.supervisor.process import WorkerProcess
+from keepwarm.engine.supervisor.stream import Inbox
+from keepwarm.engine.supervisor.tuned import recall
+from keepwarm.engine.types.errors import BusyError, ModelError, WorkerError
+from keepwarm.engine.types.events import Finished, Statistics
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.types.status import ModelStatus
+
+log = logging.getLogger("keepwarm.engine")
+
+
+@dataclass(frozen=True)
+class Resident:
+    worker: WorkerProcess
+    info: ModelInfo
+    memory: int
+
+
+class Pool:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self.memo = Memo(settings.state)
+        self.last_statistics: Statistics | None = None
+        self._settings, self._ledger = settings, ledger
+        self._budget = memory_budget(settings)
+        self._lock = threading.RLock()
+        self._residents: list[Resident] = []  # the retired ones too, until they have ended
+        self._placements: dict[str, Placement] = {}
+        self._allowed_cores = host.allowed_cores()
+        self._closed = False
+
+    def ask(self, info: ModelInfo, work: Work) -> Inbox[Any]:
+        with self._lock:
+            worker = self.worker(info)
+            if worker.status.requests >= self._settings.max_queue:
+                raise BusyError(
+                    f"{info.id} has {self._settings.max_queue} requests running or waiting, which "
+                    "is its limit (max_queue). Try again shortly."
+                )
+            return worker.ask(work)
+
+    def worker(self, info: ModelInfo) -> WorkerProcess:
+        with self._lock:
+            if self._closed:
+                raise WorkerError("The engine has been closed.")
+            resident = self._active().get(info.id)
+            if resident and resident.info != info:  # the file has been replaced
+                resident.worker.retire()
+            elif resident:
+                return resident.worker
+            return self._start(info)
+
+    def status(self, info: ModelInfo) -> ModelStatus:
+        if resident := self._active().get(info.id):
+            return resident.worker.status
+        return ModelStatus(info, self.plan(info).load.context if info.trained_context else 0)
+
+    def loaded(self) -> list[ModelStatus]:
+        return [resident.worker.status for resident in self._active().values()]
+
+    def plan(self, info: ModelInfo) -> Plan:
+        return make_plan(info, self._settings, recall(self._settings.state, info))
+
+    def unload(self, model: str) -> None:
+        """Its open requests are answered first."""
+        with self._lock:
+            workers = [r.worker for r in self._residents if r.info.id == model]
+            for worker in workers:
+                worker.retire()
+        for worker in workers:
+            worker.ended.wait()
+
+    def unload_idle(self) -> None:
+        with self._lock:
+            for name, resident in self._active().items():
+                worker, patience = resident.worker, self._settings.unload_after
+                idle = not worker.status.requests and worker.settled.is_set()
+                if idle and 0 < patience < time.monotonic() - worker.last_used:
+                    log.info("Unloading %s, which has been idle", name)
+                    worker.retire()
+
+    def follow_cores(self) -> None:
+        """Android withholds the big cores from an app in the background, and gives them back."""
+        allowed, before = host.allowed_cores(), self._allowed_cores
+        self._allowed_cores = allowed
+        for resident in self._active().values() if allowed != before else ():
+            load = self.plan(resident.info).load
+            resident.worker.rethread(*map(pinned, [load.decode_threads, load.prefill_threads]))
+
+    def forget(self) -> None:
+        for resident in self._active().values():
+            resident.worker.send(Forget())
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for resident in self._residents:
+                resident.worker.stop()
+        for resident in self._residents:
+            resident.worker.ended.wait()
+
+    def _active(self) -> dict[str, Resident]:
+        return {r.info.id: r for r in self._residents if not r.worker.retired}
+
+    def _start(self, info: ModelInfo) -> WorkerProcess:
+        plan = self.plan(info)
+        require_possible(info, plan, self._settings)
+        try:
+            stamp = stamp_of(info)
+        except OSError as error:
+            raise ModelError(f"{error.filename} cannot be read: {error.strerror}.") from error
+        self._make_room(plan.memory, info.id)
+        self._residents = [r for r in self._residents if not r.worker.ended.is_set()]
+        crowded = plan.memory + sum(r.memory for r in self._residents) > self._budget
+        leaving = [
+            r.worker
+            for r in self._residents
+            if r.worker.retired and (crowded or r.info.id == info.id)
+        ]
+        load = replace(plan.load, weights_digest=self.memo.digest(stamp))
+        status = ModelStatus(info, load.context, state="weights", threads=load.decode_threads.count)
+
+        def observe(message: Ready | Finished) -> None:
+            if isinstance(message, Finished):
+                self.last_statistics = message.statistics
+                self.memo.remember_reply(info.id, message.statistics)
+            elif message.weights_digest:
+                self.memo.remember(info.id, {stamp: message.weights_digest})
+
+        placement = self._placements.setdefault(stamp, Placement(info, self._settings.state))
+        worker = WorkerProcess(
+            replace(plan, load=load), placement, status, self._ledger, leaving, observe
+        )
+        self._residents.append(Resident(worker, info, plan.memory))
+        return worker
+
+    def _make_room(self, memory: int, newcomer: str) -> None:
+        """Idle models go first. A busy one answers its open requests, and the newcomer waits."""
+        staying = sorted(
+            self._active().values(),
+            key=lambda r: (r.worker.status.requests > 0, r.worker.last_used),
+        )
+        while memory + sum(resident.memory for resident in staying) > self._budget:
+            leaving = staying.pop(0)
+            log.info("Unloading %s to make room for %s", leaving.info.id, newcomer)
+            leaving.worker.retire()

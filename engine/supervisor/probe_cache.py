@@ -1,0 +1,65 @@
+"""What the probe of a backend found for a model, remembered so that later loads need none.
+
+A file that cannot be read or written costs only another probe.
+"""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import xxhash
+
+from keepwarm.engine.hardware.libraries import backend_libraries
+from keepwarm.engine.sessions.format.disk import publish
+from keepwarm.engine.supervisor.tuned import FOLDER, make_folder, shape
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.settings import ModelSettings
+
+SUFFIX = ".verdict"
+VERSION = 1
+DRIVER_VARIABLES = ("GGML_", "VK_", "CUDA_", "OCL_")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    backend: str
+    model: str
+    objection: str | None
+
+
+def path_of(state: Path, backend: str, info: ModelInfo, settings: ModelSettings) -> Path:
+    """Named for whatever may change the outcome. A phone's drivers come with its kernel."""
+    builds = [file.stat() for file in backend_libraries()[backend]]
+    subject = [
+        *(backend, shape(info), os.uname().release),
+        [(build.st_size, build.st_mtime_ns) for build in builds],
+        sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),
+        [settings.gpu_layers, settings.flash_attention],
+        [value for name, value in vars(settings).items() if name.startswith(backend)],
+    ]
+    return state / FOLDER / (xxhash.xxh3_64_hexdigest(json.dumps(subject).encode()) + SUFFIX)
+
+
+def read(path: Path) -> Verdict | None:
+    with suppress(OSError, ValueError, RecursionError):
+        match json.loads(path.read_bytes()):
+            case {"backend": str(backend), "model": str(model), "objection": str() | None as why}:
+                return Verdict(backend, model, why)
+    return None
+
+
+def write(path: Path, verdict: Verdict) -> None:
+    with suppress(OSError):
+        make_folder(path.parent.parent)
+        publish(path, [json.dumps({"version": VERSION} | asdict(verdict)).encode()])
+
+
+def remembered(state: Path) -> list[Verdict]:
+    return [*dict.fromkeys(filter(None, map(read, sorted((state / FOLDER).glob(f"*{SUFFIX}")))))]
+
+
+def forget(state: Path) -> None:
+    for path in (state / FOLDER).glob(f"*{SUFFIX}"):
+        path.unlink(missing_ok=True)

@@ -1,0 +1,54 @@
+"""Run a probe in a process of its own, which a driver may crash or hang at no cost to us."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from keepwarm.engine.ipc import messages
+from keepwarm.engine.types.errors import EngineError, WorkerError
+
+COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker.probe"]
+PATIENCE = 120.0  # seconds
+SLOWEST_LOAD = 20e6  # bytes of a model for each further second
+
+Adopt = Callable[[subprocess.Popen[bytes]], None]  # for a caller that may have to kill it
+
+
+class KilledError(WorkerError):
+    """From outside, which says nothing about what was being tried."""
+
+
+def run(task: str, argument: object, patience: float, adopt: Adopt = lambda _: None) -> Any:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [*COMMAND, task], stdin=pipe, stdout=pipe, stderr=pipe, env=environment()
+    ) as process:
+        adopt(process)
+        try:
+            output, errors = process.communicate(messages.encode(argument), patience)
+        except subprocess.TimeoutExpired:
+            raise WorkerError(f"The trial gave no answer in {patience:.0f} s.") from None
+        finally:
+            process.kill()
+    if status := process.returncode:
+        last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        failure = KilledError if was_killed(status) else WorkerError
+        raise failure(f"The trial ended with {ending(status)}. {last_words}".strip())
+    if isinstance(answer := messages.decode(output), EngineError):
+        raise answer
+    return answer
+
+
+def environment() -> dict[str, str]:
+    return os.environ | {"GGML_NO_BACKTRACE": "1"}
+
+
+def ending(status: int) -> str:
+    return signal.Signals(-status).name if status < 0 else f"status {status}"
+
+
+def was_killed(status: int) -> bool:
+    return -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)

@@ -1,0 +1,256 @@
+"""The engine's end of one worker: its pipes, its open requests, and its death."""
+
+import itertools
+import logging
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from queue import SimpleQueue
+from typing import IO, Any
+
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.ipc import messages
+from keepwarm.engine.ipc.messages import (
+    Answers,
+    Ask,
+    Cancel,
+    Forget,
+    Granted,
+    Ready,
+    Rethread,
+    Stage,
+    Stop,
+    Work,
+)
+from keepwarm.engine.ipc.quota import Claim
+from keepwarm.engine.sessions.manager.storage import Account, Ledger
+from keepwarm.engine.supervisor.backend_selection import Placement, backend_name
+from keepwarm.engine.supervisor.plan import Plan
+from keepwarm.engine.supervisor.probes import ending, environment, was_killed
+from keepwarm.engine.supervisor.stream import Inbox
+from keepwarm.engine.types.errors import EngineError, WorkerError
+from keepwarm.engine.types.events import Embeddings, Finished
+from keepwarm.engine.types.status import ModelStatus
+
+log = logging.getLogger("keepwarm.engine")
+
+COMMAND = [
+    sys.executable,
+    "-P",
+    "-m",
+    "keepwarm.engine.worker",
+]  # -P: nothing from the current folder
+TIME_TO_SAVE = 3.0  # seconds, after which a worker that was told to stop is killed
+
+
+class WorkerProcess:
+    """Takes requests at once, and starts when the workers whose memory it needs have ended."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        placement: Placement,
+        status: ModelStatus,
+        ledger: Ledger,
+        after: Sequence["WorkerProcess"],
+        observe: Callable[[Ready | Finished], None],
+    ) -> None:
+        self.load = plan.load
+        self.last_used = time.monotonic()
+        self.retired = False  # it takes no more requests
+        self.failure: EngineError | None = None
+        self.settled = threading.Event()  # it is ready, or has ended
+        self.ended = threading.Event()
+        self._plan, self._placement = plan, placement
+        self._status, self._ledger, self._observe = status, ledger, observe
+        self._lock = threading.RLock()
+        self._open: dict[int, Inbox[Any]] = {}
+        self._tickets = itertools.count()
+        self._down: SimpleQueue[bytes | None] = SimpleQueue()  # held back until a worker is ready
+        self._process: subprocess.Popen[bytes] | None = None
+        self._account: Account | None = None
+        self._is_ready = self._stopping = False
+        threading.Thread(target=self._live, args=[list(after)], daemon=True).start()
+
+    @property
+    def status(self) -> ModelStatus:
+        return replace(self._status, requests=len(self._open))
+
+    def send(self, message: object) -> None:
+        self._down.put(messages.encode(message))
+
+    def ask(self, work: Work) -> Inbox[Any]:
+        ticket = next(self._tickets)
+        line, inbox = messages.encode(Ask(ticket, work)), Inbox[Any](lambda: self._cancel(ticket))
+        with self._lock:
+            if self.failure:
+                raise self.failure
+            self._open[ticket] = inbox
+            self._down.put(line)
+        return inbox
+
+    def rethread(self, decode: Threads, prefill: Threads) -> None:
+        log.info("%s now decodes with threads: %s", self.load.model, decode)
+        self._status = replace(self._status, threads=decode.count)
+        self.send(Rethread(decode, prefill))
+
+    def retire(self) -> None:
+        """Stop once the open requests have been answered."""
+        with self._lock:
+            self.retired = True
+            if not self._open:
+                self.stop()
+
+    def stop(self) -> None:
+        with self._lock:
+            if not self._stopping:
+                self.retired = self._stopping = True
+                self.send(Stop())
+                killer = threading.Timer(TIME_TO_SAVE if self._is_ready else 0, self._kill)
+                killer.daemon = True
+                killer.start()
+
+    def _kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    def _adopt(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        if self._stopping:
+            process.kill()
+
+    def _cancel(self, ticket: int) -> None:
+        self.send(Cancel(ticket))
+        self._close(ticket)
+
+    def _close(self, ticket: int) -> None:
+        with self._lock:
+            self._open.pop(ticket, None)
+            self.last_used = time.monotonic()
+            if self.retired:
+                self.retire()
+
+    def _live(self, after: list["WorkerProcess"]) -> None:
+        while after:
+            after.pop().ended.wait()
+        try:
+            self._try_backends()
+        except EngineError as error:
+            self._fail(error)
+        except OSError as error:
+            self._fail(WorkerError(f"No worker could be run for {self.load.model}: {error}"))
+        finally:
+            self._fail(WorkerError(f"{self.load.model} was unloaded. Send the request again."))
+            self.settled.set()
+            self.ended.set()
+
+    def _try_backends(self) -> None:
+        for load in self._placement.attempts(self._plan, self._adopt):
+            if self._stopping:
+                return
+            self.load = load
+            status, complaint = self._run()
+            if self._stopping or not (status or complaint):
+                return
+            error = complaint or WorkerError(
+                f"The process that ran {self.load.model} ended with {ending(status)}."
+            )
+            if not (self._is_ready or was_killed(status) or backend_name(self.load) == "cpu"):
+                self._placement.failed_to_load(self.load, error)
+                continue
+            if not was_killed(status):
+                self._placement.crashed(self.load, error)
+            raise complaint or WorkerError(
+                f"{error} The next request starts a new one, "
+                "and the conversation comes back from disk."
+            )
+
+    def _run(self) -> tuple[int, EngineError | None]:
+        """How the worker ended, and its last words."""
+        began, pipe, complaint = time.monotonic(), subprocess.PIPE, None
+        # In a process group of its own, Ctrl-C reaches it only by way of us, after it has saved.
+        process = subprocess.Popen(
+            COMMAND, stdin=pipe, stdout=pipe, env=environment(), process_group=0
+        )
+        self._adopt(process)
+        self._status = replace(self._status, pid=process.pid)
+        assert process.stdin
+        assert process.stdout
+        loaded: SimpleQueue[bool] = SimpleQueue()
+        threading.Thread(target=self._write, args=[process.stdin, loaded], daemon=True).start()
+        try:
+            with process.stdout as up:
+                for line in up:
+                    if not line.endswith(b"\n"):  # a kill can cut the last one
+                        break
+                    if isinstance(message := messages.decode(line), EngineError):
+                        complaint = message
+                    else:
+                        self._receive(message, began)
+                    if isinstance(message, Ready):
+                        loaded.put(True)
+        finally:
+            loaded.put(False)
+            if self._is_ready:
+                self.retired = True
+                self._down.put(None)
+            status = process.wait()
+            if self._account:
+                self._ledger.settle(self._account, process.pid)
+        return status, complaint
+
+    def _write(self, down: IO[bytes], loaded: SimpleQueue[bool]) -> None:
+        with suppress(BrokenPipeError), down:
+            down.write(messages.encode(self.load))
+            down.flush()
+            for line in iter(self._down.get, None) if loaded.get() else ():
+                down.write(line)
+                down.flush()
+
+    def _receive(self, message: Any, began: float) -> None:
+        match message:
+            case Answers(by_ticket):
+                for ticket, answer in by_ticket:
+                    self._answer(ticket, answer)
+            case Stage(state, progress):
+                if state != self._status.state or not progress:
+                    log.info("Loading %s: %s", self.load.model, state)
+                self._status = replace(self._status, state=state, progress=progress)
+            case Ready(backend, fingerprint):
+                self._is_ready = True
+                if fingerprint:
+                    self._account = self._ledger.open(
+                        fingerprint, self.load.model, lambda names: self.send(Forget(names))
+                    )
+                self._status = replace(self._status, state="ready", progress=1, backend=backend)
+                log.info(
+                    "Loaded %s in %.1f s: %s, threads %d, context %d",
+                    *(self.load.model, time.monotonic() - began, backend),
+                    *(self.load.decode_threads.count, self.load.context),
+                )
+                self._observe(message)
+                self.settled.set()
+            case Claim() if self._account:
+                self.send(Granted(self._account.reserve(message)))
+            case notice if self._account:
+                self._account.tell(notice)
+
+    def _answer(self, ticket: int, answer: messages.Answer) -> None:
+        if inbox := self._open.get(ticket):
+            if last := isinstance(answer, Finished | Embeddings | int | EngineError):
+                self._close(ticket)
+            if isinstance(answer, Finished):
+                self._observe(answer)
+            inbox.deliver(answer, last)
+
+    def _fail(self, error: EngineError) -> None:
+        with self._lock:
+            if self.failure is None:
+                self.failure, self.retired = error, True
+                log.log(logging.DEBUG if self._stopping else logging.ERROR, "%s", error)
+            while self._open:
+                self._open.popitem()[1].deliver(self.failure, last=True)

@@ -1,0 +1,134 @@
+"""What tuning chooses, and the file that remembers it for one device and one model.
+
+Every later release reads these files. So a key keeps its meaning for good, and what is unknown or
+unusable counts as not chosen.
+"""
+
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from keepwarm.engine.hardware import host
+from keepwarm.engine.hardware.libraries import backend_libraries
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.sessions.format.disk import publish
+from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.settings import KvType, ModelSettings, named_backend, overlay
+
+FOLDER = "tuning"
+VERSION = 1
+BATCHES = range(32, 8193)
+LOSSY_KV_TYPES: tuple[KvType, ...] = ("q8_0", "q4_0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """None keeps the default."""
+
+    backend: str | None = None
+    prefill_backend: str | None = None
+    decode_threads: Threads | None = None
+    prefill_threads: Threads | None = None
+    flash_attention: bool | None = None
+    batch: int | None = None
+    kv_type: KvType | None = None
+    approximate_head: bool | None = None
+
+    def beneath(self, own: ModelSettings) -> "Choice":
+        """What is left of it where the user has set `own`."""
+        backend = named_backend(own)
+        pairs = (backend, self.backend), (own.prefill_backend, self.prefill_backend or self.backend)
+        if any(named and named.lower() != tuned for named, tuned in pairs):
+            return Choice()  # it was all measured on another backend
+        threads = (None, None) if own.threads else (self.decode_threads, self.prefill_threads)
+        # llama.cpp has no quantised KV cache without flash attention.
+        return replace(
+            self,
+            decode_threads=threads[0],
+            prefill_threads=threads[1],
+            flash_attention=None if own.kv_type in LOSSY_KV_TYPES else self.flash_attention,
+            kv_type=None if own.flash_attention is False else self.kv_type,
+        )
+
+    def fill(self, own: ModelSettings) -> ModelSettings:
+        built = backend_libraries()
+        chosen = ModelSettings(
+            backend=self.backend if self.backend in built else None,
+            prefill_backend=self.prefill_backend if self.prefill_backend in built else None,
+            flash_attention=self.flash_attention,
+            batch=self.batch,
+            kv_type=self.kv_type,
+            approximate_head=self.approximate_head,
+        )
+        return overlay(chosen, own)
+
+
+def remember(state: Path, info: ModelInfo, choice: Choice) -> None:
+    """Needs no lock, so it works beside a server: each file is whole, and has one subject."""
+    fields = {"version": VERSION, "model": info.id} | asdict(choice)
+    publish(make_folder(state) / file_name(info), [json.dumps(fields).encode()], durable=True)
+
+
+def forget(state: Path, info: ModelInfo) -> None:
+    (state / FOLDER / file_name(info)).unlink(missing_ok=True)
+
+
+def recall(state: Path, info: ModelInfo) -> Choice:
+    if not os.path.isdir(state / FOLDER):  # noqa: PTH112 - Path.is_dir can raise
+        return Choice()
+    try:
+        return parse(json.loads((state / FOLDER / file_name(info)).read_bytes()))
+    except (OSError, ValueError, RecursionError):
+        return Choice()
+
+
+def make_folder(state: Path) -> Path:
+    for folder in (state, state / FOLDER):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return state / FOLDER
+
+
+def parse(fields: Any) -> Choice:
+    if not isinstance(fields, dict) or fields.get("version") != VERSION:
+        return Choice()
+    backend, reader, flash, batch, kv_type = map(
+        fields.get, ("backend", "prefill_backend", "flash_attention", "batch", "kv_type")
+    )
+    return Choice(
+        backend=backend if isinstance(backend, str) else None,
+        prefill_backend=reader if isinstance(reader, str) else None,
+        decode_threads=parse_threads(fields.get("decode_threads")),
+        prefill_threads=parse_threads(fields.get("prefill_threads")),
+        flash_attention=flash if isinstance(flash, bool) else None,
+        batch=batch if isinstance(batch, int) and batch in BATCHES else None,
+        kv_type=kv_type if kv_type in LOSSY_KV_TYPES and flash is not False else None,
+        approximate_head=True if fields.get("approximate_head") is True else None,
+    )
+
+
+def parse_threads(fields: object) -> Threads | None:
+    match fields:
+        case {"count": int(count), "cores": list(cores)} if count > 0:
+            if all(isinstance(core, int) for core in cores):
+                return Threads(count, tuple(cores))
+    return None
+
+
+def file_name(info: ModelInfo) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps([shape(info), device()]).encode()) + ".json"
+
+
+def shape(info: ModelInfo) -> list[object]:
+    """What decides how a model runs on a device. Neither its name nor its values count."""
+    return [info.architecture, info.quantization, info.parameters, info.layers, info.width]
+
+
+@cache
+def device() -> list[object]:
+    quota = min(host.cpu_quotas(host.ROOT), default=None)
+    return [host.processor(), os.cpu_count(), quota, sorted(backend_libraries())]

@@ -1,0 +1,83 @@
+"""What this device and this build offer, and what stands in the way."""
+
+import os
+from dataclasses import dataclass, replace
+
+from keepwarm.engine.hardware import android, host, threads
+from keepwarm.engine.hardware.libraries import accelerators, backend_libraries, patches
+from keepwarm.engine.supervisor import probe_cache, probes
+from keepwarm.engine.supervisor.backend_selection import default_backends
+from keepwarm.engine.supervisor.plan import memory_budget
+from keepwarm.engine.types.errors import EngineError
+from keepwarm.engine.types.settings import Settings, named_backend
+
+OPTIONAL = ("cuda", "vulkan", "opencl", "hexagon", "rpc")
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    devices: list[str]
+    unused_because: str | None = None
+    set_aside: tuple[str, ...] = ()  # for which models, and why
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """`keepwarm doctor --json` prints these names."""
+
+    processor: str
+    cores: int
+    allowed_cores: list[int]
+    big_cores: list[int]
+    threads: int
+    cpu_library: str
+    instruction_sets: list[str]
+    backends: list[Backend]
+    memory: int
+    available_memory: int
+    memory_for_models: int
+    patches: list[str]
+    advice: list[str]
+
+
+def examine(settings: Settings) -> Findings:
+    library, instruction_sets = probes.run("cpu", None, probes.PATIENCE)
+    names = dict.fromkeys([*accelerators(), *OPTIONAL])
+    return Findings(
+        processor=" ".join(host.processor()),
+        cores=os.cpu_count() or 1,
+        allowed_cores=sorted(host.allowed_cores()),
+        big_cores=sorted(host.best_cores()),
+        threads=threads.usual(settings.defaults.threads).count,
+        cpu_library=library,
+        instruction_sets=instruction_sets,
+        backends=[examine_backend(name, settings) for name in names],
+        memory=host.total_memory(),
+        available_memory=host.available_memory(),
+        memory_for_models=memory_budget(settings),
+        patches=patches(),
+        advice=android.advice(),
+    )
+
+
+def examine_backend(name: str, settings: Settings) -> Backend:
+    own = settings.defaults
+    if name not in backend_libraries():
+        return Backend(name, [], "It is not in this build.")
+    if name == "rpc" and not own.rpc:
+        return Backend(name, [], "No servers are named with --rpc.")
+    try:
+        devices = probes.run("devices", replace(own, backend=name), probes.PATIENCE)
+    except EngineError as error:
+        return Backend(name, [], str(error))
+    named, because = named_backend(own), None
+    if name not in (named, (own.prefill_backend or "").lower()):
+        if named:
+            because = f"The settings choose {named}."
+        elif name not in default_backends():
+            because = "On Android it runs only if you name it, or `keepwarm tune` finds it faster."
+    objections = [
+        v for v in probe_cache.remembered(settings.state) if v.backend == name and v.objection
+    ]
+    return Backend(name, devices, because, tuple(f"{v.model}: {v.objection}" for v in objections))

@@ -1,0 +1,103 @@
+"""The engine's settings. A field is defined once: its flag, variable and TOML key follow."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NewType, TypeVar
+
+from keepwarm.engine.types.request import Sampling
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Bytes = NewType("Bytes", int)
+Seconds = NewType("Seconds", float)
+KvType = Literal["f16", "q8_0", "q4_0"]
+Priority = Literal["low", "medium", "high"]
+Layer = TypeVar("Layer", bound="DataclassInstance")
+
+
+@dataclass(frozen=True)
+class About:
+    """What a setting is for, and the least value that it takes."""
+
+    help: str
+    minimum: float | None = None
+
+
+def xdg_folder(variable: str, fallback: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / fallback) / "keepwarm"
+
+
+def overlay(base: Layer, top: Layer) -> Layer:
+    """`base`, with every field that `top` sets."""
+    chosen = {f.name: value for f in fields(top) if (value := getattr(top, f.name)) is not None}
+    return replace(base, **chosen)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """How one model runs. None leaves the choice to keepwarm."""
+
+    context: Annotated[int | None, About("tokens that all running chats share", 64)] = None
+    backend: Annotated[str | None, About("cpu, or a GPU backend such as cuda or vulkan")] = None
+    prefill_backend: Annotated[str | None, About("another backend, to read prompts on")] = None
+    rpc: Annotated[Sequence[str] | None, About("host:port of an RPC server to put layers on")] = (
+        None
+    )
+    gpu_layers: Annotated[int | None, About("layers to put on the GPU", 0)] = None
+    threads: Annotated[int | None, About("CPU threads", 1)] = None
+    batch: Annotated[int | None, About("most tokens in one step", 32)] = None
+    parallel: Annotated[int | None, About("requests that run at once", 1)] = None
+    flash_attention: Annotated[bool | None, About("use flash attention")] = None
+    kv_type: Annotated[KvType | None, About("type of the KV cache")] = None
+    thinking: Annotated[bool | None, About("let the model reason before it answers")] = None
+    thinking_budget: Annotated[int | None, About("most tokens of reasoning", 0)] = None
+    template: Annotated[Path | None, About("a Jinja chat template to use instead")] = None
+    tokenizer: Annotated[Path | None, About("a .pte model's tokenizer.json")] = None
+    truncate: Annotated[bool | None, About("drop the oldest turns of an overlong chat")] = None
+    drop_billing_header: Annotated[
+        bool | None, About("leave out a system prompt's x-anthropic-billing-header line")
+    ] = None
+    drafts: Annotated[bool | None, About("guess ahead from the chat or a grammar")] = None
+    approximate_head: Annotated[
+        bool | None, About("score only the likely tokens exactly, where tune has checked that")
+    ] = None
+    vulkan_device_address: Annotated[bool | None, About("let Vulkan use device addresses")] = None
+    vulkan_submit_mflops: Annotated[
+        int | None, About("most work in one Vulkan submission, in millions of operations", 1)
+    ] = None
+    vulkan_priority: Annotated[Priority | None, About("priority of Vulkan's compute queue")] = None
+    vulkan_split_rows: Annotated[int | None, About("most rows in one Vulkan matmul", 1)] = None
+    sampling: Sampling = Sampling()
+    aliases: Annotated[Sequence[str], About("other names for the model")] = ()
+
+
+def named_backend(settings: ModelSettings) -> str | None:
+    """To name RPC servers is to ask for their backend."""
+    return (settings.backend or "").lower() or ("rpc" if settings.rpc else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    models: Annotated[Sequence[Path], About("folders to find models in")] = field(
+        default_factory=lambda: (xdg_folder("XDG_DATA_HOME", ".local/share") / "models",)
+    )
+    state: Annotated[Path, About("folder for sessions")] = field(
+        default_factory=lambda: xdg_folder("XDG_STATE_HOME", ".local/state")
+    )
+    max_disk: Annotated[Bytes | None, About("cap on the state folder", 0)] = None
+    expire_after: Annotated[Seconds | None, About("delete sessions unused for this long", 1)] = None
+    max_memory: Annotated[Bytes | None, About("cap on the memory of loaded models", 1)] = None
+    unload_after: Annotated[Seconds, About("unload a model idle for this long; 0 never", 0)] = (
+        Seconds(1800)
+    )
+    max_queue: Annotated[int, About("unfinished requests a model takes", 1)] = 128
+    defaults: ModelSettings = ModelSettings()
+    model: Mapping[str, ModelSettings] = field(default_factory=dict)  # by model id
+
+    def for_model(self, model_id: str) -> ModelSettings:
+        own = self.model.get(model_id, ModelSettings())
+        sampling = overlay(self.defaults.sampling, own.sampling)
+        return replace(overlay(self.defaults, own), sampling=sampling)

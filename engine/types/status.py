@@ -1,0 +1,48 @@
+"""What the engine reports about itself."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from keepwarm.engine.types.model_info import ModelInfo
+
+LoadState = Literal["unloaded", "weights", "context", "warm-up", "ready"]
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    info: ModelInfo
+    context: int  # in effect, or what a load would choose
+    state: LoadState = "unloaded"
+    progress: float = 0.0  # of the weights, from 0 to 1
+    backend: str | None = None  # once loaded, as are the two below
+    threads: int | None = None
+    pid: int | None = None
+    requests: int = 0  # running or queued
+
+
+@dataclass(frozen=True)
+class Session:
+    """One stored conversation."""
+
+    id: str
+    label: str  # its `Request.label`, or its opening words
+    model: str
+    tokens: int
+    size: int  # bytes on disk, counting what it shares with others
+    last_used: float  # Unix time
+    pinned: bool
+
+
+@dataclass(frozen=True)
+class DiskUsage:
+    used: int
+    cap: int
+    written: int  # since the engine started
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What the cache has spared since all sessions were last deleted."""
+
+    tokens: int  # of prompts, which were not read again
+    seconds: float  # that reading them would have taken, at each model's best measured rate

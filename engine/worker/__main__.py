@@ -1,0 +1,215 @@
+"""A model's own process. llama.cpp and GPU drivers abort on bad luck, and take only this with them.
+
+The main thread loads the model and then steps it. One thread reads the pipe, and one renders
+requests, so that a cancel or a refusal waits for no step.
+"""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import BinaryIO, NoReturn
+from weakref import WeakValueDictionary
+
+from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.ipc import messages
+from keepwarm.engine.ipc.messages import (
+    Answer,
+    Answers,
+    Ask,
+    Cancel,
+    Count,
+    Embed,
+    Forget,
+    Generate,
+    Granted,
+    Load,
+    Ready,
+    Rethread,
+    Stage,
+    Stop,
+    Work,
+)
+from keepwarm.engine.ipc.quota import Claim, Notice
+from keepwarm.engine.models.discover import format_of
+from keepwarm.engine.models.fingerprint import weights_digest
+from keepwarm.engine.runtimes.llama.embedder import Embedder
+from keepwarm.engine.runtimes.llama.native import NativeError
+from keepwarm.engine.runtimes.protocol import Runtime
+from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, WorkerError
+from keepwarm.engine.types.events import Started
+from keepwarm.engine.types.status import LoadState
+from keepwarm.engine.worker.preprocessor import Intake
+from keepwarm.engine.worker.scheduler.job import Ticket
+from keepwarm.engine.worker.scheduler.loop import Scheduler
+
+
+class Worker:
+    """Also its store's `Quota`, which it relays to the engine."""
+
+    def __init__(self, load: Load, up: BinaryIO) -> None:
+        self._load, self._up = load, up
+        self._sending = threading.Lock()
+        self._asks: SimpleQueue[tuple[Ticket, Work]] = SimpleQueue()
+        self._tickets: WeakValueDictionary[int, Ticket] = WeakValueDictionary()
+        self._grants: SimpleQueue[int] = SimpleQueue()
+        self._scheduler: Scheduler | None = None
+        self._stage: tuple[LoadState, int] | None = None
+        self._use_threads: Callable[[Threads, Threads], None] | None = None
+        self._is_ready = False
+
+    def listen(self, down: BinaryIO) -> NoReturn:
+        for line in down:
+            match messages.decode(line):
+                case Ask(number, work):
+                    self._tickets[number] = ticket = Ticket(number)
+                    self._asks.put((ticket, work))
+                case Cancel(number) if known := self._tickets.get(number):
+                    known.cancelled = True
+                    if self._scheduler:
+                        self._scheduler.abort_if_unwanted()
+                case Granted(size):
+                    self._grants.put(size)
+                case Forget() as forget if self._scheduler:
+                    self._scheduler.submit(forget)
+                case Rethread(decode, prefill) if self._use_threads:
+                    self._use_threads(decode, prefill)
+                case Stop():
+                    self.stop()
+        os._exit(0)  # the engine is gone, and with it the right to write
+
+    def run(self) -> None:
+        try:
+            if self._load.embedding:
+                self._run_embedder()
+            else:
+                self._run_chat()
+        except EngineError as error:
+            self.send(error)
+        except NativeError as error:
+            name = self._load.files[0].name
+            failed = WorkerError if self._is_ready else ModelError
+            self.send(failed(f"llama.cpp could not run {name}: {error}", "model"))
+
+    def stop(self) -> None:
+        if self._scheduler is None:
+            os._exit(0)
+        self._scheduler.stop()
+
+    def send(self, message: object) -> None:
+        line = messages.encode(message)
+        with self._sending, suppress(BrokenPipeError):
+            self._up.write(line)
+            self._up.flush()
+
+    def reserve(self, claim: Claim) -> int:
+        self.send(claim)
+        return self._grants.get()
+
+    def tell(self, notice: Notice) -> None:
+        self.send(notice)
+
+    def _run_chat(self) -> None:
+        load = self._load
+        with ThreadPoolExecutor(1) as beside_loading:
+            digest = beside_loading.submit(
+                lambda: load.weights_digest or weights_digest(load.files)
+            )
+            runtime = self._open_runtime(digest.result)
+        intake = Intake(runtime, load.settings, load.sessions)
+        store = Store(load.sessions, runtime.memory, self)
+        scheduler = self._scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)))
+        self._ready(Ready(runtime.backend, runtime.memory.layout.fingerprint, digest.result()))
+
+        def take(ticket: Ticket, work: Work) -> None:
+            if isinstance(work, Count):
+                self._answer(ticket, intake.count(work.request))
+            elif isinstance(work, Generate):
+                job = intake.job(ticket, work.request)
+                prompt = job.prompt
+                self._answer(
+                    ticket, Started(load.model, len(prompt.tokens), prompt.dropped_messages)
+                )
+                scheduler.submit(job)
+
+        threading.Thread(target=self._serve, args=[take], daemon=True).start()
+        scheduler.run()
+
+    def _open_runtime(self, digest: Callable[[], str]) -> Runtime:
+        if format_of(self._load.files[0]) == "pte":
+            from keepwarm.engine.runtimes.executorch.runtime import PteRuntime
+
+            return PteRuntime(self._load, self._report, digest)
+        from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
+
+        runtime = LlamaRuntime(self._load, self._report, digest)
+        self._use_threads = runtime.use_threads
+        return runtime
+
+    def _run_embedder(self) -> None:
+        embedder = Embedder(self._load, self._report)
+        self._use_threads = embedder.use_threads
+        self._ready(Ready(embedder.backend))
+
+        def take(ticket: Ticket, work: Work) -> None:
+            if isinstance(work, Embed):
+                self._answer(ticket, embedder.embed(work.texts))
+
+        self._serve(take)
+
+    def _serve(self, take: Callable[[Ticket, Work], None]) -> NoReturn:
+        while True:
+            ticket, work = self._asks.get()
+            try:
+                if not ticket.cancelled:
+                    take(ticket, work)
+            except EngineError as error:
+                self._answer(ticket, error)
+            except (ValueError, TypeError, RecursionError) as error:
+                self._answer(ticket, InvalidRequestError(f"The request cannot be used: {error}"))
+
+    def _answer(self, ticket: Ticket, answer: Answer) -> None:
+        self.send(Answers([(ticket.id, answer)]))
+
+    def _report(self, state: LoadState, progress: float) -> None:
+        if self._stage != (stage := (state, int(progress * 20))):
+            self._stage = stage
+            self.send(Stage(state, progress))
+
+    def _ready(self, ready: Ready) -> None:
+        self._is_ready = True
+        self.send(ready)
+
+
+def crash(_: object) -> NoReturn:
+    traceback.print_exc()
+    os._exit(1)
+
+
+def main() -> NoReturn:
+    # Whatever a library prints must not get into the pipe.
+    up = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    threading.excepthook = crash
+    load: Load = messages.decode(sys.stdin.buffer.readline() or sys.exit())
+    if cores := {*load.decode_threads.cores, *load.prefill_threads.cores}:
+        with suppress(OSError):  # Android may have withdrawn them since
+            os.sched_setaffinity(0, cores)
+    worker = Worker(load, up)
+    signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=worker.stop).start())
+    threading.Thread(target=worker.listen, args=[sys.stdin.buffer], daemon=True).start()
+    try:
+        worker.run()
+    except Exception as error:
+        crash(error)
+    os._exit(0)  # freeing a model takes longer than leaving it to the kernel
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""A request's way into the scheduler: checked, completed from the settings, and rendered."""
+
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from keepwarm.engine.runtimes.protocol import Runtime
+from keepwarm.engine.sessions.cache.identity import reply_key, session_of
+from keepwarm.engine.sessions.format.metadata import read_note
+from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.settings import ModelSettings, overlay
+from keepwarm.engine.worker.scheduler.job import Job, Ticket
+
+Value = TypeVar("Value")
+
+RESERVED_KWARGS = {"messages", "tools", "add_generation_prompt"}
+# Claude Code opens its system prompt with this line, and changes it in every request.
+BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:(?: *[\w.-]+=[^;\n]*;)* *\n*")
+
+
+class Intake:
+    def __init__(self, runtime: Runtime, settings: ModelSettings, sessions: Path) -> None:
+        self._runtime, self._settings = runtime, settings
+        self._fingerprint = runtime.memory.layout.fingerprint
+        self._notes = sessions / self._fingerprint
+
+    def job(self, ticket: Ticket, request: Request) -> Job:
+        request = completed(request, self._settings)
+        session = session_of(request, self._fingerprint) if request.cache else None
+        now, dated = int(time.time()), self._runtime.reads_clock
+        if dated and session and (reply := reply_key(request.messages)):
+            now = read_note(self._notes, session.id).dates.get(reply, now)
+        prompt = self._runtime.prepare(request, now)
+        limit = self._runtime.context if request.max_tokens is None else request.max_tokens
+        return Job(ticket, request, prompt, session, limit, now if dated else None)
+
+    def count(self, request: Request) -> int:
+        return self._runtime.count(completed(request, self._settings), int(time.time()))
+
+
+def completed(request: Request, settings: ModelSettings) -> Request:
+    check(request)
+    messages, template_kwargs = list(request.messages), dict(request.template_kwargs)
+    if messages and messages[0].role != "user" and settings.drop_billing_header is not False:
+        messages[0] = replace(messages[0], content=BILLING_HEADER.sub("", messages[0].content))
+    thinking = first_set(request.thinking, template_kwargs.pop("enable_thinking", None))
+    if request.grammar:  # it rules the reply from its first token
+        thinking = False
+    elif thinking is None and request.thinking_budget:
+        thinking = True
+    return replace(
+        request,
+        messages=messages,
+        template_kwargs=template_kwargs,
+        sampling=overlay(settings.sampling, request.sampling),
+        thinking=first_set(thinking, settings.thinking),
+        thinking_budget=first_set(request.thinking_budget, settings.thinking_budget),
+        truncate=first_set(request.truncate, settings.truncate),
+        tool_choice="required" if request.required_tool else request.tool_choice,
+    )
+
+
+def first_set(*choices: Value | None) -> Value | None:
+    return next((choice for choice in choices if choice is not None), None)
+
+
+def check(request: Request) -> None:
+    calls_tools = bool(request.tools) and request.tool_choice != "none"
+    has_schema = request.json_schema is not None
+    last_role = request.messages[-1].role if request.messages else None
+    faults = [
+        (bool(request.messages) == (request.prompt is not None), "messages",
+         "Give either messages or a prompt."),
+        (request.prompt is None and request.suffix is not None, "suffix",
+         "A suffix needs a prompt."),
+        (request.prompt is not None and bool(request.tools), "tools",
+         "Tools need messages, not a prompt."),
+        ((request.max_tokens or 0) < 0, "max_tokens",
+         "max_tokens cannot be negative."),
+        (request.continue_final_message and last_role != "assistant", "messages",
+         "Only a final assistant message can be continued."),
+        (not RESERVED_KWARGS.isdisjoint(request.template_kwargs), "chat_template_kwargs",
+         f"The template's arguments cannot include {', '.join(sorted(RESERVED_KWARGS))}."),
+        (request.tool_choice == "required" and not request.tools, "tool_choice",
+         "A tool call is required, but there are no tools."),
+        (request.required_tool not in (None, *(tool.name for tool in request.tools)), "tool_choice",
+         "tool_choice names a tool that is not among the tools."),
+        (bool(request.grammar) and (has_schema or calls_tools), "grammar",
+         "A grammar cannot be combined with a JSON schema or with tools."),
+        (has_schema and calls_tools, "response_format",
+         "A JSON schema would leave the model no way to call a tool. Send one or the other, "
+         "or set tool_choice to none."),
+    ]  # fmt: skip
+    for found, param, message in faults:
+        if found:
+            raise InvalidRequestError(message, param)

@@ -1,0 +1,101 @@
+"""One request, or one read-ahead, on its way through the scheduler."""
+
+import time
+from dataclasses import dataclass, field
+
+from keepwarm.engine.ipc.quota import Tag
+from keepwarm.engine.runtimes.protocol import Prompt
+from keepwarm.engine.types.events import Event, Finished, FinishReason, Statistics
+from keepwarm.engine.types.request import Request
+from keepwarm.engine.worker.scheduler.drafts import Drafter
+from keepwarm.engine.worker.scheduler.explain import Reuse
+from keepwarm.engine.worker.scheduler.reply import ReplyWriter
+
+
+@dataclass(eq=False)
+class Ticket:
+    """Exists from the moment a request arrives, so that it can be cancelled at any stage."""
+
+    id: int
+    cancelled: bool = False
+
+
+@dataclass(eq=False)
+class Job:
+    """Whatever of `tokens` its sequence lacks is still to be decoded, be it prompt or reply."""
+
+    ticket: Ticket | None  # None: a read-ahead, for which nobody waits
+    request: Request
+    prompt: Prompt
+    session: Tag | None
+    limit: int  # of tokens to generate
+    now: int | None = None  # the time that its template printed
+
+    tokens: list[int] = field(init=False)
+    generated: int = 0
+    reuse: Reuse | None = None  # set when it is first admitted, as are the next three
+    cached: int = 0
+    checkpoints: list[int] = field(default_factory=list)  # positions yet to be reached
+    admitted_at: float = 0
+    first_token_at: float = 0
+    saved_at: float = 0
+    drafter: Drafter = field(default_factory=Drafter)
+
+    def __post_init__(self) -> None:
+        self.tokens = list(self.prompt.tokens)
+        self.reply = ReplyWriter(self.prompt.parser, [*self.request.stop, *self.prompt.stops])
+
+    @property
+    def cancelled(self) -> bool:
+        return self.ticket is not None and self.ticket.cancelled
+
+    @property
+    def may_be_respelt(self) -> bool:
+        """Until it has begun, and unless the client gave token ids."""
+        is_text = self.request.prompt is None or isinstance(self.request.prompt, str)
+        return is_text and self.reuse is None
+
+    @property
+    def prompt_length(self) -> int:
+        """As the runtime holds it, which respelling may have changed."""
+        return len(self.tokens) - self.generated
+
+    def as_counted(self, position: int) -> int:
+        """A position in the prompt, in the count that the client is given."""
+        return max(0, len(self.prompt.tokens) - (self.prompt_length - position)) if position else 0
+
+    def sample(self, row: int) -> tuple[list[Event], FinishReason | None]:
+        sampler = self.prompt.sampler
+        self.tokens.append(token := sampler.sample(row))
+        self.generated += 1
+        self.first_token_at = self.first_token_at or time.monotonic()
+        if (piece := sampler.text(token)) is None:
+            return [], "stop"
+        events: list[Event] = []
+        if self.request.logprobs is not None:
+            events.append(sampler.logprob(row, token, self.request.logprobs))
+        events += self.reply.push(piece, token)
+        return (
+            events,
+            "stop" if self.reply.stop else "length" if self.generated >= self.limit else None,
+        )
+
+    def finished(self, reason: FinishReason, ended_at: float, save_failure: str | None) -> Finished:
+        reuse, first_token_at = self.reuse or Reuse(), self.first_token_at or ended_at
+        why = reuse.explain(self.prompt_length) if self.session else "the request turned it off"
+        statistics = Statistics(
+            prompt_tokens=len(self.prompt.tokens),
+            cached_tokens=self.cached,
+            completion_tokens=self.generated,
+            reasoning_tokens=self.reply.reasoning_tokens,
+            prefill_seconds=first_token_at - self.admitted_at,
+            decode_seconds=ended_at - first_token_at,
+            cache_source=reuse.source,
+            cache_reason=f"{why}; not saved: {save_failure}" if save_failure else why,
+        )
+        if self.reply.stop:
+            reason = "stop"
+        elif reason == "stop" and self.reply.message.tool_calls:
+            reason = "tool_calls"
+        stop = self.reply.stop if self.reply.stop in self.request.stop else None
+        return Finished(reason, statistics, stop)

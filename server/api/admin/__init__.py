@@ -1,0 +1,1 @@
+"""keepwarm's own routes: health, metrics and sessions."""

@@ -1,0 +1,170 @@
+"""A Messages request, and the engine request that it means."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from keepwarm.engine import Message, Request, Tool, ToolCall
+from keepwarm.server.api.common.options import Options, OutputFormat
+from keepwarm.server.api.common.tools import ToolChoice, with_tools
+from keepwarm.server.api.common.wire import (
+    Count,
+    Many,
+    Name,
+    Schema,
+    Text,
+    ToolName,
+    Tools,
+    Wire,
+    joined,
+    refuse_media,
+)
+from keepwarm.server.http.errors import invalid
+from keepwarm.server.http.jsontext import Json, dump
+
+
+class TextBlock(Wire):
+    type: Literal["text"]
+    text: str
+
+
+class ThinkingBlock(Wire):
+    """Redacted thinking is another provider's cipher, and holds nothing that a model could read."""
+
+    type: Literal["thinking", "redacted_thinking"]
+    thinking: str = ""
+
+
+class ToolUseBlock(Wire):
+    type: Literal["tool_use"]
+    id: Name
+    name: ToolName
+    input: Json = Field(default_factory=dict)
+
+
+class ToolResultBlock(Wire):
+    type: Literal["tool_result"]
+    tool_use_id: Name
+    content: Text = ""
+    is_error: bool = False
+
+
+ContentBlock = Annotated[
+    TextBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock,
+    Field(discriminator="type"),
+    BeforeValidator(refuse_media),
+]
+
+
+class Turn(Wire):
+    role: Literal["system", "user", "assistant"]
+    content: str | Many[ContentBlock]
+
+    def to_messages(self) -> Iterator[Message]:
+        """Each tool result is a message of its own, ahead of what the turn says."""
+        if isinstance(self.content, str):
+            yield Message(self.role, self.content)
+            return
+        texts, thoughts, calls, results = [], [], [], []
+        for block in self.content:
+            match block:
+                case TextBlock():
+                    texts.append(block.text)
+                case ThinkingBlock() if self.role == "assistant":
+                    thoughts.append(block.thinking)
+                case ToolUseBlock() if self.role == "assistant":
+                    arguments = json.dumps(block.input, ensure_ascii=False)
+                    calls.append(ToolCall(block.id, block.name, arguments))
+                case ToolResultBlock() if self.role == "user":
+                    result = ("Error: " if block.is_error else "") + joined(block.content)
+                    results.append(Message("tool", result, tool_call_id=block.tool_use_id))
+                case _:
+                    raise invalid("messages", f"a {self.role} turn cannot hold {block.type}")
+        yield from results
+        if texts or not results:
+            yield Message(self.role, "\n".join(texts), "\n".join(filter(None, thoughts)), calls)
+
+
+class MessagesTool(Wire):
+    type: str = "custom"
+    name: ToolName
+    description: str = ""
+    input_schema: Schema = Field(default_factory=dict)
+    input_examples: Many[Json] = Field(default_factory=list)
+    strict: bool = False
+
+    @field_validator("type")
+    @classmethod
+    def _is_the_clients_own(cls, kind: str) -> str:
+        if kind != "custom":
+            raise ValueError("Anthropic's own tools do not run here. Give an `input_schema`.")
+        return kind
+
+    def to_tool(self) -> Tool:
+        examples = [f"Example input: {dump(example)}" for example in self.input_examples]
+        description = "\n".join([self.description, *examples])
+        return Tool(self.name, description, self.input_schema, self.strict)
+
+
+class MessagesToolChoice(Wire):
+    type: Literal["auto", "any", "tool", "none"]
+    name: Name = ""
+    disable_parallel_tool_use: bool = False
+
+    def to_choice(self) -> ToolChoice:
+        if self.type == "auto" or self.type == "none":
+            return ToolChoice(self.type)
+        return ToolChoice("required", [self.name] if self.type == "tool" else None)
+
+
+class Thinking(Wire):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Count | None = None
+
+
+class OutputConfig(Wire):
+    effort: Name | None = None
+    format: OutputFormat | None = None
+
+
+class MessagesBody(Options):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
+        **Options.unsupported,
+        "container": (),
+        "mcp_servers": ([],),
+    }
+
+    messages: Annotated[Many[Turn], Field(min_length=1)]
+    system: Text = ""
+    max_tokens: Count | None = None
+    tools: Tools[MessagesTool] = Field(default_factory=list)
+    tool_choice: MessagesToolChoice | None = None
+    thinking: Thinking | None = None
+    output_config: OutputConfig | None = None
+    output_format: OutputFormat | None = None  # the older place of `output_config.format`
+
+    def to_request(self) -> Request:
+        messages = [message for turn in self.messages for message in turn.to_messages()]
+        if system := joined(self.system):
+            messages.insert(0, Message("system", system))
+        config = self.output_config or OutputConfig()
+        output = config.format or self.output_format
+        # This API thinks only when asked to: its clients take the first block for the answer.
+        thinks = self.thinking is not None and self.thinking.type != "disabled"
+        base = self.base_request(config.effort if thinks else "none")
+        budget = self.thinking.budget_tokens if self.thinking else None
+        request = replace(
+            base,
+            messages=messages,
+            max_tokens=self.max_tokens,
+            json_schema=output.to_schema("output_config.format") if output else None,
+            thinking=thinks if base.thinking is None else base.thinking,
+            thinking_budget=base.thinking_budget if budget is None else budget,
+            continue_final_message=messages[-1].role == "assistant" and not messages[-1].tool_calls,
+        )
+        choice = self.tool_choice or MessagesToolChoice(type="auto")
+        tools = [tool.to_tool() for tool in self.tools]
+        return with_tools(request, tools, choice.to_choice(), not choice.disable_parallel_tool_use)

@@ -1,0 +1,127 @@
+"""The engine's work for one HTTP request: its events merged, kept alive, and ended on a hang-up."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from keepwarm.engine import EngineError, Event, Finished, Reply, Request, Started, Stream, gather
+from keepwarm.server.api.common.frames import Frame, event_stream
+from keepwarm.server.api.common.report import summary
+from keepwarm.server.api.common.routing import engine_of, meters_of
+from keepwarm.server.http.errors import ApiError, from_engine
+from keepwarm.server.http.log import ARRIVAL, note
+from keepwarm.server.metrics.meters import ReplyWatch
+
+KEEP_ALIVE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Silence:
+    """Nothing was sent for a while. Some clients time out on SSE comments, so send an event."""
+
+
+class Generation:
+    """Several requests (the `n` choices of a reply) as one stream of numbered events."""
+
+    def __init__(self, http: HttpRequest) -> None:
+        self.http = http
+        self.started: list[Started] = []
+        self._streams: list[Stream] = []
+        self._pumps: list[asyncio.Task[None]] = []
+        self._queue: asyncio.Queue[tuple[int, Event] | Exception] = asyncio.Queue()
+        self._early: list[tuple[int, Event]] = []  # came while another choice had yet to start
+        self._watcher = asyncio.create_task(self._close_on_disconnect())
+        self._break_silence()
+
+    @classmethod
+    async def start(cls, http: HttpRequest, requests: Sequence[Request]) -> Self:
+        """Returns once the engine has accepted every request, so a refusal precedes any stream."""
+        self = cls(http)
+        for index, request in enumerate(requests):
+            stream = engine_of(http).stream(request)
+            self._streams.append(stream)
+            self._pumps.append(asyncio.create_task(self._pump(index, stream)))
+        started: dict[int, Started] = {}
+        while len(started) < len(requests):
+            index, event = await self._next()
+            if isinstance(event, Started):
+                started[index] = event
+            else:
+                self._early.append((index, event))
+        self.started = [started[index] for index in range(len(requests))]
+        return self
+
+    async def events(self) -> AsyncIterator[tuple[int, Event | Silence]]:
+        """What follows `Started`. A `Silence` carries the index of a choice that is under way."""
+        early = iter(self._early)
+        running = set(range(len(self.started)))
+        while running:
+            try:
+                async with asyncio.timeout_at(self._silent_at):
+                    index, event = next(early, None) or await self._next()
+            except TimeoutError:
+                self._break_silence()
+                yield min(running), Silence()
+                continue
+            if isinstance(event, Finished):
+                running.remove(index)
+                note(self.http, summary(self.started[index], event))
+            yield index, event
+
+    async def replies(self) -> list[Reply]:
+        events: list[list[Event]] = [[started] for started in self.started]
+        async for index, event in self.events():
+            if not isinstance(event, Silence):
+                events[index].append(event)
+        return [gather(own) for own in events]
+
+    def stream(
+        self, frames: AsyncIterator[Frame], on_error: Callable[[ApiError], Frame]
+    ) -> Response:
+        async def frames_or_error() -> AsyncIterator[Frame]:
+            try:
+                async for frame in frames:
+                    self._break_silence()
+                    yield frame
+            except EngineError as failure:
+                error = from_engine(failure)
+                note(self.http, error.for_log())
+                yield on_error(error)
+            except ClientDisconnect:
+                pass
+
+        return event_stream(frames_or_error())
+
+    async def _next(self) -> tuple[int, Event]:
+        item = await self._queue.get()
+        if isinstance(item, Exception):
+            raise item
+        return item
+
+    async def _pump(self, index: int, stream: Stream) -> None:
+        try:
+            with ReplyWatch(meters_of(self.http), self.http.scope[ARRIVAL]) as watch:
+                async for event in stream:
+                    watch.see(event)
+                    self._queue.put_nowait((index, event))
+        except Exception as error:
+            self._queue.put_nowait(error)
+
+    async def _close_on_disconnect(self) -> None:
+        """ASGI reports a finished response as a disconnect too, so every way out ends here."""
+        try:
+            while (await self.http.receive())["type"] != "http.disconnect":
+                pass
+        finally:
+            self._queue.put_nowait(ClientDisconnect())
+            for pump, stream in zip(self._pumps, self._streams, strict=True):
+                pump.cancel()
+                stream.close()
+
+    def _break_silence(self) -> None:
+        self._silent_at = asyncio.get_running_loop().time() + KEEP_ALIVE_SECONDS

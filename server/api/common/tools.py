@@ -1,0 +1,68 @@
+"""Which tools a request offers, and which of them the reply may or must call."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pydantic import Field
+
+from keepwarm.engine import Request, Tool
+from keepwarm.server.api.common.wire import Schema, ToolName, Wire
+from keepwarm.server.http import jsontext
+from keepwarm.server.http.errors import invalid
+
+Mode = Literal["auto", "none", "required"]
+
+NO_PARAMETERS = {"type": "object", "properties": {}}
+
+
+class Function(Wire):
+    name: ToolName
+    description: str = ""
+    parameters: Schema = Field(default_factory=dict)
+    strict: bool = False
+
+    def to_tool(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters, self.strict)
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    mode: Mode = "auto"
+    among: Sequence[str] | None = None  # None: any tool
+
+
+def with_tools(
+    request: Request, tools: Sequence[Tool], choice: ToolChoice, parallel: bool
+) -> Request:
+    names = Counter(tool.name for tool in tools)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise invalid("tools", f"more than one tool is named {repeated[0]!r}")
+    if unknown := [name for name in choice.among or () if name not in names]:
+        raise invalid("tool_choice", f"{unknown[0]!r} is not one of the request's tools")
+
+    required = None
+    if choice.among is not None:
+        if choice.mode == "required" and len(choice.among) == 1:
+            required = choice.among[0]  # the others stay in the prompt, which keeps it cached
+        else:
+            tools = [tool for tool in tools if tool.name in choice.among]
+    if choice.mode == "required" and not tools:
+        raise invalid("tool_choice", "a tool call is required, but there is no tool to call")
+    return replace(
+        request,
+        tools=[replace(tool, parameters=tool.parameters or NO_PARAMETERS) for tool in tools],
+        tool_choice=choice.mode,
+        required_tool=required,
+        parallel_tool_calls=parallel,
+    )
+
+
+def parse_arguments(text: str) -> jsontext.Json:
+    """Empty for a call that the token limit cut short."""
+    try:
+        arguments = jsontext.parse(text)
+    except ValueError:
+        return {}
+    return arguments if isinstance(arguments, dict) else {}

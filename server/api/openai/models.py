@@ -1,0 +1,71 @@
+"""The models: list, look at, load and unload."""
+
+from contextlib import suppress
+
+from fastapi import APIRouter, Request
+
+from keepwarm.engine import Engine, EngineError, ModelStatus
+from keepwarm.server.api.common.routing import engine_of
+from keepwarm.server.http.jsontext import Json
+
+# Clients offer every listed model to the user, so projectors and broken files stay out.
+LISTED_KINDS = ("chat", "embedding")
+
+router = APIRouter(prefix="/v1/models")
+
+
+@router.get("")
+def list_models(http: Request) -> Json:
+    engine = engine_of(http)
+    usable = [model for model in engine.models() if model.info.kind in LISTED_KINDS]
+    default = _default_id(engine)
+    return {"object": "list", "data": [_describe(model, default) for model in usable]}
+
+
+@router.get("/{name:path}")
+def get_model(name: str, http: Request) -> Json:
+    engine = engine_of(http)
+    return _describe(engine.model(name), _default_id(engine))
+
+
+@router.post("/{name:path}/load")
+def load_model(name: str, http: Request) -> Json:
+    engine_of(http).load(name)
+    return get_model(name, http)
+
+
+@router.post("/{name:path}/unload")
+def unload_model(name: str, http: Request) -> Json:
+    engine_of(http).unload(name)
+    return get_model(name, http)
+
+
+def _default_id(engine: Engine) -> str | None:
+    with suppress(EngineError):
+        return engine.model().info.id
+    return None
+
+
+def _describe(model: ModelStatus, default: str | None) -> Json:
+    info = model.info
+    return {
+        "id": info.id,
+        "object": "model",
+        "created": int(info.modified),
+        "owned_by": "keepwarm",
+        "kind": info.kind,
+        "architecture": info.architecture,
+        "quantization": info.quantization,
+        "parameters": info.parameters,
+        "size": info.size,
+        "trained_context": info.trained_context,
+        "problem": info.problem,
+        "context": model.context,
+        "state": model.state,
+        "progress": model.progress,
+        "backend": model.backend,
+        "threads": model.threads,
+        "pid": model.pid,
+        "requests": model.requests,
+        "default": info.id == default,
+    }

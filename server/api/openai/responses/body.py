@@ -1,0 +1,101 @@
+"""A Responses request, and the engine request that it means."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+
+from keepwarm.engine import Message, Request
+from keepwarm.server.api.common.options import Options, OutputFormat
+from keepwarm.server.api.common.tools import Mode, with_tools
+from keepwarm.server.api.common.wire import Count, Many, Name, Tools, TopLogprobs, Wire
+from keepwarm.server.api.openai.responses.items import (
+    InputItem,
+    Item,
+    MessageItem,
+    Reference,
+    ToolsItem,
+    to_messages,
+)
+from keepwarm.server.api.openai.responses.tools import (
+    AllowedToolList,
+    AnyTool,
+    NamedTool,
+    Toolbox,
+    to_choice,
+)
+from keepwarm.server.http.errors import invalid
+from keepwarm.server.http.jsontext import Json
+
+
+class Reasoning(Wire):
+    effort: Name | None = None
+
+
+class TextFormat(OutputFormat):
+    model_config = ConfigDict(extra="allow")  # the response repeats its name and the rest
+
+
+class TextOptions(Wire):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {"verbosity": ("medium",)}
+
+    format: TextFormat | None = None
+
+
+class ResponsesBody(Options):
+    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
+        **Options.unsupported,
+        "background": (False,),
+        "context_management": ([],),
+        "conversation": (),
+        "moderation": (),
+        "prompt": (),
+        # chat's names for `input`, `max_output_tokens` and `text.format`
+        "messages": (),
+        "max_tokens": (),
+        "response_format": (),
+    }
+
+    input: str | Many[InputItem] = Field(default_factory=list)
+    instructions: str | None = None
+    previous_response_id: Name | None = None
+    store: bool = True
+    max_output_tokens: Count | None = None
+    tools: Tools[AnyTool] = Field(default_factory=list)
+    tool_choice: Mode | NamedTool | AllowedToolList = "auto"
+    parallel_tool_calls: bool = True
+    reasoning: Reasoning | None = None
+    text: TextOptions | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    include: Many[Name] = Field(default_factory=list)
+    top_logprobs: TopLogprobs = 0
+    metadata: Json = Field(default_factory=dict)
+
+    def items(self) -> Sequence[Item | Reference]:
+        if isinstance(self.input, str):
+            return [MessageItem(type="message", role="user", content=self.input)]
+        return self.input
+
+    def toolbox(self, conversation: Sequence[Item]) -> Toolbox:
+        added = [t for item in conversation if isinstance(item, ToolsItem) for t in item.tools]
+        return Toolbox([*self.tools, *added])
+
+    def to_request(self, conversation: Sequence[Item], toolbox: Toolbox) -> Request:
+        messages = list(to_messages(conversation))
+        if self.instructions:
+            messages.insert(0, Message("system", self.instructions))
+        if not messages:
+            raise invalid("input", "there is no message to answer")
+        output = self.text.format if self.text else None
+        wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
+        request = replace(
+            self.base_request(self.reasoning.effort if self.reasoning else None),
+            messages=messages,
+            max_tokens=self.max_output_tokens,
+            logprobs=self.top_logprobs if wants_logprobs else None,
+            json_schema=output.to_schema("text.format") if output else None,
+            truncate=None if self.truncation is None else self.truncation == "auto",
+        )
+        choice = to_choice(self.tool_choice)
+        return with_tools(request, toolbox.functions, choice, self.parallel_tool_calls)

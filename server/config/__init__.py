@@ -1,0 +1,1 @@
+"""The settings, as flags, variables and a TOML file."""

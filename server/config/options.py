@@ -1,0 +1,96 @@
+"""Each field of the settings classes as a flag, a variable and a TOML key."""
+
+import math
+import os
+import types
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from keepwarm.engine.types.request import Sampling
+from keepwarm.engine.types.settings import About, ModelSettings, Settings
+from keepwarm.server.config.settings import ServerSettings
+from keepwarm.server.config.values import ExpectedError, parse
+
+# Requests carry `Sampling` too, so its fields have no `About` of their own.
+SAMPLING_ABOUT = {
+    "temperature": About("randomness; 0 always takes the likeliest token", 0),
+    "top_k": About("choose among this many tokens; 0 all", 0),
+    "top_p": About("choose among the tokens that make up this probability", 0),
+    "min_p": About("leave out tokens below this share of the likeliest", 0),
+    "typical_p": About("locally typical sampling; 1 off", 0),
+    "repeat_penalty": About("divide the logits of repeated tokens by this; 1 off", 0),
+    "repeat_last_n": About("tokens that the penalties look back over", 0),
+    "presence_penalty": About("subtract this from tokens that have appeared"),
+    "frequency_penalty": About("subtract this for each time that a token has appeared"),
+    "seed": About("seed of the random choices", 0),
+}
+MAXIMA = {"port": 65535, "top_p": 1, "min_p": 1, "typical_p": 1, "seed": 2**32 - 1}
+LARGEST_COUNT = 2**31 - 1  # llama.cpp takes 32-bit integers
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    kind: Any  # of the value, or of each of them
+    many: bool
+    about: About
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "KEEPWARM_" + self.name.upper()
+
+    def parse(self, written: object, folder: Path) -> Any:
+        if not self.many:
+            return self.in_range(parse(self.kind, written, folder))
+        items = written if isinstance(written, list) else [written]
+        return tuple(parse(self.kind, item, folder) for item in items)
+
+    def split(self, text: str) -> str | list[str]:
+        """A variable holds a list as PATH does, or with commas where the items hold colons."""
+        if not self.many:
+            return text
+        return [item for item in text.split(os.pathsep if self.kind is Path else ",") if item]
+
+    def in_range(self, value: Any) -> Any:
+        most = MAXIMA.get(self.name, LARGEST_COUNT if self.kind is int else math.inf)
+        if self.about.minimum is not None and value < self.about.minimum:
+            raise ExpectedError(f"at least {self.about.minimum}")
+        if isinstance(value, int | float) and value > most:
+            raise ExpectedError(f"at most {most}")
+        if self.name in ("template", "tokenizer") and not os.access(value, os.R_OK):
+            raise ExpectedError("a file that can be read")
+        return value
+
+
+def options_of(settings: type[Any]) -> dict[str, Option]:
+    """The fields that hold a value, not a table of further settings."""
+    options = {}
+    for field in fields(settings):
+        kind: Any = field.type
+        if get_origin(kind) is Annotated:
+            kind, about = get_args(kind)
+        elif settings is Sampling:
+            about = SAMPLING_ABOUT[field.name]
+        else:
+            continue
+        if get_origin(kind) in (Union, types.UnionType):
+            kind = get_args(kind)[0]
+        if many := get_origin(kind) is Sequence:
+            kind = get_args(kind)[0]
+        options[field.name] = Option(field.name, kind, many, about)
+    return options
+
+
+SERVER = options_of(ServerSettings)
+ENGINE = options_of(Settings)
+ONE_MODEL = options_of(ModelSettings)
+EVERY_MODEL = {name: option for name, option in ONE_MODEL.items() if name != "aliases"}
+SAMPLING = options_of(Sampling)
+TOP_LEVEL = SERVER | ENGINE | EVERY_MODEL
+ALL = TOP_LEVEL | SAMPLING

@@ -1,0 +1,1 @@
+"""What applies to every request: access, limits, errors, JSON and the log."""

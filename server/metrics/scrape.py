@@ -1,0 +1,83 @@
+"""The meters and the engine's present state, in Prometheus's text format."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from keepwarm.engine import Engine, ModelStatus
+from keepwarm.server.metrics.meters import BUCKETS, Durations, Meter, Meters
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+PREFIX = "keepwarm_"
+
+
+class Scrape(Collector):
+    def __init__(self, engine: Engine, meters: Meters) -> None:
+        self._engine, self._meters = engine, meters
+
+    def text(self) -> bytes:
+        registry = CollectorRegistry()
+        registry.register(self)
+        return generate_latest(registry)
+
+    def collect(self) -> Iterator[Metric]:
+        for meter in vars(self._meters).values():
+            if isinstance(meter, Meter):
+                yield counter(meter)
+            elif isinstance(meter, Durations):
+                yield histogram(meter)
+        yield from self._models()
+        yield from self._store()
+
+    def _models(self) -> Iterator[Metric]:
+        ready = gauge("model_ready", "1 when loaded, 0 while loading.", "model", "backend")
+        running = gauge("requests_running", "Requests that a model is working on.", "model")
+        waiting = gauge("requests_waiting", "Requests in a model's queue.", "model")
+        for model in self._engine.loaded():
+            name, under_way = model.info.id, self._running(model)
+            ready.add_metric([name, model.backend or ""], model.state == "ready")
+            running.add_metric([name], under_way)
+            waiting.add_metric([name], model.requests - under_way)
+        yield from (ready, running, waiting)
+
+    def _running(self, model: ModelStatus) -> int:
+        embeds = model.info.kind == "embedding" and model.state == "ready"  # a request at a time
+        return min(model.requests, 1 if embeds else self._meters.running[model.info.id])
+
+    def _store(self) -> Iterator[Metric]:
+        disk, saved = self._engine.disk_usage(), self._engine.saved()
+        yield CounterMetricFamily(f"{PREFIX}disk_written_bytes", "KV written.", disk.written)
+        for name, meaning, value in (
+            ("disk_used_bytes", "Size of the state folder.", disk.used),
+            ("disk_cap_bytes", "Cap on the state folder.", disk.cap),
+            ("saved_tokens", "Prompt tokens not read again, over all runs.", saved.tokens),
+            ("saved_seconds", "Estimated time to read those tokens.", saved.seconds),
+        ):
+            yield GaugeMetricFamily(PREFIX + name, meaning, value)
+
+
+def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
+
+
+def counter(meter: Meter) -> Metric:
+    family = CounterMetricFamily(PREFIX + meter.name, meter.meaning, labels=meter.labels)
+    for labels, value in meter.read().items():
+        family.add_metric(labels, value)
+    return family
+
+
+def histogram(meter: Durations) -> Metric:
+    family = HistogramMetricFamily(PREFIX + meter.name, meter.meaning, labels=meter.labels)
+    bounds = [*map(str, BUCKETS), "+Inf"]
+    for labels, (counts, total) in meter.read().items():
+        family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
+    return family

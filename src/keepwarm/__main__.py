@@ -1,0 +1,3 @@
+from keepwarm.server.cli import main
+
+raise SystemExit(main())
