@@ -5,6 +5,7 @@ from starlette.middleware import Middleware
 
 from keepwarm.engine import Engine
 from keepwarm.server import web
+from keepwarm.server.api import anthropic
 from keepwarm.server.api.admin import health, metrics, sessions
 from keepwarm.server.api.openai import chat, completions, embeddings, models, responses
 from keepwarm.server.config.settings import ServerSettings

@@ -5,7 +5,9 @@ from keepwarm import Engine, ModelSettings, Settings
 from tests.standins import standin
 from tests.user import User
 
-pytest.register_assert_rewrite("tests.placement.checks", "tests.sessions.logits")
+pytest.register_assert_rewrite(
+    "tests.engine.supervisor.backends.checks", "tests.engine.sessions.logits"
+)
 
 settings.register_profile(
     "seeded",

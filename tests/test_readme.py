@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.api.common import STORY
+from tests.server.common import STORY
 from tests.serving import serve
 from tests.standins import ROOT, standin
 

@@ -38,7 +38,7 @@ jobs:
           pip install dist/*.whl --group dev
           python vendor/fetch.py  # the stand-in models take their vocabularies from it
           rm -r engine server  # so that only the wheel can be imported
-          pytest tests/platforms/wheel.py tests/kernels
+          pytest tests/platforms/wheel.py tests/engine/runtimes/llama/kernels
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

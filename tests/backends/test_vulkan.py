@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.placement.checks import request
-from tests.sessions.logits import TOLERANCE, distance, user
+from tests.engine.sessions.logits import TOLERANCE, distance, user
+from tests.engine.supervisor.backends.checks import request
 from tests.standins import standin
 
 LOW, HIGH = "global priority 128", "global priority 512"

@@ -3,7 +3,7 @@
 import pytest
 
 from keepwarm import Message, Request, Sampling
-from tests.placement.checks import ON_CPU, check_a_chat, check_a_session_moves
+from tests.engine.supervisor.backends.checks import ON_CPU, check_a_chat, check_a_session_moves
 from tests.real_models import smollm2
 from tests.standins import standin
 

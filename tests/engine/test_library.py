@@ -27,8 +27,8 @@ from keepwarm import (
 )
 from keepwarm.engine.ipc import messages
 from keepwarm.engine.runtimes.truncation import shortened
+from tests.engine.sessions.logits import user
 from tests.real_models import smollm2
-from tests.sessions.logits import user
 from tests.standins import ROOT, standin
 
 GREEDY = Sampling(temperature=0)

@@ -1,6 +1,6 @@
 """A client that only sends its history again."""
 
-from tests.sessions.logits import prose
+from tests.engine.sessions.logits import prose
 
 OPENING_TOKENS = 100
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.models.mock_hub import MockHub
+from tests.engine.models.mock_hub import MockHub
 from tests.platforms.chatting import Chat, came_from_disk
 from tests.serving import serve
 from tests.standins import standin

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests import serving
+from tests.engine.sessions.logits import TOLERANCE
 from tests.platforms.chatting import Chat, came_from_disk
 from tests.real_models import smollm2
-from tests.sessions.logits import TOLERANCE
 
 PYTHON = os.environ.get("KEEPWARM_TEST_ARM_PYTHON")
 CPUS = {"armv8": "cortex-a53", "dotprod": "cortex-a76", "i8mm": "max,sve=off,pauth-impdef=on"}

@@ -85,9 +85,7 @@ class PteRuntime:
 
 
 def open_decoder(path: Path, program: Program, interface: Interface, threads: int) -> Decoder:
-    from keepwarm.engine.runtimes.executorch import (
-        native,  # torch takes seconds, so a refusal does not wait for it
-    )
+    from keepwarm.engine.runtimes.executorch import native
 
     native.start(threads)
     if missing := [name for name in program.backends if not native.has_backend(name)]:

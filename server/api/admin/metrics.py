@@ -9,9 +9,6 @@ router = APIRouter()
 
 @router.get("/metrics", response_class=Response)
 def metrics(http: Request) -> Response:
-    from keepwarm.server.metrics.scrape import (  # kept off the way to the first token
-        CONTENT_TYPE,
-        Scrape,
-    )
+    from keepwarm.server.metrics.scrape import CONTENT_TYPE, Scrape
 
     return Response(Scrape(engine_of(http), meters_of(http)).text(), media_type=CONTENT_TYPE)

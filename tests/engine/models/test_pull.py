@@ -1,0 +1,169 @@
+import random
+
+import pytest
+
+from keepwarm.engine.models import hub as hub_module
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.hub import HubError, RefusedError
+from keepwarm.engine.models.pull import pull
+from keepwarm.engine.models.starter import pull_starter
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
+from tests.engine.models.checkpoints import llama_checkpoint
+from tests.engine.models.mock_hub import MockHub, reply, serving
+
+WEIGHTS = random.Random(0).randbytes(3000)
+QUANTIZATIONS = ("m-BF16", "m-F16", "m-Q4_K", "m-Q4_K_M", "m.Q8_0", "mmproj-m-F16")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    monkeypatch.setattr(hub_module, "RETRY_DELAYS", (0, 0))
+    with MockHub().running() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.address + "/")
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        hub.repositories["org/one"] = {"one.gguf": WEIGHTS}
+        hub.repositories["org/many"] = {f"{name}.gguf": name.encode() for name in QUANTIZATIONS}
+        yield hub
+
+
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize(
+    ("reference", "chosen"),
+    [
+        ("org/many", "m-Q4_K_M"),
+        ("org/many:q8_0", "m.Q8_0"),
+        ("org/many:F16", "m-F16"),
+        ("org/many:Q4_K", "m-Q4_K"),
+        ("hf.co/org/many:m-BF16", "m-BF16"),
+    ],
+)
+def test_the_named_quantization_is_the_one_fetched(hub, tmp_path, reference, chosen):
+    assert pull(reference, tmp_path).read_text() == chosen
+    assert files_in(tmp_path) == [f"org/many/{chosen}.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "error", "words"),
+    [
+        ("org/many:Q2_K", NotFoundError, "no Q2_K model.*m-BF16, m-F16"),
+        ("org/many:m", NotFoundError, "several"),
+        ("org/absent", RefusedError, "HF_TOKEN"),
+        ("org/empty", NotFoundError, "no GGUF or safetensors"),
+        ("llama3", InvalidRequestError, "ORG/REPO"),
+        ("../up", InvalidRequestError, "ORG/REPO"),
+        ("org/..", InvalidRequestError, "ORG/REPO"),
+    ],
+)
+def test_a_wrong_name_gets_the_remedy(hub, tmp_path, reference, error, words):
+    hub.repositories["org/empty"] = {"README.md": b"soon"}
+    with pytest.raises(error, match=words):
+        pull(reference, tmp_path)
+    assert files_in(tmp_path) == []
+
+
+def test_every_shard_is_fetched_and_a_missing_one_is_named(hub, tmp_path):
+    shards = {f"Q8_0/m-0000{number}-of-00002.gguf": bytes([number]) for number in (1, 2)}
+    hub.repositories["org/split"] = shards | {"Q4_0/m-00001-of-00002.gguf": b"half"}
+
+    assert pull("org/split:Q8_0", tmp_path).name == "m-00001-of-00002.gguf"
+    with pytest.raises(ModelError, match=r"Q4_0/m-00002-of-00002\.gguf"):
+        pull("org/split:Q4_0", tmp_path)
+    assert files_in(tmp_path / "org/split") == list(shards)
+
+
+def test_a_dropped_connection_resumes(hub, tmp_path):
+    hub.cut_after = 800
+    assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
+    ranges = [wanted for _, wanted in hub.downloads]
+    assert ranges == [None, "bytes=800-", "bytes=1600-", "bytes=2400-"]
+
+
+@pytest.mark.parametrize("honours_range", [True, False])
+def test_a_second_pull_finishes_what_the_first_gave_up(hub, tmp_path, honours_range):
+    hub.cut_after, hub.honours_range = 800, False
+    with pytest.raises(HubError, match="Pull again"):
+        pull("org/one", tmp_path)
+    assert files_in(tmp_path) == ["org/one/.one.gguf.part"]
+
+    hub.cut_after, hub.honours_range = None, honours_range
+    assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
+    assert hub.downloads[-1] == ("one.gguf", "bytes=800-")
+    assert files_in(tmp_path) == ["org/one/one.gguf"]
+
+
+@pytest.mark.parametrize("stale", [b"old", b"old" * 2000])
+def test_a_part_of_another_version_is_thrown_away(hub, tmp_path, stale):
+    (tmp_path / "org/one").mkdir(parents=True)
+    (tmp_path / "org/one/.one.gguf.part").write_bytes(stale)
+    assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
+
+
+def test_wrong_bytes_are_never_published(hub, tmp_path):
+    hub.corrupts = True
+    with pytest.raises(HubError, match="hash is wrong"):
+        pull("org/one", tmp_path)
+    assert files_in(tmp_path) == []
+
+
+def test_pulling_again_fetches_only_what_is_damaged(hub, tmp_path):
+    path = pull("org/one", tmp_path)
+    assert (pull("org/one", tmp_path), len(hub.downloads)) == (path, 1)
+    path.write_bytes(WEIGHTS[::-1])
+    assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
+
+
+def test_the_token_goes_to_the_hub_and_to_no_other_host(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret\n")
+    pull("org/many", tmp_path)
+    assert hub.tokens == {"api": {"Bearer hf_secret"}, "storage": {None}}
+
+
+def test_names_that_leave_the_folder_are_not_offered(hub, tmp_path):
+    names = ["../a.gguf", "x/../../b.gguf", f"{tmp_path}/c.gguf", "..\\d.gguf", "e\x1b[2J.gguf"]
+    hub.repositories["org/hostile"] = dict.fromkeys(names, WEIGHTS)
+    with pytest.raises(NotFoundError, match="no GGUF"):
+        pull("org/hostile", tmp_path / "models")
+    assert files_in(tmp_path) == []
+
+
+def test_a_file_too_large_for_the_disk_is_refused_at_once(hub, tmp_path):
+    huge = hub_module.RemoteFile("one.gguf", 10**18, "", in_lfs=True)
+    with hub_module.Repository("org/one") as one, pytest.raises(HubError, match="Make room"):
+        one.download(huge, tmp_path / "one.gguf")
+    assert hub.downloads == []
+
+
+@pytest.mark.parametrize(("status", "words"), [(200, "list of files"), (503, "HTTP 503")])
+def test_a_page_in_place_of_the_hub_is_explained(tmp_path, monkeypatch, status, words):
+    with serving(lambda http: reply(http, status, b"<html>Sign in</html>")) as address:
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        with pytest.raises(HubError, match=f"{words}.*HF_ENDPOINT"):
+            pull("org/one", tmp_path)
+
+
+def test_safetensors_become_one_gguf(hub, tmp_path):
+    hub.repositories["org/tiny"] = llama_checkpoint(shards=2)
+    assert describe((pull("org/tiny", tmp_path),)).quantization == "Q8_0"
+    assert describe((pull("org/tiny:f16", tmp_path),)).quantization == "F16"
+    assert files_in(tmp_path) == ["org/tiny/tiny-F16.gguf", "org/tiny/tiny-Q8_0.gguf"]
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub, tmp_path):
+    hub.repositories["org/tiny"] = llama_checkpoint(model_type="gpt2")
+    with pytest.raises(ModelError, match=r"'gpt2' model.*GGUF build"):
+        pull("org/tiny", tmp_path)
+    assert "model.safetensors" not in dict(hub.downloads)
+    assert files_in(tmp_path) == []
+
+
+def test_the_starter_has_a_second_choice(hub, tmp_path, caplog):
+    caplog.set_level("INFO", "keepwarm")
+    hub.repositories["HuggingFaceTB/SmolLM2-135M-Instruct"] = llama_checkpoint()
+    assert pull_starter(tmp_path).name == "SmolLM2-135M-Instruct-Q8_0.gguf"
+    assert "The hub refused" in caplog.text
+
+    hub.repositories["lmstudio-community/Qwen3.5-0.8B-GGUF"] = {"Qwen3.5-0.8B-Q8_0.gguf": WEIGHTS}
+    assert pull_starter(tmp_path).read_bytes() == WEIGHTS

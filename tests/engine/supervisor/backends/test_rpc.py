@@ -1,0 +1,106 @@
+"""Models on other machines, which here are `keepwarm rpc` on loopback."""
+
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from keepwarm import InsufficientMemoryError, ModelError, WorkerError
+from keepwarm.engine.models.describe import describe
+from keepwarm.engine.models.footprint import memory_needed
+from tests.engine.sessions.logits import user
+from tests.engine.supervisor.backends.checks import (
+    ON_CPU,
+    check_a_chat,
+    check_a_session_moves,
+    request,
+)
+from tests.serving import wait_until
+from tests.standins import standin
+
+
+class Lender:
+    def __init__(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        options = ["--port", str(self.port), "--threads", "1", "--device", "CPU"]
+        self.process = psutil.Popen(
+            [sys.executable, "-m", "keepwarm", "rpc", *options], stdout=subprocess.DEVNULL
+        )
+        wait_until(lambda: self.process.net_connections())
+
+    def serves(self):
+        return any(link.status == "ESTABLISHED" for link in self.process.net_connections())
+
+    def kill(self):
+        if self.process.poll() is None:
+            self.process.kill()
+            self.process.wait()
+
+
+@pytest.fixture
+def lenders():
+    yield (both := [Lender(), Lender()])
+    for lender in both:
+        lender.kill()
+
+
+def on(lenders):
+    return {"backend": None, "rpc": [lender.address for lender in lenders]}
+
+
+def test_a_session_moves_between_two_servers_and_the_cpu(lenders, start_engine, tiny):
+    check_a_session_moves(start_engine, tiny, (on(lenders), "rpc"), (ON_CPU, "cpu"))
+
+
+def test_one_machine_reads_and_another_writes(lenders, start_engine, tiny):
+    own = on(lenders[:1]) | {"backend": "cpu", "prefill_backend": "rpc"}
+    check_a_chat(start_engine, tiny, own, "rpc+cpu")
+
+
+def test_the_cpu_reads_and_another_machine_writes(lenders, start_engine):
+    own = on(lenders[:1]) | {"prefill_backend": "cpu"}
+    check_a_chat(start_engine, standin("tiny-hybrid"), own, "cpu+rpc")
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_chat_outlives_a_server(lenders, start_engine, caplog, victim):
+    engine = start_engine(standin("tiny-swa"), defaults=on(lenders))
+    history = [user(100, 1)]
+    history += [engine.generate(request(history)).message, user(5, 2)]
+    assert all(lender.serves() for lender in lenders)
+
+    lenders[victim].kill()
+    with pytest.raises(WorkerError):
+        engine.generate(request(history))
+    statistics = engine.generate(request(history)).finished.statistics
+    assert (statistics.cache_source, statistics.cached_tokens > 100) == ("disk", True)
+    assert engine.loaded()[0].backend == "cpu"
+    assert f"answers at {lenders[victim].address}" in caplog.text
+
+    lenders[victim].start()
+    engine.unload("tiny-swa")
+    assert engine.generate(request(history)).finished.statistics.cache_source == "disk"
+    assert engine.loaded()[0].backend == "rpc"
+
+
+def test_a_model_too_large_for_this_machine_needs_its_servers(lenders, start_engine):
+    model = standin("tiny-dense")
+    too_little = memory_needed(describe((model,)), 2048, None, 4) - 1
+    engine = start_engine(model, defaults=on(lenders), max_memory=too_little)
+    engine.generate(request([user(5, 1)]))
+    engine.unload("tiny-dense")
+    lenders[0].kill()
+    with pytest.raises(InsufficientMemoryError, match=lenders[0].address):
+        engine.generate(request([user(5, 1)]))
+
+
+def test_the_backend_alone_names_no_server(start_engine):
+    with pytest.raises(ModelError, match="--rpc HOST:PORT"):
+        start_engine(standin("tiny-dense"), defaults={"backend": "rpc"}).load("tiny-dense")

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+from tests.server.common import CHAT, WEATHER, assert_same_prompt, assistant, chat, refusal, user
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": "{}"}}
+
+
+def tool_loop(result="Sunny", **assistant_fields):
+    called = {"role": "assistant", "tool_calls": [CALL], **assistant_fields}
+    return [user("Weather?"), called, {"role": "tool", "tool_call_id": "c1", "content": result}]
+
+
+def usage(http, messages, model="tiny-dense"):
+    response = http.post(CHAT, json=chat(messages=messages, model=model, max_tokens=1))
+    return response.raise_for_status().json()["usage"]
+
+
+def test_a_call_with_missing_null_or_empty_content_is_one_prompt(http):
+    histories = tool_loop(), tool_loop(content=None), tool_loop(content=""), tool_loop(content=[])
+    assert_same_prompt(http, *histories, tools=[{"type": "function", "function": WEATHER}])
+
+
+def test_text_parts_reach_the_model_in_every_role(http):
+    def history(content):
+        opening = {"role": "system", "content": content}
+        return [opening, *tool_loop(content, content=content), assistant(content), user(content)]
+
+    parts = [{"type": "text", "text": "one"}, {"type": "text", "text": "two"}]
+    assert_same_prompt(http, history("one\ntwo"), history(parts))
+
+
+def test_a_developer_message_reaches_the_model(http):
+    system, developer = ({"role": r, "content": "Be brief."} for r in ("system", "developer"))
+    assert_same_prompt(http, [system, user("Hi")], [developer, user("Hi")])
+
+
+def test_a_lone_surrogate_is_replaced(http):
+    tokens = usage(http, [user("half \N{REPLACEMENT CHARACTER}")])["prompt_tokens"]
+    body = json.dumps(chat("half \ud800"))
+    assert http.post(CHAT, content=body).json()["timings"]["cache_n"] == tokens - 1
+
+
+@pytest.mark.parametrize("marker", ["<|im_end|>", "</think>"])
+@pytest.mark.parametrize("history", [lambda text: [user(text)], tool_loop], ids=["user", "tool"])
+def test_a_typed_marker_is_ordinary_text(http, marker, history):
+    """As a control token it would count one, like the word."""
+    typed, word = (usage(http, history(text), "parrot-chat") for text in (marker, "word"))
+    assert typed["prompt_tokens"] > word["prompt_tokens"]
+
+
+@pytest.mark.parametrize("role", ["system", "developer", "user"])
+def test_a_message_that_the_template_raises_on_is_rendered_in_place(http, role):
+    opening = [{"role": "system", "content": f"On {role}s. " + "Be kind. " * 20}, user("Hello")]
+    before = usage(http, opening, "tiny-hybrid")["prompt_tokens"]
+    later = [*opening, assistant("Hi."), {"role": role, "content": "river " * 30}, user("Well?")]
+    after = usage(http, later, "tiny-hybrid")
+    assert after["prompt_tokens"] > before + 30
+    assert after["prompt_tokens_details"]["cached_tokens"] > before - 10
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["", '{"city": "Ly', "[1]", "[" * 100_000, {"city": "Lyon"}],
+    ids=["empty", "cut short", "a list", "deep", "an object"],
+)
+def test_odd_arguments_in_a_past_call_are_rendered_or_refused(http, arguments):
+    history = tool_loop(tool_calls=[CALL | {"function": {"name": "f", "arguments": arguments}}])
+    response = http.post(CHAT, json=chat(messages=history, model="tiny-hybrid"))
+    assert response.status_code in (200, 400), response.text
+
+
+@pytest.mark.parametrize("kind", ["image_url", "input_audio", "file"])
+def test_media_is_refused_by_place(http, kind):
+    error = refusal(http.post(CHAT, json=chat([{"type": "text", "text": "See"}, {"type": kind}])))
+    assert error["param"] == "messages[0].content[1]"
+    assert "not supported" in error["message"]

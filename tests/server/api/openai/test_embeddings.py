@@ -1,0 +1,60 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import openai
+import pytest
+from langchain_openai import OpenAIEmbeddings
+
+from tests.server.common import CHAT, chat, refusal
+
+MODEL = "all-MiniLM-L6-v2-F16"
+ROUTE = "/v1/embeddings"
+VECTORS = json.loads((Path(__file__).parent / "samples/minilm.json").read_text())["vectors"]
+TEXTS, EXPECTED = list(VECTORS), np.array(list(VECTORS.values()))
+
+
+@pytest.mark.parametrize("encoding", ["float", openai.omit], ids=["float", "base64"])
+def test_a_batch_matches_the_models_own_vectors(client, encoding):
+    reply = client.embeddings.create(model=MODEL, input=TEXTS, encoding_format=encoding)
+    assert [item.index for item in reply.data] == [0, 1, 2]
+    np.testing.assert_allclose([item.embedding for item in reply.data], EXPECTED, atol=2e-3)
+    assert reply.usage.prompt_tokens == reply.usage.total_tokens > len(TEXTS)
+
+
+def test_dimensions_cut_and_renormalise(client, http):
+    vector = client.embeddings.create(model=MODEL, input=TEXTS[0], dimensions=64).data[0].embedding
+    np.testing.assert_allclose(
+        vector, EXPECTED[0, :64] / np.linalg.norm(EXPECTED[0, :64]), atol=5e-3
+    )
+    too_many = {"model": MODEL, "input": "a", "dimensions": 385}
+    assert "384" in refusal(http.post(ROUTE, json=too_many))["message"]
+
+
+@pytest.mark.parametrize("tokens", [[1, 2], [[1, 2], [3]]])
+def test_token_ids_are_refused_with_langchains_remedy(http, tokens):
+    error = refusal(http.post(ROUTE, json={"model": MODEL, "input": tokens}))
+    assert "check_embedding_ctx_length=False" in error["message"]
+
+
+def test_langchain_embeds_with_that_remedy(server):
+    embeddings = OpenAIEmbeddings(
+        model=MODEL, base_url=f"{server.url}/v1", api_key="unused", check_embedding_ctx_length=False
+    )
+    np.testing.assert_allclose(embeddings.embed_documents(TEXTS), EXPECTED, atol=2e-3)
+
+
+def test_an_overlong_input_is_refused(http):
+    error = refusal(http.post(ROUTE, json={"model": MODEL, "input": "river " * 5000}))
+    assert error["code"] == "context_length_exceeded"
+
+
+def test_embedding_leaves_the_chat_model_loaded(http):
+    http.post(CHAT, json=chat())
+    pid = http.get("/v1/models/tiny-dense").json()["pid"]
+    http.post(ROUTE, json={"model": MODEL, "input": "a"}).raise_for_status()
+    assert http.get("/v1/models/tiny-dense").json()["pid"] == pid is not None
+
+
+def test_a_model_of_the_wrong_kind_is_named_for_what_it_is(http):
+    assert "embedding" in refusal(http.post(CHAT, json=chat(model=MODEL)))["message"]

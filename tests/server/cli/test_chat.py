@@ -1,0 +1,234 @@
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from keepwarm import Message, StateError
+from keepwarm.engine.state import last_chat
+from keepwarm.engine.state.last_chat import LastChat
+from tests import standins
+from tests.server.common import STORY, THOUGHT
+from tests.serving import wait_until
+from tests.standins import standin
+from tests.user import KEEPWARM
+
+BRIEFLY = ("--max-tokens", 6, "--temperature", 0)
+WORDS = r"( [a-z]{3,}){12}"  # the stand-ins say nothing else
+DOCUMENT = "The harbour froze in the caf\N{LATIN SMALL LETTER E WITH ACUTE}. " * 60
+
+
+def piped(user, data, *words):
+    command = [*KEEPWARM, "chat", *map(str, words)]
+    done = subprocess.run(
+        command, input=data, cwd=user.home, env=user.env, capture_output=True, timeout=120
+    )
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def transcript(user):
+    return [message.content for message in last_chat.read(user.state).messages]
+
+
+def test_a_chat_is_edited_stopped_and_continued(user, either_way, terminal):
+    user.add_model("tiny-dense")
+    chat = terminal("--temperature", 0)
+    assert "tiny-dense" in chat.prompt()
+    chat.send("never mind")
+    chat.expect("mind")
+    chat.sendintr()
+    chat.prompt()
+    chat.send("foxes\x01Tell me about \r")  # Ctrl-A goes to the start of the line
+    chat.expect(WORDS)
+    seen = chat.after
+    chat.sendintr()
+    chat.prompt()
+    chat.leave()
+    question, partial = transcript(user)
+    assert question == "Tell me about foxes"
+    assert seen in partial
+
+    chat = terminal("--continue", *BRIEFLY)
+    assert partial[-30:] in chat.prompt()
+    again = chat.say("\x1b[A")  # the up arrow
+    assert again.source == ("memory" if either_way else "disk")
+    assert again.cached > len(partial.split())
+    assert again.read < 20
+    assert "cut short" in again.shown
+    chat.say("\x1b[200~one\rtwo\x1b[201~")  # a paste
+    chat.send("three\\\r")
+    chat.expect(r"\. ")
+    chat.say("four")
+    assert transcript(user)[::2] == [question, question, "one\ntwo", "three\nfour"]
+
+    chat.send("/new\r")
+    chat.prompt()
+    chat.say("/etc/hosts is what?")
+    assert transcript(user)[::2] == ["/etc/hosts is what?"]
+    chat.send("/exit\r")
+    assert chat.exit_status() == 0
+
+
+def test_reasoning_is_folded_and_can_be_shown(user, either_way, terminal):
+    user.add_model("parrot-chat")
+    chat = terminal()
+    chat.prompt()
+    shown = chat.say("Hello").shown
+    status_lines, _, lasting = shown.rpartition("\r\x1b[K")
+    assert "Thinking: " in status_lines
+    assert lasting.startswith("\x1b[2mThought for ")
+    assert f"\x1b[0m\r\n{STORY}\r\n" in lasting
+    assert THOUGHT not in lasting
+    chat.send("/reasoning\r")
+    assert f"\x1b[2m{THOUGHT}" in chat.prompt()
+    chat.leave()
+
+
+def test_a_load_and_a_long_prompt_show_their_progress(user, either_way, terminal):
+    user.add_model("tiny-dense")
+    chat = terminal(*BRIEFLY)
+    parent = psutil.Process((either_way or chat).pid)
+    (worker,) = wait_until(parent.children)
+    wait_until(lambda: "keepwarm.engine.worker" in worker.cmdline())
+    worker.suspend()  # so that it loads for as long as this needs
+    try:
+        chat.prompt()
+        chat.send("stone " * 600 + "\r")
+        chat.expect(r"Loading \(0%\) tiny-dense")
+    finally:
+        worker.resume()
+    chat.expect(r"Reading: [1-9]\d* of 6\d\d tokens")
+    chat.prompt()
+    chat.leave()
+
+
+def test_an_error_ends_only_its_turn(user, either_way, terminal):
+    user.add_model("tiny-dense")
+    chat = terminal("--temperature", 0)
+    chat.prompt()
+    chat.send("\x1b[200~" + "1" * 8200 + "\x1b[201~\r")
+    chat.expect("maximum context length .* /new starts another")
+    chat.prompt()
+    chat.send("Go on\r")
+    chat.expect(WORDS)
+    (worker,) = psutil.Process((either_way or chat).pid).children()
+    worker.kill()
+    assert "SIGKILL" in chat.prompt()
+    chat.send("Again\r")
+    chat.expect(WORDS)
+    chat.kill(signal.SIGTERM)
+    assert chat.exit_status() == 128 + signal.SIGTERM
+    assert transcript(user)[::2] == ["Go on", "Again"]
+
+
+def test_a_server_that_dies_leaves_the_chat_standing(user, terminal):
+    with user.serving(standin("tiny-dense"), "--api-key", "sesame") as server:
+        chat = terminal("--api-key", "sesame", "--temperature", 0, "--context", 512)
+        assert "ignores --context" in chat.prompt()
+        chat.send("Go on\r")
+        chat.expect(WORDS)
+        server.kill()
+        assert "Check that it is running" in chat.prompt()
+    chat.leave()
+    assert len(transcript(user)) == 2
+
+
+def test_a_pipe_gets_only_the_answer(user, either_way):
+    user.add_model("parrot-chat")
+    answer = (0, f"{STORY}\n", "")
+    assert piped(user, b"hi\n") == answer
+    assert transcript(user) == ["hi", STORY]
+    assert piped(user, DOCUMENT.encode("utf-8-sig"), "summarise") == answer
+    assert piped(user, b"", "PARROT-CHAT", "-c", "--system", "Be brief.", "why") == answer
+    assert transcript(user) == ["Be brief.", f"{DOCUMENT}\n\nsummarise", STORY, "why", STORY]
+
+    assert (user.state / last_chat.FILE).stat().st_mode & 0o777 == 0o600
+    assert "were not read again" in user.run("sessions")
+    user.run("sessions", "delete", "--all")
+    assert "no chat to continue" in user.refusal("chat", "--continue", "why")
+
+
+def test_a_chat_with_a_file_is_continued_with_that_file(user):
+    user.add_model("tiny-dense")
+    assert piped(user, b"hi", standin("parrot-chat"))[1] == f"{STORY}\n"
+    assert piped(user, b"more", "-c")[1] == f"{STORY}\n"
+    with user.serving():
+        assert "running server does not have" in piped(user, b"hi", standin("parrot-chat"))[2]
+
+
+def test_a_model_cannot_drive_the_terminal(user, terminal, monkeypatch):
+    codes = "\x1b]0;title\x07\x9b2J\r"
+    script = (b"<think>", f"\nhm{codes}\n".encode(), b"</think>", f"so{codes}done".encode())
+    shape = standins.Shape("qwen2", "Qwen-Qwen3-0.6B", 1, 64, 64, 1, 1, 64, script=script)
+    monkeypatch.setitem(standins.SHAPES, "rude", shape)
+    standins.write("rude", user.models / "rude.gguf")
+
+    harmless = "\u241b]0;title\u2407\ufffd2J"
+    assert piped(user, b"hi")[1] == f"so{harmless}done\n"
+    chat = terminal("-c")
+    shown = chat.prompt() + chat.say("hi").shown
+    chat.send("/reasoning\r")
+    shown += chat.prompt()
+    assert shown.count(f"so{harmless}") == 2
+    assert f"hm{harmless}" in shown
+    assert not any(code in shown for code in ("\x1b]", "\x07", "\x9b"))
+
+
+@pytest.mark.parametrize(
+    ("data", "words", "message"),
+    [
+        (b"", ["mistral"], "no model 'mistral'. The models are: tiny-dense"),
+        (b"text", ["llama3"], "no model 'llama3'"),
+        (b"text", ["absent.gguf"], "absent.gguf does not exist"),
+        (b"", ["what", "is", "this"], "in quotes"),
+        (b" \n", [], "input is empty"),
+        ("text".encode("utf-16"), [], "not UTF-8"),
+        (b"a" * (16 * 2**20 + 1), [], "over 16 MiB"),
+    ],
+    ids=range(7),
+)
+def test_a_mistake_gets_one_line(user, data, words, message):
+    user.add_model("tiny-dense")
+    status, output, errors = piped(user, data, *words)
+    assert (status, output, errors.count("\n")) == (1, "", 1)
+    assert message in errors
+
+
+def test_models_are_listed_while_a_chat_has_the_state_folder(user, terminal):
+    user.add_model("tiny-dense")
+    terminal().prompt()
+    assert [model["id"] for model in user.json("models")] == ["tiny-dense"]
+
+
+def test_a_transcript_of_version_1_opens_and_a_damaged_one_is_missing(tmp_path):
+    text = """{"version": 1, "model": "m", "file": null,
+        "messages": [{"role": "assistant", "content": "Yes.", "reasoning": "Hm."}]}"""
+    (tmp_path / "chat.json").write_text(text)
+    assert last_chat.read(tmp_path) == LastChat("m", None, [Message("assistant", "Yes.", "Hm.")])
+    for damaged in text[:-1], text.replace('"Yes."', "1"), text.replace("assistant", "x"), "[]":
+        (tmp_path / "chat.json").write_text(damaged)
+        assert last_chat.read(tmp_path) is None
+
+
+def test_a_transcript_keeps_its_newest_turns_within_its_limit(tmp_path):
+    turns = [Message(role, f"{n} " * 9000) for n in range(40) for role in ("user", "assistant")]
+    last_chat.write(tmp_path, LastChat("m", None, [Message("system", "Be brief."), *turns]))
+    system, *kept = last_chat.read(tmp_path).messages
+    assert 2**19 < (tmp_path / "chat.json").stat().st_size <= 2**20
+    assert (system.content, kept[0].role, kept) == ("Be brief.", "user", turns[-len(kept) :])
+
+    with pytest.raises(StateError, match="1 MiB"):
+        last_chat.write(tmp_path, LastChat("m", None, [Message("user", "a" * 2**20)]))
+    assert last_chat.read(tmp_path) is None
+
+
+def test_a_transcript_expires_with_the_sessions(tmp_path, start_engine):
+    start_engine(expire_after=600)
+    state = tmp_path / "state"
+    last_chat.write(state, LastChat("m"))
+    last_chat.expire(state, 600)
+    assert last_chat.read(state)
+    os.utime(state / "chat.json", (time.time() - 700,) * 2)
+    wait_until(lambda: last_chat.read(state) is None)

@@ -1,0 +1,180 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.server.common import CHAT, STORY, THOUGHT
+from tests.server.web.script import CODE, TEXT
+from tests.server.web.tab import DESKTOP, PHONE, suspended
+from tests.serving import wait_until
+
+# Prompts pass too quickly to look at, so the page notes every label that it shows.
+NOTE_PROGRESS = """() => {
+    window.labels = new Set();
+    const note = () => labels.add(document.querySelector(".progress")?.textContent ?? "");
+    new MutationObserver(note).observe(document.body, { subtree: true, childList: true });
+}"""
+GAP_BELOW = "(e) => e.scrollHeight - e.scrollTop - e.clientHeight"
+
+
+def pasted(tab):
+    tab.draft.clear()
+    tab.draft.press("Control+V")
+    return tab.draft.input_value()
+
+
+@pytest.mark.parametrize("device", [PHONE, DESKTOP], ids=["phone", "desktop"])
+def test_a_reply_is_markdown_with_its_reasoning_folded(visit, server, device):
+    tab = visit(server, device).open()
+    assert tab.page.evaluate("isSecureContext") is False
+    tab.pick("parrot-markdown")
+    tab.ask("How do I make tea?")
+    expect(tab.text).to_contain_text("That is all.")
+    expect(tab.text.get_by_role("heading")).to_have_text("Brewing tea")
+    expect(tab.text.locator("ol")).to_have_text("Warm the pot. Steep the leaves.")
+    expect(tab.text.get_by_role("cell", name="1")).to_have_css("text-align", "right")
+
+    expect(tab.reply.get_by_text(THOUGHT)).to_be_hidden()
+    tab.reply.get_by_text("Reasoning").click()
+    expect(tab.reply.get_by_text(THOUGHT)).to_be_visible()
+
+    tab.button("Copy the code").click()
+    assert pasted(tab) == CODE
+    tab.button("Copy").click()
+    assert pasted(tab) == TEXT
+
+
+def test_a_reply_shows_the_servers_figures(tab, server):
+    tab.pick("parrot-chat")
+    tab.ask("Figures, please.")
+    tab.ask("And again.")
+    again = tab.sent[-1] | {"stream": False}
+    usage = httpx.post(server.url + CHAT, json=again, timeout=60).json()["usage"]
+    assert sum(tab.tokens()) == usage["prompt_tokens"]
+    figures = tab.reply.locator(".stats")
+    expect(figures).to_contain_text(re.compile(r"First token in [\d.]+ m?s · [\d.,]+ tokens/s"))
+    figures.locator("summary").click()
+    expect(figures.get_by_text(f"wrote {usage['completion_tokens']} tokens")).to_be_visible()
+    expect(figures.get_by_text("Cache: the prompt")).to_be_visible()
+
+
+def test_history_is_sent_exactly_so_only_the_new_message_is_read(tab):
+    question = "  Spaces\tand lines stay.\n\n"
+    tab.pick("parrot-chat")
+    tab.ask(question)
+    tab.page.reload()
+    expect(tab.text).to_have_text(STORY)
+    tab.ask("More.")
+    asked, answered, _ = tab.sent[-1]["messages"]
+    assert asked == {"role": "user", "content": question}
+    assert (answered["content"], answered["reasoning_content"].strip()) == (STORY, THOUGHT)
+
+    tab.pick("tiny-dense")
+    tab.fields = {"max_tokens": 40}
+    tab.ask("Now you.")
+    before = sum(tab.tokens())
+    tab.page.reload()
+    expect(tab.picker).to_have_value("tiny-dense")
+    tab.ask("More.")
+    assert tab.tokens()[0] >= before + 39
+
+
+def test_stop_ends_the_work_and_continue_takes_it_up(tab, server):
+    tab.pick("tiny-dense")
+    tab.send("Never stop.")
+    tab.wait_for_words()
+    tab.button("Stop").click()
+    expect(tab.reply).to_contain_text("Stopped.")
+    wait_until(lambda: not httpx.get(f"{server.url}/v1/models/tiny-dense").json()["requests"])
+    so_far, prompt = tab.words(), sum(tab.tokens())
+
+    tab.fields = {"max_tokens": 10}
+    tab.press("Continue")
+    tab.wait_for_end()
+    tab.wait_for_words(len(so_far) + 5)
+    assert tab.words()[: len(so_far)] == so_far
+    assert tab.tokens()[0] > prompt
+    expect(tab.replies).to_have_count(1)
+
+
+def test_an_edit_and_a_regeneration_keep_the_earlier_versions(tab):
+    tab.pick("parrot-chat")
+    tab.ask("First.")
+    tab.ask("Second.")
+    tab.press("Regenerate")
+    expect(tab.reply).to_contain_text("2 / 2")
+    assert tab.sent[-1] == tab.sent[-2]
+
+    tab.button("Edit").first.click()
+    tab.page.get_by_role("textbox", name="Your message").fill("Changed.")
+    tab.press("Send again")
+    tab.wait_for_end()
+    assert tab.sent[-1]["messages"] == [{"role": "user", "content": "Changed."}]
+    expect(tab.questions).to_have_text(["Changed."])
+
+    tab.button("Previous version").click()
+    expect(tab.questions).to_have_text(["First.", "Second."])
+    expect(tab.button("Next version").first).to_be_focused()
+    tab.button("Previous version").last.click()
+    expect(tab.reply).to_contain_text("1 / 2")
+
+
+def test_progress_shows_while_a_model_loads_and_a_prompt_is_read(tab, server):
+    httpx.post(f"{server.url}/v1/models/tiny-dense/unload", timeout=60).raise_for_status()
+    others = set(server.workers())
+
+    def catch_the_worker():
+        worker = wait_until(lambda: set(server.workers()) - others).pop()
+        wait_until(lambda: "keepwarm.engine.worker" in " ".join(worker.cmdline()))
+        worker.suspend()
+        return worker
+
+    tab.page.evaluate(NOTE_PROGRESS)
+    tab.fields = {"max_tokens": 1}
+    with ThreadPoolExecutor() as pool:
+        catching = pool.submit(catch_the_worker)
+        tab.pick("tiny-dense")
+        with suspended(catching.result()):
+            tab.send("river " * 10_000)
+            expect(tab.reply.get_by_role("progressbar", name="Loading weights")).to_be_visible()
+    tab.wait_for_end()
+    labels = tab.page.evaluate("[...labels]")
+    assert any(re.match(r"Reading [1-9][\d,]* of [\d,]+ tokens", label) for label in labels)
+
+
+def test_a_refusal_is_shown_with_its_remedy(visit, server):
+    tab = visit(server, failures=True).open()
+    tab.ask("river " * 17_000)
+    expect(tab.reply).to_contain_text("16384")
+    expect(tab.button("Try again")).to_be_visible()
+
+
+def test_a_long_reply_is_followed_cheaply_until_the_user_scrolls_away(tab):
+    renderings = []
+    tab.page.on("request", lambda r: r.url.endswith("/markdown") and renderings.append(r))
+    scroller, latest = tab.page.locator("#scroller"), tab.button("Go to the latest message")
+    tab.pick("tiny-dense")
+    tab.send("At length.")
+    tab.wait_for_words(200)
+    assert len(renderings) == 1  # plain words need no more
+    wait_until(lambda: scroller.evaluate(GAP_BELOW) < 2)
+
+    scroller.evaluate("(e) => e.scrollTo(0, 0)")
+    expect(latest).to_be_visible()
+    tab.wait_for_words(len(tab.words()) + 20)
+    assert scroller.evaluate("(e) => e.scrollTop") == 0
+    latest.click()
+    expect(latest).to_be_hidden()
+
+
+@pytest.mark.parametrize(("device", "enter"), [(PHONE, "Enter"), (DESKTOP, "Shift+Enter")])
+def test_enter_sends_only_from_a_real_keyboard(visit, server, device, enter):
+    tab = visit(server, device).open()
+    tab.draft.fill("One")
+    tab.draft.press(enter)
+    tab.draft.press("2")
+    tab.draft.press("Enter" if device is DESKTOP else "Control+Enter")
+    tab.wait_for_end()
+    assert [body["messages"][0]["content"] for body in tab.sent] == ["One\n2"]

@@ -1,0 +1,104 @@
+"""The renderer and the page's routes, without a browser."""
+
+import re
+from html.parser import HTMLParser
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keepwarm.server.web import markdown
+from tests.server.common import refusal
+from tests.server.web.script import ATTACK, TEXT
+
+FRAGMENTS = (
+    *("\n", "\n\n", "\r\n", "\r", "\N{LINE SEPARATOR}", " ", "    ", "word", "\N{FOX FACE}"),
+    *("1", ". ", "- ", "> ", "# ", "```", "`", "**", "~~", "|", "a|b\n", "-|:-\n", "---", "==="),
+    *("[a]", "![", "]", "(", ")", ": ", "<", ">", '"', "'", "\\", "&#106;", "&lt;", "\0"),
+    *(
+        "](https://a.example",
+        "https://a.example",
+        "javascript:a",
+        "data:image/png;a",
+        "//a.example",
+    ),
+    *(ATTACK, "</pre>", "<!--", '" onclick="a'),
+)
+texts = st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join)
+
+TAGS = re.compile("a|blockquote|br|code|em|h[1-6r]|li|[ou]l|p|pre|s|strong|t(able|body|head|[dhr])")
+
+
+class Harmless(HTMLParser):
+    def handle_starttag(self, tag, attrs):
+        assert TAGS.fullmatch(tag)
+        assert dict(attrs).keys() <= {"class", "href", "start", "title"}
+        assert dict(attrs).get("href", "https://").startswith(("https://", "http://", "mailto:"))
+
+
+def blocks(text):
+    rendering = markdown.render(text)
+    return rendering.settled + rendering.open
+
+
+def streamed(pieces):
+    settled, rendering = [], markdown.render("")
+    for piece in pieces:
+        rendering = markdown.render(rendering.rest + piece)
+        settled += rendering.settled
+    return settled + rendering.open
+
+
+@given(texts)
+def test_any_text_gives_only_harmless_tags(text):
+    Harmless().feed("".join(blocks(text)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TEXT,
+        "[a](JavaScript:alert(1)) [b](&#106;avascript:alert(1)) <vbscript:a>",
+        "[a](/v1/sessions) [b](//a.example) [c]() ![d]()",
+        "![a](data:image/png;base64,AAAA)",
+        '![" onload="a](https://a.example/"><b>)',
+        '```"><script>\n</pre><script>\n```',
+    ],
+)
+def test_known_attacks_give_only_harmless_tags(text):
+    Harmless().feed("".join(blocks(text)))
+
+
+@given(texts)
+def test_rendering_a_character_at_a_time_gives_the_same_blocks(text):
+    assert streamed(text) == blocks(text)
+
+
+def test_only_the_last_blocks_come_again():
+    assert streamed(TEXT) == blocks(TEXT)
+    assert markdown.render(f"{TEXT}\n\nOne.\r\n\r\nTwo").rest == "One.\r\n\r\nTwo"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a" * (markdown.MOST_CHARACTERS + 1),
+        ("a|" * 200 + "\n" + "-|" * 200 + "\na" * 200 + "\n\n") * 99,
+    ],
+    ids=["long", "vast-tables"],
+)
+def test_text_past_the_limits_is_refused(server, text):
+    response = httpx.post(f"{server.url}/page/markdown", json={"text": text}, timeout=60)
+    assert refusal(response)["param"] == "text"
+
+
+@pytest.mark.parametrize("name", ["", "views", "absent.js", "..%2f__init__.py", "%00", "a" * 300])
+def test_nothing_but_the_pages_files_is_served(server, name):
+    assert httpx.get(f"{server.url}/page/{name}").status_code == 404
+
+
+def test_a_file_is_checked_each_time_and_sent_once(server):
+    first = httpx.get(f"{server.url}/page/main.js")
+    again = httpx.get(first.url, headers={"if-none-match": first.headers["etag"]})
+    assert (first.headers["cache-control"], again.status_code) == ("no-cache", 304)

@@ -1,0 +1,58 @@
+import re
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from keepwarm.engine.types.units import format_size
+from tests.server.common import CHAT, chat
+from tests.server.web.tab import DESKTOP, PHONE
+
+
+@pytest.fixture
+def http(server):
+    with httpx.Client(base_url=server.url, timeout=60) as client:
+        client.delete("/v1/sessions")
+        yield client
+
+
+@pytest.mark.parametrize("device", [PHONE, DESKTOP], ids=["phone", "desktop"])
+def test_sessions_are_listed_pinned_and_deleted(visit, server, http, device):
+    for _ in range(2):
+        http.post(CHAT, json=chat("stone " * 200, prompt_cache_key="notes")).raise_for_status()
+    tab = visit(server, device).open()
+    tab.open_status()
+    listing, row = http.get("/v1/sessions").json(), tab.row("Sessions", "notes")
+    session, tiles = listing["data"][0], tab.page.locator(".tiles .card")
+    expect(row).to_contain_text(f"{session['tokens']} tokens · {format_size(session['size'])}")
+    expect(tiles.first).to_contain_text(re.compile(r"Reading time saved[\d.]+ m?s"))
+    expect(tiles.first).to_contain_text(f"{listing['saved']['tokens']} tokens")
+    expect(tiles.last).to_contain_text(f"of {format_size(listing['disk']['cap'])}")
+
+    tab.button("Pin notes").click()
+    expect(tab.button("Pin notes")).to_have_attribute("aria-pressed", "true")
+    expect(tab.button("Pin notes")).to_be_focused()
+    tab.button("Delete the session notes").click()
+    tab.button("Cancel").click()
+    assert http.get(f"/v1/sessions/{session['id']}").json()["pinned"]
+
+    tab.button("Delete the session notes").click()
+    tab.button("Delete").click()
+    expect(row).to_have_count(0)
+    assert http.get(f"/v1/sessions/{session['id']}").status_code == 404
+
+
+def test_a_model_is_loaded_and_unloaded(tab, http):
+    http.post("/v1/models/parrot-chat/unload")
+    tab.open_status()
+    tab.button("Load parrot-chat").click()
+    expect(tab.row("Models", "parrot-chat")).to_contain_text("Ready on cpu · context 16,384")
+    tab.button("Unload parrot-chat").click()
+    expect(tab.button("Load parrot-chat")).to_be_visible()
+    assert http.get("/v1/models/parrot-chat").json()["state"] == "unloaded"
+
+
+def test_durations_round_across_their_units(tab):
+    script = "async (times) => times.map((await import('/page/format.js')).duration)"
+    shown = tab.page.evaluate(script, [0, 0.082, 0.9999, 59.7, 7190])
+    assert shown == ["0 s", "82 ms", "1 s", "1 min 0 s", "2 h 0 min"]
