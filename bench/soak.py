@@ -75,9 +75,9 @@ async def ask(http: httpx.AsyncClient, body: Json) -> list[Json] | str:
 
 
 async def one_request(http: httpx.AsyncClient, case: Case, rng: random.Random) -> str:
-    patience = rng.uniform(0, 1) if rng.random() < HANG_UP_SHARE else None
+    timeout = rng.uniform(0, 1) if rng.random() < HANG_UP_SHARE else None
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             answer = await ask(http, case.body | {"stream": rng.random() < 0.5})
     except TimeoutError:
         return "hung up"

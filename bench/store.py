@@ -15,11 +15,11 @@ from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.models.registry import Registry
 from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.format import container, disk
 from keepwarm.engine.sessions.format.names import ROOT, Segment
-from keepwarm.engine.sessions.manager.storage import SESSIONS, Ledger
+from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice
 
@@ -36,16 +36,16 @@ def milliseconds(work: Callable[[], object]) -> float:
 def restoring(runtime: LlamaRuntime, store: Store, folder: Path) -> None:
     tokens, tag = list(range(1000, 1000 + TOKENS)), Tag("1" * 16, "")
     for start in range(0, TOKENS, TURN):
-        runtime.step([Feed(0, start, tokens[start : start + TURN], outputs=0)])
+        runtime.step([BatchEntry(0, start, tokens[start : start + TURN], outputs=0)])
         store.save(0, tokens[: start + TURN], tag)
     for older in sorted(folder.glob("*.ckpt"), key=lambda f: int(f.stem.partition("-")[2]))[:-1]:
         older.unlink()
     files, point = [*folder.glob("*.seg"), *folder.glob("*.ckpt")], store.resumable(tokens)
     rounds = []
     for _ in range(REPEATS):
-        runtime.memory.wipe()  # so that its pages are untouched, as after a start
+        runtime.kv_cache.wipe()  # so that its pages are untouched, as after a start
         fresh = milliseconds(lambda: store.restore(0, point))
-        runtime.memory.truncate(0, 0)
+        runtime.kv_cache.truncate(0, 0)
         used = milliseconds(lambda: store.restore(0, point))
         rounds.append((fresh, used, milliseconds(lambda: [file.read_bytes() for file in files])))
     fresh, used, read = map(statistics.median, zip(*rounds, strict=True))
@@ -76,7 +76,7 @@ def lookups(store: Store, chats: list[list[int]]) -> None:
     tag = Tag("1" * 16, "")
 
     def look_up(chat: list[int]) -> None:
-        assert store.deepest(store.respell(chat, tag)[1]).position == TOKENS
+        assert store.deepest(store.align_tokens(chat, tag)[1]).position == TOKENS
 
     times = [milliseconds(partial(look_up, chat)) for chat in chats[:99]]
     print(f"a lookup among {SEGMENTS} segments: {statistics.median(times):.2f} ms")
@@ -132,12 +132,12 @@ def main() -> None:
         info = Registry([model], [], {}).scan()[0]
         load = make_plan(info, Settings(state=state), Choice()).load
         runtime = LlamaRuntime(load, lambda *_: None, lambda: weights_digest(info.files))
-        layout = runtime.memory.layout
-        quota = Ledger(state, cap=10**12).open(layout.fingerprint, info.id)
-        store = Store(state / SESSIONS, runtime.memory, quota)
-        restoring(runtime, store, folder := state / SESSIONS / layout.fingerprint)
-        lookups(store, plant(folder, layout.row_size))
-        start_up(model, layout.row_size, layout.fingerprint)
+        spec = runtime.kv_cache.spec
+        quota = StorageManager(state, cap=10**12).open(spec.fingerprint, info.id)
+        store = Store(state / SESSIONS, runtime.kv_cache, quota)
+        restoring(runtime, store, folder := state / SESSIONS / spec.fingerprint)
+        lookups(store, plant(folder, spec.row_size))
+        start_up(model, spec.row_size, spec.fingerprint)
 
 
 if __name__ == "__main__":

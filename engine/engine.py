@@ -13,8 +13,8 @@ from keepwarm.engine.models.discover import claims_model, stamp
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.sessions.manager import archive
-from keepwarm.engine.sessions.manager.blobs import Records
-from keepwarm.engine.sessions.manager.storage import Ledger
+from keepwarm.engine.sessions.manager.blobs import BlobStore
+from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state import last_chat, lock
 from keepwarm.engine.supervisor.pool import Pool
 from keepwarm.engine.supervisor.stream import Stream, gather
@@ -51,9 +51,9 @@ class Engine:
         aliases = {alias: name for name, own in settings.model.items() for alias in own.aliases}
         self._registry = Registry(files, settings.models, aliases)
         self._ownership = lock.own(settings.state)
-        self._ledger = Ledger(settings.state, settings.max_disk)
-        self._pool = Pool(settings, self._ledger)
-        self.records = Records(self._ledger)
+        self._storage = StorageManager(settings.state, settings.max_disk)
+        self._pool = Pool(settings, self._storage)
+        self.records = BlobStore(self._storage)
         self._closing = threading.Event()
         self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
         self._housekeeper.start()
@@ -88,7 +88,7 @@ class Engine:
         self._pool.close()
         self._housekeeper.join()
         self._pool.memo.savings.close()
-        self._ledger.close()
+        self._storage.close()
         self._ownership.close()
 
     def __enter__(self) -> Self:
@@ -134,30 +134,30 @@ class Engine:
 
     def sessions(self) -> list[Session]:
         """The one used last comes first."""
-        return self._ledger.sessions()
+        return self._storage.sessions()
 
     def pin_session(self, session: str, pinned: bool = True) -> Session:
         """A pinned session is neither evicted nor expired."""
-        return self._ledger.pin(session, pinned)
+        return self._storage.pin(session, pinned)
 
     def delete_session(self, session: str) -> None:
-        self._ledger.delete(session)
+        self._storage.delete(session)
 
     def delete_sessions(self) -> None:
         """All of them, pinned or not, and all else that tells of them."""
-        self._ledger.delete_all()
+        self._storage.delete_all()
         self.records.clear()
         self._pool.memo.savings.clear()
         last_chat.delete(self._settings.state)
 
     def export_session(self, session: str) -> Iterator[bytes]:
-        return archive.export_session(self._ledger, session)
+        return archive.export_session(self._storage, session)
 
     def import_session(self, file: BinaryIO) -> Session:
-        return archive.import_session(self._ledger, file)
+        return archive.import_session(self._storage, file)
 
     def disk_usage(self) -> DiskUsage:
-        return self._ledger.usage()
+        return self._storage.usage()
 
     def saved(self) -> Saved:
         return self._pool.memo.savings.total()
@@ -194,7 +194,7 @@ class Engine:
             expiry = self._settings.expire_after
             if rounds % TIDY_EVERY == 0 or (expiry and expiry < 3600):
                 try:
-                    self._ledger.tidy(expiry)
+                    self._storage.tidy(expiry)
                     if expiry:
                         self.records.expire(expiry)
                         last_chat.expire(self._settings.state, expiry)

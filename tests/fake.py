@@ -11,20 +11,20 @@ import xxhash
 from keepwarm import Finished, Request
 from keepwarm.engine.ipc.messages import Forget
 from keepwarm.engine.ipc.quota import Tag
-from keepwarm.engine.runtimes.protocol import Layout, Prompt
+from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.sessions.manager.storage import SESSIONS, Ledger
-from keepwarm.engine.worker.scheduler.job import Job, Ticket
+from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
+from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
 
 PART = 128  # bytes in each half of a row: that of full layers, and that of windowed ones
 WINDOW = 12
 VOCABULARY = 50
-LAYOUTS = {
-    "dense": Layout("d" * 32, 2 * PART),
-    "window": Layout("e" * 32, 2 * PART, window=WINDOW),
-    "hybrid": Layout("f" * 32, 2 * PART, checkpoints=True),
-    "snapshot": Layout("a" * 32, 0, checkpoints=True),
+SPECS = {
+    "dense": KVCacheSpec("d" * 32, 2 * PART),
+    "window": KVCacheSpec("e" * 32, 2 * PART, window=WINDOW),
+    "hybrid": KVCacheSpec("f" * 32, 2 * PART, checkpoints=True),
+    "snapshot": KVCacheSpec("a" * 32, 0, checkpoints=True),
 }
 
 
@@ -43,19 +43,19 @@ class FakeRuntime:
     reads_clock = False
 
     def __init__(self, kind, context=400, parallel=3, batch=16, drafts=0, choose=None):
-        self.layout, self.memory = LAYOUTS[kind], self
+        self.spec, self.kv_cache = SPECS[kind], self
         self.context, self.parallel, self.batch = context, parallel, batch + parallel
         self.longest_draft = drafts
         self.choose = choose or (lambda seen, position: seen[0] % VOCABULARY)
         self.cells = [Cells() for _ in range(parallel)]
         self.steps, self.during_step, self.aborting = [], lambda: None, False
 
-    def step(self, feeds):
-        assert 0 < sum(len(feed.tokens) for feed in feeds) <= self.batch
+    def step(self, entries):
+        assert 0 < sum(len(entry.tokens) for entry in entries) <= self.batch
         self.logits = []
         for cells in self.cells:
             self.recycle(cells)
-        for sequence, start, tokens, outputs, _ in feeds:
+        for sequence, start, tokens, outputs, _ in entries:
             assert start == len(self.cells[sequence].full)
             for index, token in enumerate(tokens):
                 choice = self.decode(self.cells[sequence], token)
@@ -63,26 +63,26 @@ class FakeRuntime:
         assert sum(len(cells.full) for cells in self.cells) <= self.context
         self.during_step()
         if self.aborting:
-            assert not self.layout.checkpoints
-            for sequence, start, *_ in feeds:
+            assert not self.spec.checkpoints
+            for sequence, start, *_ in entries:
                 self.cells[sequence].full[start] = b"half computed"
         else:
-            self.steps.append(feeds)
+            self.steps.append(entries)
         return not self.aborting
 
     def decode(self, cells, token):
         position = len(cells.full)
-        oldest = max(0, position - WINDOW + 1) if self.layout.window else 0
+        oldest = max(0, position - WINDOW + 1) if self.spec.window else 0
         window = (cells.windowed[p] for p in range(oldest, position))
         seen = digest(bytes([token]), cells.recurrent, *cells.full, *window)
         cells.full.append(seen)
         cells.windowed[position] = digest(seen)
-        if self.layout.checkpoints:
+        if self.spec.checkpoints:
             cells.recurrent = digest(seen, cells.recurrent)
         return self.choose(seen, position)
 
     def recycle(self, cells):
-        if self.layout.window:
+        if self.spec.window:
             cells.windowed = {
                 p: r for p, r in cells.windowed.items() if p > len(cells.full) - WINDOW
             }
@@ -90,16 +90,16 @@ class FakeRuntime:
     def set_abort(self, abort):
         self.aborting = abort
 
-    def spell(self, token):
+    def token_bytes(self, token):
         return b""
 
     def holds_rows(self, sequence, start):
         cells = self.cells[sequence]
-        return not self.layout.window or min(cells.windowed, default=start + 1) <= start
+        return not self.spec.window or min(cells.windowed, default=start + 1) <= start
 
     def truncate(self, sequence, length):
         cells = self.cells[sequence]
-        assert not (self.layout.checkpoints and 0 < length < len(cells.full))
+        assert not (self.spec.checkpoints and 0 < length < len(cells.full))
         windowed = {p: row for p, row in cells.windowed.items() if p < length}
         self.cells[sequence] = Cells(cells.full[:length], windowed, cells.recurrent * bool(length))
 
@@ -123,7 +123,7 @@ class FakeRuntime:
 
     def export_checkpoint(self, sequence, scratch):
         cells = self.cells[sequence]
-        rows = [] if self.layout.row_size else cells.full
+        rows = [] if self.spec.row_size else cells.full
         return memoryview(bytearray().join([cells.recurrent, *rows]))
 
     def import_checkpoint(self, sequence, length, state):
@@ -156,7 +156,7 @@ def unbroken(kind, prompt, count):
 
 @dataclass
 class Asked:
-    ticket: Ticket
+    handle: RequestHandle
     prompt: list
     count: int
     events: list = field(default_factory=list)
@@ -175,11 +175,11 @@ class Rig:
 
     def __init__(self, kind, state, cap=None, **options):
         state.mkdir(parents=True, exist_ok=True)
-        self.runtime, self.ledger = FakeRuntime(kind, **options), Ledger(state, cap)
-        self.ledger.sync = lambda path: None
-        self.folder = state / SESSIONS / self.runtime.layout.fingerprint
-        account = self.ledger.open(self.folder.name, "fake", self.on_change)
-        self.store = Store(state / SESSIONS, self.runtime, account)
+        self.runtime, self.storage = FakeRuntime(kind, **options), StorageManager(state, cap)
+        self.storage.sync = lambda path: None
+        self.folder = state / SESSIONS / self.runtime.spec.fingerprint
+        lease = self.storage.open(self.folder.name, "fake", self.on_change)
+        self.store = Store(state / SESSIONS, self.runtime, lease)
         self.scheduler = Scheduler(self.runtime, self.store, self.deliver)
         self.asked, self.numbers = {}, itertools.count()
 
@@ -191,11 +191,11 @@ class Rig:
             self.asked[number].events.append(event)
 
     def ask(self, prompt, count=4, session="1", **prompt_options):
-        asked = Asked(Ticket(next(self.numbers)), list(prompt), count)
-        self.asked[asked.ticket.id] = asked
+        asked = Asked(RequestHandle(next(self.numbers)), list(prompt), count)
+        self.asked[asked.handle.id] = asked
         rendered = Prompt(asked.prompt, self.runtime, **{"branch_points": [-1]} | prompt_options)
         tag = session and Tag(session.rjust(16, "0"), f"chat {session}")
-        self.scheduler.submit(Job(asked.ticket, Request(prompt=asked.prompt), rendered, tag, count))
+        self.scheduler.submit(Job(asked.handle, Request(prompt=asked.prompt), rendered, tag, count))
         return asked
 
     def drain(self):
@@ -214,10 +214,10 @@ class Rig:
         self.drain()
 
     def labels(self):
-        return sorted(session.label.removeprefix("chat ") for session in self.ledger.sessions())
+        return sorted(session.label.removeprefix("chat ") for session in self.storage.sessions())
 
     def tokens_decoded(self):
-        return sum(len(feed.tokens) for feeds in self.runtime.steps for feed in feeds)
+        return sum(len(entry.tokens) for entries in self.runtime.steps for entry in entries)
 
 
 def words(count, seed):

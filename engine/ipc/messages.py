@@ -61,13 +61,13 @@ Work = Generate | Count | Embed
 
 @dataclass(frozen=True)
 class Ask:
-    ticket: int
+    request_id: int
     work: Work
 
 
 @dataclass(frozen=True)
 class Cancel:
-    ticket: int
+    request_id: int
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ Answer = Event | Embeddings | int | EngineError
 
 @dataclass(frozen=True)
 class Answers:
-    by_ticket: Sequence[tuple[int, Answer]]
+    by_request: Sequence[tuple[int, Answer]]
 
 
 TYPES: dict[str, Any] = {

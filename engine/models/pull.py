@@ -125,6 +125,6 @@ def convert(
         return target
     weights = fetch_weights(repository, files, scratch)
     log.info("Converting them to %s", conversion.quantization)
-    draft = scratch / f"{os.getpid()}.gguf"
-    conversion.write(weights, draft)
-    return draft.replace(target)
+    temporary = scratch / f"{os.getpid()}.gguf"
+    conversion.write(weights, temporary)
+    return temporary.replace(target)

@@ -9,7 +9,7 @@ from keepwarm.engine.types.request import Message, Request
 
 
 @dataclass(frozen=True)
-class Layout:
+class KVCacheSpec:
     """How a model's state is stored.
 
     full attention   rows alone, and a sequence resumes anywhere
@@ -25,13 +25,13 @@ class Layout:
     why_unsaved: str | None = None  # if the state cannot be exported at all
 
 
-class Memory(Protocol):
+class KVCache(Protocol):
     """Numbered sequences, which share one pool of cells."""
 
     @property
-    def layout(self) -> Layout: ...
+    def spec(self) -> KVCacheSpec: ...
 
-    def spell(self, token: int) -> bytes:
+    def token_bytes(self, token: int) -> bytes:
         """A token's text. Markers, and ids that are no token, spell nothing."""
 
     def holds_rows(self, sequence: int, start: int) -> bool:
@@ -92,12 +92,12 @@ class Prompt:
     # Where later requests are likely to branch off. Negative positions count from the end.
     branch_points: Sequence[int] = ()
     # What the next prompt will begin with, given the reply.
-    sequel: Callable[[Message], list[int]] = field(default=lambda _: [])
+    next_turn_prefix: Callable[[Message], list[int]] = field(default=lambda _: [])
     # The reply depends on only this many of the highest logits. 0: on all of them.
     shortlist: int = 0
 
 
-class Feed(NamedTuple):
+class BatchEntry(NamedTuple):
     """One sequence's part of a step. The last `outputs` tokens get logits."""
 
     sequence: int
@@ -116,7 +116,7 @@ class Runtime(Protocol):
     reads_clock: bool  # its template prints the date
 
     @property
-    def memory(self) -> Memory: ...
+    def kv_cache(self) -> KVCache: ...
 
     def prepare(self, request: Request, now: int) -> Prompt:
         """Called beside a step, from another thread. `now` is the time that the template sees."""
@@ -124,7 +124,7 @@ class Runtime(Protocol):
     def count(self, request: Request, now: int) -> int:
         """The length of the prompt, which may be somewhat over the context."""
 
-    def step(self, feeds: Sequence[Feed]) -> bool:
+    def step(self, entries: Sequence[BatchEntry]) -> bool:
         """Rows number the tokens of all feeds in order. False if aborted: then truncate them."""
 
     def set_abort(self, abort: bool) -> None:

@@ -15,7 +15,7 @@ from keepwarm.engine.types.model_info import ModelInfo
 MOST_DIGESTS = 40
 
 
-class Memo:
+class DigestCache:
     def __init__(self, state: Path) -> None:
         self._path, self._lock = state / "models.json", threading.Lock()
         self.savings = Savings(state)

@@ -61,11 +61,11 @@ class Savings:
 
     def _write(self) -> None:
         models = {model: tally._asdict() for model, tally in self._tallies.items()}
-        draft = self._path.with_suffix(".new")  # always the same, so kills pile up none
+        temporary = self._path.with_suffix(".new")  # always the same, so kills pile up none
         with suppress(OSError):
-            with open(draft, "w", opener=open_private) as file:
+            with open(temporary, "w", opener=open_private) as file:
                 file.write(json.dumps({"version": VERSION, "models": models}))
-            draft.replace(self._path)
+            temporary.replace(self._path)
 
 
 def read_tallies(path: Path) -> dict[str, Tally]:

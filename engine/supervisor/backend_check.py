@@ -26,21 +26,21 @@ def objection(
     if backend in ("cpu", "rpc"):  # a model for several machines may not fit on this one
         return None
     path = probe_cache.path_of(state, backend, info, load.settings)
-    if not (verdict := probe_cache.read(path)):
+    if not (result := probe_cache.read(path)):
         try:
-            verdict = probe_cache.Verdict(backend, info.id, probe(backend, info, load, adopt))
+            result = probe_cache.ProbeResult(backend, info.id, probe(backend, info, load, adopt))
         except EngineError as error:  # such as a missing device or full memory, which may pass
             return str(error)
-        probe_cache.write(path, verdict)
-    return verdict.objection and f"{verdict.objection} {REMEDY}"
+        probe_cache.write(path, result)
+    return result.objection and f"{result.objection} {REMEDY}"
 
 
 def probe(backend: str, info: ModelInfo, load: Load, adopt: Adopt) -> str | None:
     def outputs(on: str) -> Outputs:
         # A quantised cache would magnify every harmless difference.
         settings = replace(load.settings, backend=on, prefill_backend=None, kv_type=None)
-        patience = probes.PATIENCE + info.size / probes.SLOWEST_LOAD
-        return list(probes.run("outputs", replace(load, settings=settings), patience, adopt))
+        timeout = probes.TIMEOUT + info.size / probes.SLOWEST_LOAD
+        return list(probes.run("outputs", replace(load, settings=settings), timeout, adopt))
 
     try:
         found = outputs(backend)

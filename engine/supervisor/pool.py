@@ -9,8 +9,8 @@ from typing import Any
 from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.threads import pinned
 from keepwarm.engine.ipc.messages import Forget, Ready, Work
-from keepwarm.engine.sessions.manager.storage import Ledger
-from keepwarm.engine.state.digest_cache import Memo, stamp_of
+from keepwarm.engine.sessions.manager.storage import StorageManager
+from keepwarm.engine.state.digest_cache import DigestCache, stamp_of
 from keepwarm.engine.supervisor.backend_selection import Placement
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
@@ -33,10 +33,10 @@ class Resident:
 
 
 class Pool:
-    def __init__(self, settings: Settings, ledger: Ledger) -> None:
-        self.memo = Memo(settings.state)
+    def __init__(self, settings: Settings, storage: StorageManager) -> None:
+        self.memo = DigestCache(settings.state)
         self.last_statistics: Statistics | None = None
-        self._settings, self._ledger = settings, ledger
+        self._settings, self._storage = settings, storage
         self._budget = memory_budget(settings)
         self._lock = threading.RLock()
         self._residents: list[Resident] = []  # the retired ones too, until they have ended
@@ -88,9 +88,9 @@ class Pool:
     def unload_idle(self) -> None:
         with self._lock:
             for name, resident in self._active().items():
-                worker, patience = resident.worker, self._settings.unload_after
+                worker, timeout = resident.worker, self._settings.unload_after
                 idle = not worker.status.requests and worker.settled.is_set()
-                if idle and 0 < patience < time.monotonic() - worker.last_used:
+                if idle and 0 < timeout < time.monotonic() - worker.last_used:
                     log.info("Unloading %s, which has been idle", name)
                     worker.retire()
 
@@ -144,7 +144,7 @@ class Pool:
 
         placement = self._placements.setdefault(stamp, Placement(info, self._settings.state))
         worker = WorkerProcess(
-            replace(plan, load=load), placement, status, self._ledger, leaving, observe
+            replace(plan, load=load), placement, status, self._storage, leaving, observe
         )
         self._residents.append(Resident(worker, info, plan.memory))
         return worker

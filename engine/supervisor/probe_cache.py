@@ -23,7 +23,7 @@ DRIVER_VARIABLES = ("GGML_", "VK_", "CUDA_", "OCL_")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ProbeResult:
     backend: str
     model: str
     objection: str | None
@@ -42,21 +42,21 @@ def path_of(state: Path, backend: str, info: ModelInfo, settings: ModelSettings)
     return state / FOLDER / (xxhash.xxh3_64_hexdigest(json.dumps(subject).encode()) + SUFFIX)
 
 
-def read(path: Path) -> Verdict | None:
+def read(path: Path) -> ProbeResult | None:
     with suppress(OSError, ValueError, RecursionError):
         match json.loads(path.read_bytes()):
             case {"backend": str(backend), "model": str(model), "objection": str() | None as why}:
-                return Verdict(backend, model, why)
+                return ProbeResult(backend, model, why)
     return None
 
 
-def write(path: Path, verdict: Verdict) -> None:
+def write(path: Path, result: ProbeResult) -> None:
     with suppress(OSError):
         make_folder(path.parent.parent)
-        publish(path, [json.dumps({"version": VERSION} | asdict(verdict)).encode()])
+        publish(path, [json.dumps({"version": VERSION} | asdict(result)).encode()])
 
 
-def remembered(state: Path) -> list[Verdict]:
+def remembered(state: Path) -> list[ProbeResult]:
     return [*dict.fromkeys(filter(None, map(read, sorted((state / FOLDER).glob(f"*{SUFFIX}")))))]
 
 

@@ -11,7 +11,7 @@ from keepwarm.engine.ipc import messages
 from keepwarm.engine.types.errors import EngineError, WorkerError
 
 COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker.probe"]
-PATIENCE = 120.0  # seconds
+TIMEOUT = 120.0  # seconds
 SLOWEST_LOAD = 20e6  # bytes of a model for each further second
 
 Adopt = Callable[[subprocess.Popen[bytes]], None]  # for a caller that may have to kill it
@@ -21,16 +21,16 @@ class KilledError(WorkerError):
     """From outside, which says nothing about what was being tried."""
 
 
-def run(task: str, argument: object, patience: float, adopt: Adopt = lambda _: None) -> Any:
+def run(task: str, argument: object, timeout: float, adopt: Adopt = lambda _: None) -> Any:
     pipe = subprocess.PIPE
     with subprocess.Popen(
         [*COMMAND, task], stdin=pipe, stdout=pipe, stderr=pipe, env=environment()
     ) as process:
         adopt(process)
         try:
-            output, errors = process.communicate(messages.encode(argument), patience)
+            output, errors = process.communicate(messages.encode(argument), timeout)
         except subprocess.TimeoutExpired:
-            raise WorkerError(f"The trial gave no answer in {patience:.0f} s.") from None
+            raise WorkerError(f"The trial gave no answer in {timeout:.0f} s.") from None
         finally:
             process.kill()
     if status := process.returncode:

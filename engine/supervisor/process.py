@@ -27,7 +27,7 @@ from keepwarm.engine.ipc.messages import (
     Work,
 )
 from keepwarm.engine.ipc.quota import Claim
-from keepwarm.engine.sessions.manager.storage import Account, Ledger
+from keepwarm.engine.sessions.manager.storage import StorageManager, WriterLease
 from keepwarm.engine.supervisor.backend_selection import Placement, backend_name
 from keepwarm.engine.supervisor.plan import Plan
 from keepwarm.engine.supervisor.probes import ending, environment, was_killed
@@ -55,7 +55,7 @@ class WorkerProcess:
         plan: Plan,
         placement: Placement,
         status: ModelStatus,
-        ledger: Ledger,
+        storage: StorageManager,
         after: Sequence["WorkerProcess"],
         observe: Callable[[Ready | Finished], None],
     ) -> None:
@@ -66,13 +66,13 @@ class WorkerProcess:
         self.settled = threading.Event()  # it is ready, or has ended
         self.ended = threading.Event()
         self._plan, self._placement = plan, placement
-        self._status, self._ledger, self._observe = status, ledger, observe
+        self._status, self._storage, self._observe = status, storage, observe
         self._lock = threading.RLock()
         self._open: dict[int, Inbox[Any]] = {}
-        self._tickets = itertools.count()
+        self._request_ids = itertools.count()
         self._down: SimpleQueue[bytes | None] = SimpleQueue()  # held back until a worker is ready
         self._process: subprocess.Popen[bytes] | None = None
-        self._account: Account | None = None
+        self._lease: WriterLease | None = None
         self._is_ready = self._stopping = False
         threading.Thread(target=self._live, args=[list(after)], daemon=True).start()
 
@@ -84,12 +84,15 @@ class WorkerProcess:
         self._down.put(messages.encode(message))
 
     def ask(self, work: Work) -> Inbox[Any]:
-        ticket = next(self._tickets)
-        line, inbox = messages.encode(Ask(ticket, work)), Inbox[Any](lambda: self._cancel(ticket))
+        request_id = next(self._request_ids)
+        line, inbox = (
+            messages.encode(Ask(request_id, work)),
+            Inbox[Any](lambda: self._cancel(request_id)),
+        )
         with self._lock:
             if self.failure:
                 raise self.failure
-            self._open[ticket] = inbox
+            self._open[request_id] = inbox
             self._down.put(line)
         return inbox
 
@@ -123,13 +126,13 @@ class WorkerProcess:
         if self._stopping:
             process.kill()
 
-    def _cancel(self, ticket: int) -> None:
-        self.send(Cancel(ticket))
-        self._close(ticket)
+    def _cancel(self, request_id: int) -> None:
+        self.send(Cancel(request_id))
+        self._close(request_id)
 
-    def _close(self, ticket: int) -> None:
+    def _close(self, request_id: int) -> None:
         with self._lock:
-            self._open.pop(ticket, None)
+            self._open.pop(request_id, None)
             self.last_used = time.monotonic()
             if self.retired:
                 self.retire()
@@ -199,8 +202,8 @@ class WorkerProcess:
                 self.retired = True
                 self._down.put(None)
             status = process.wait()
-            if self._account:
-                self._ledger.settle(self._account, process.pid)
+            if self._lease:
+                self._storage.settle(self._lease, process.pid)
         return status, complaint
 
     def _write(self, down: IO[bytes], loaded: SimpleQueue[bool]) -> None:
@@ -213,9 +216,9 @@ class WorkerProcess:
 
     def _receive(self, message: Any, began: float) -> None:
         match message:
-            case Answers(by_ticket):
-                for ticket, answer in by_ticket:
-                    self._answer(ticket, answer)
+            case Answers(by_request):
+                for request_id, answer in by_request:
+                    self._answer(request_id, answer)
             case Stage(state, progress):
                 if state != self._status.state or not progress:
                     log.info("Loading %s: %s", self.load.model, state)
@@ -223,7 +226,7 @@ class WorkerProcess:
             case Ready(backend, fingerprint):
                 self._is_ready = True
                 if fingerprint:
-                    self._account = self._ledger.open(
+                    self._lease = self._storage.open(
                         fingerprint, self.load.model, lambda names: self.send(Forget(names))
                     )
                 self._status = replace(self._status, state="ready", progress=1, backend=backend)
@@ -234,15 +237,15 @@ class WorkerProcess:
                 )
                 self._observe(message)
                 self.settled.set()
-            case Claim() if self._account:
-                self.send(Granted(self._account.reserve(message)))
-            case notice if self._account:
-                self._account.tell(notice)
+            case Claim() if self._lease:
+                self.send(Granted(self._lease.reserve(message)))
+            case notice if self._lease:
+                self._lease.tell(notice)
 
-    def _answer(self, ticket: int, answer: messages.Answer) -> None:
-        if inbox := self._open.get(ticket):
+    def _answer(self, request_id: int, answer: messages.Answer) -> None:
+        if inbox := self._open.get(request_id):
             if last := isinstance(answer, Finished | Embeddings | int | EngineError):
-                self._close(ticket)
+                self._close(request_id)
             if isinstance(answer, Finished):
                 self._observe(answer)
             inbox.deliver(answer, last)

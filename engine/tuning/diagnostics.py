@@ -41,8 +41,8 @@ class Findings:
     advice: list[str]
 
 
-def examine(settings: Settings) -> Findings:
-    library, instruction_sets = probes.run("cpu", None, probes.PATIENCE)
+def diagnose(settings: Settings) -> Findings:
+    library, instruction_sets = probes.run("cpu", None, probes.TIMEOUT)
     names = dict.fromkeys([*accelerators(), *OPTIONAL])
     return Findings(
         processor=" ".join(host.processor()),
@@ -52,7 +52,7 @@ def examine(settings: Settings) -> Findings:
         threads=threads.usual(settings.defaults.threads).count,
         cpu_library=library,
         instruction_sets=instruction_sets,
-        backends=[examine_backend(name, settings) for name in names],
+        backends=[diagnose_backend(name, settings) for name in names],
         memory=host.total_memory(),
         available_memory=host.available_memory(),
         memory_for_models=memory_budget(settings),
@@ -61,14 +61,14 @@ def examine(settings: Settings) -> Findings:
     )
 
 
-def examine_backend(name: str, settings: Settings) -> Backend:
+def diagnose_backend(name: str, settings: Settings) -> Backend:
     own = settings.defaults
     if name not in backend_libraries():
         return Backend(name, [], "It is not in this build.")
     if name == "rpc" and not own.rpc:
         return Backend(name, [], "No servers are named with --rpc.")
     try:
-        devices = probes.run("devices", replace(own, backend=name), probes.PATIENCE)
+        devices = probes.run("devices", replace(own, backend=name), probes.TIMEOUT)
     except EngineError as error:
         return Backend(name, [], str(error))
     named, because = named_backend(own), None

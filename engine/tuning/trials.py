@@ -10,7 +10,7 @@ from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.runtimes.llama.head import openings
 from keepwarm.engine.supervisor import backend_check
 from keepwarm.engine.supervisor.plan import make_plan, require_possible
-from keepwarm.engine.supervisor.probes import PATIENCE, SLOWEST_LOAD, run
+from keepwarm.engine.supervisor.probes import SLOWEST_LOAD, TIMEOUT, run
 from keepwarm.engine.supervisor.tuned import FOLDER, Choice
 from keepwarm.engine.tuning.search import Speed
 from keepwarm.engine.types.errors import ModelError
@@ -38,14 +38,14 @@ class Trials:
         for backend in filter(None, [load.settings.backend, load.settings.prefill_backend]):
             if objection := backend_check.objection(backend, self.info, load, self.settings.state):
                 raise ModelError(objection)
-        return Speed(*run("speed", load, PATIENCE + self.info.size / SLOWEST_LOAD))
+        return Speed(*run("speed", load, TIMEOUT + self.info.size / SLOWEST_LOAD))
 
     def build_head(self, choice: Choice) -> str:
         """What its check found."""
         own = self.settings.for_model(self.info.id)
         own = replace(own, context=openings.CONTEXT, parallel=openings.AT_ONCE)
         load = self._load(replace(self.settings, model={self.info.id: own}), choice)
-        return str(run("head", load, PATIENCE + self.info.size / SLOWEST_HEAD))
+        return str(run("head", load, TIMEOUT + self.info.size / SLOWEST_HEAD))
 
     def _load(self, settings: Settings, choice: Choice) -> Load:
         plan = make_plan(self.info, settings, choice)

@@ -45,8 +45,8 @@ from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, WorkerError
 from keepwarm.engine.types.events import Started
 from keepwarm.engine.types.status import LoadState
-from keepwarm.engine.worker.preprocessor import Intake
-from keepwarm.engine.worker.scheduler.job import Ticket
+from keepwarm.engine.worker.preprocessor import Preprocessor
+from keepwarm.engine.worker.scheduler.job import RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
 
 
@@ -56,8 +56,8 @@ class Worker:
     def __init__(self, load: Load, up: BinaryIO) -> None:
         self._load, self._up = load, up
         self._sending = threading.Lock()
-        self._asks: SimpleQueue[tuple[Ticket, Work]] = SimpleQueue()
-        self._tickets: WeakValueDictionary[int, Ticket] = WeakValueDictionary()
+        self._asks: SimpleQueue[tuple[RequestHandle, Work]] = SimpleQueue()
+        self._handles: WeakValueDictionary[int, RequestHandle] = WeakValueDictionary()
         self._grants: SimpleQueue[int] = SimpleQueue()
         self._scheduler: Scheduler | None = None
         self._stage: tuple[LoadState, int] | None = None
@@ -68,9 +68,9 @@ class Worker:
         for line in down:
             match messages.decode(line):
                 case Ask(number, work):
-                    self._tickets[number] = ticket = Ticket(number)
-                    self._asks.put((ticket, work))
-                case Cancel(number) if known := self._tickets.get(number):
+                    self._handles[number] = handle = RequestHandle(number)
+                    self._asks.put((handle, work))
+                case Cancel(number) if known := self._handles.get(number):
                     known.cancelled = True
                     if self._scheduler:
                         self._scheduler.abort_if_unwanted()
@@ -122,19 +122,19 @@ class Worker:
                 lambda: load.weights_digest or weights_digest(load.files)
             )
             runtime = self._open_runtime(digest.result)
-        intake = Intake(runtime, load.settings, load.sessions)
-        store = Store(load.sessions, runtime.memory, self)
+        preprocessor = Preprocessor(runtime, load.settings, load.sessions)
+        store = Store(load.sessions, runtime.kv_cache, self)
         scheduler = self._scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)))
-        self._ready(Ready(runtime.backend, runtime.memory.layout.fingerprint, digest.result()))
+        self._ready(Ready(runtime.backend, runtime.kv_cache.spec.fingerprint, digest.result()))
 
-        def take(ticket: Ticket, work: Work) -> None:
+        def take(handle: RequestHandle, work: Work) -> None:
             if isinstance(work, Count):
-                self._answer(ticket, intake.count(work.request))
+                self._answer(handle, preprocessor.count(work.request))
             elif isinstance(work, Generate):
-                job = intake.job(ticket, work.request)
+                job = preprocessor.job(handle, work.request)
                 prompt = job.prompt
                 self._answer(
-                    ticket, Started(load.model, len(prompt.tokens), prompt.dropped_messages)
+                    handle, Started(load.model, len(prompt.tokens), prompt.dropped_messages)
                 )
                 scheduler.submit(job)
 
@@ -157,25 +157,25 @@ class Worker:
         self._use_threads = embedder.use_threads
         self._ready(Ready(embedder.backend))
 
-        def take(ticket: Ticket, work: Work) -> None:
+        def take(handle: RequestHandle, work: Work) -> None:
             if isinstance(work, Embed):
-                self._answer(ticket, embedder.embed(work.texts))
+                self._answer(handle, embedder.embed(work.texts))
 
         self._serve(take)
 
-    def _serve(self, take: Callable[[Ticket, Work], None]) -> NoReturn:
+    def _serve(self, take: Callable[[RequestHandle, Work], None]) -> NoReturn:
         while True:
-            ticket, work = self._asks.get()
+            handle, work = self._asks.get()
             try:
-                if not ticket.cancelled:
-                    take(ticket, work)
+                if not handle.cancelled:
+                    take(handle, work)
             except EngineError as error:
-                self._answer(ticket, error)
+                self._answer(handle, error)
             except (ValueError, TypeError, RecursionError) as error:
-                self._answer(ticket, InvalidRequestError(f"The request cannot be used: {error}"))
+                self._answer(handle, InvalidRequestError(f"The request cannot be used: {error}"))
 
-    def _answer(self, ticket: Ticket, answer: Answer) -> None:
-        self.send(Answers([(ticket.id, answer)]))
+    def _answer(self, handle: RequestHandle, answer: Answer) -> None:
+        self.send(Answers([(handle.id, answer)]))
 
     def _report(self, state: LoadState, progress: float) -> None:
         if self._stage != (stage := (state, int(progress * 20))):

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.identity import reply_key, session_of
-from keepwarm.engine.sessions.format.metadata import read_note
+from keepwarm.engine.sessions.format.metadata import read_metadata
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
-from keepwarm.engine.worker.scheduler.job import Job, Ticket
+from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 
 Value = TypeVar("Value")
 
@@ -21,21 +21,21 @@ RESERVED_KWARGS = {"messages", "tools", "add_generation_prompt"}
 BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:(?: *[\w.-]+=[^;\n]*;)* *\n*")
 
 
-class Intake:
+class Preprocessor:
     def __init__(self, runtime: Runtime, settings: ModelSettings, sessions: Path) -> None:
         self._runtime, self._settings = runtime, settings
-        self._fingerprint = runtime.memory.layout.fingerprint
-        self._notes = sessions / self._fingerprint
+        self._fingerprint = runtime.kv_cache.spec.fingerprint
+        self._folder = sessions / self._fingerprint
 
-    def job(self, ticket: Ticket, request: Request) -> Job:
+    def job(self, handle: RequestHandle, request: Request) -> Job:
         request = completed(request, self._settings)
         session = session_of(request, self._fingerprint) if request.cache else None
         now, dated = int(time.time()), self._runtime.reads_clock
         if dated and session and (reply := reply_key(request.messages)):
-            now = read_note(self._notes, session.id).dates.get(reply, now)
+            now = read_metadata(self._folder, session.id).dates.get(reply, now)
         prompt = self._runtime.prepare(request, now)
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
-        return Job(ticket, request, prompt, session, limit, now if dated else None)
+        return Job(handle, request, prompt, session, limit, now if dated else None)
 
     def count(self, request: Request) -> int:
         return self._runtime.count(completed(request, self._settings), int(time.time()))

@@ -33,11 +33,11 @@ def register(commands: Commands) -> None:
 
 def run(arguments: Namespace, config: Config) -> None:
     from keepwarm.engine.supervisor import probe_cache
-    from keepwarm.engine.tuning.diagnostics import examine
+    from keepwarm.engine.tuning.diagnostics import diagnose
 
     if arguments.forget:
         probe_cache.forget(config.engine.state)
-    findings, file = examine(config.engine), config_path(vars(arguments).get("config"))
+    findings, file = diagnose(config.engine), config_path(vars(arguments).get("config"))
     folders = [
         *(describe_folder("models", folder) for folder in config.engine.models),
         describe_folder("state", config.engine.state),

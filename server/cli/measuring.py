@@ -49,12 +49,12 @@ def find_model(name: str | None, settings: Settings) -> ModelInfo:
 
 
 def usual_model(registry: "Registry", settings: Settings) -> ModelInfo:
-    from keepwarm.engine.state.digest_cache import Memo
+    from keepwarm.engine.state.digest_cache import DigestCache
 
     found = {info.id: info for info in registry.scan() if info.kind == "chat"}
     if not found:
         raise CommandError("There is no chat model. Get one with `keepwarm pull --starter`.")
-    if (last_used := Memo(settings.state).last_used) in found:
+    if (last_used := DigestCache(settings.state).last_used) in found:
         return found[last_used]
     if len(found) > 1:
         raise CommandError(f"Name a model. There are several: {', '.join(list(found)[:20])}.")

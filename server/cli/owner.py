@@ -22,9 +22,9 @@ ADDRESS_FILE = "address"
 
 @contextmanager
 def advertised(state: Path, address: str) -> Iterator[None]:
-    draft = state / f"{ADDRESS_FILE}.new"
-    draft.write_text(address)
-    published = draft.replace(state / ADDRESS_FILE)
+    temporary = state / f"{ADDRESS_FILE}.new"
+    temporary.write_text(address)
+    published = temporary.replace(state / ADDRESS_FILE)
     try:
         yield
     finally:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Record = TypeVar("Record", bound="DataclassInstance")
 
 ERRORS = {"context_length_exceeded": ContextLengthError, "model_not_found": NotFoundError}
-PATIENCE = 120  # seconds
+TIMEOUT = 120  # seconds
 
 
 class Remote:
@@ -111,7 +111,7 @@ class Remote:
 
     @contextmanager
     def request(
-        self, method: str, route: str, timeout: float | None = PATIENCE, **body: Any
+        self, method: str, route: str, timeout: float | None = TIMEOUT, **body: Any
     ) -> Iterator[httpx.Response]:
         try:
             # The server is on this machine, so no proxy is to see the key or the conversations.

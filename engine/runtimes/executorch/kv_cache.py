@@ -4,19 +4,19 @@ import xxhash
 
 from keepwarm.engine.runtimes.executorch.decoder import Decoder
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
-from keepwarm.engine.runtimes.protocol import Layout
+from keepwarm.engine.runtimes.protocol import KVCacheSpec
 
 UNNAMED = "this .pte does not name its KV cache, as one from `keepwarm export` does"
 NOT_ROWS = "this .pte has a sliding window or recurrent layers, whose state cannot be read"
 
 
-class PteMemory:
+class PteKVCache:
     """It has one sequence. Where there is no cache to export, the store calls none of that."""
 
     def __init__(self, decoder: Decoder, vocabulary: Vocabulary, weights: str) -> None:
-        self._decoder, self.spell = decoder, vocabulary.spell
+        self._decoder, self.token_bytes = decoder, vocabulary.token_bytes
         cache = decoder.cache
-        self.layout = Layout(
+        self.spec = KVCacheSpec(
             # The file decides the types, sizes and order of all that is in a row.
             fingerprint=xxhash.xxh3_128_hexdigest(f"pte {weights}".encode()),
             row_size=cache.row_size if cache else 0,

@@ -19,13 +19,13 @@ from keepwarm.engine.models.pte.interface import FORWARD, Interface, InterfaceEr
 from keepwarm.engine.models.pte.program import Program, read_program
 from keepwarm.engine.runtimes.executorch.decoder import Decoder, Logits
 from keepwarm.engine.runtimes.executorch.forward import ForwardDecoder
-from keepwarm.engine.runtimes.executorch.kv_cache import PteMemory
+from keepwarm.engine.runtimes.executorch.kv_cache import PteKVCache
 from keepwarm.engine.runtimes.executorch.qualcomm import QualcommDecoder
 from keepwarm.engine.runtimes.executorch.requirements import QNN, require_executorch, require_npu
 from keepwarm.engine.runtimes.executorch.tokenizer import Tokenizer, find_tokenizer
 from keepwarm.engine.runtimes.llama.model import Report
 from keepwarm.engine.runtimes.llama.preparer import Preparer
-from keepwarm.engine.runtimes.protocol import Feed, Prompt
+from keepwarm.engine.runtimes.protocol import BatchEntry, Prompt
 from keepwarm.engine.types.errors import ModelError, WorkerError
 from keepwarm.engine.types.request import Request
 
@@ -53,7 +53,7 @@ class PteRuntime:
         self.backend = "qnn" if QNN in program.backends else "cpu"
         self.context, self.reads_clock = load.context, self._preparer.reads_clock
         self.batch = (load.settings.batch or BATCH) + self.parallel
-        self.memory = PteMemory(self._decoder, self._preparer.vocabulary, weights_digest())
+        self.kv_cache = PteKVCache(self._decoder, self._preparer.vocabulary, weights_digest())
         self._logits: Logits = np.empty(0, np.float32)
         self._preparing = threading.Lock()
         self._aborting = False
@@ -66,15 +66,15 @@ class PteRuntime:
         with self._preparing:
             return self._preparer.count(request, now)
 
-    def step(self, feeds: Sequence[Feed]) -> bool:
-        (feed,), done = feeds, 0
-        while done < len(feed.tokens):
+    def step(self, entries: Sequence[BatchEntry]) -> bool:
+        (entry,), done = entries, 0
+        while done < len(entry.tokens):
             # Preparing lets go of the GIL dozens of times, and would wait for a call after each.
             with self._preparing:
                 if self._aborting:
                     return False
             try:
-                count, self._logits = self._decoder.read(feed.tokens[done:], feed.start + done)
+                count, self._logits = self._decoder.read(entry.tokens[done:], entry.start + done)
             except RuntimeError as error:
                 raise WorkerError(f"ExecuTorch failed in a step: {error}") from error
             done += count

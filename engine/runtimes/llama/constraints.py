@@ -15,7 +15,7 @@ def check(request: Request, prompter: Prompter) -> None:
     for tool in request.tools:
         if tool.strict:
             require_enforceable(tool.parameters, "tools")
-    if request.tools and request.tool_choice != "none" and not prompter.abilities.tools:
+    if request.tools and request.tool_choice != "none" and not prompter.template_caps.tools:
         raise InvalidRequestError(
             "This model's chat template has no place for tools. Use a model that was trained for "
             "them, set its `template` in the config, or leave the tools out.",

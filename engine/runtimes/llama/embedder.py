@@ -8,7 +8,7 @@ from keepwarm.engine.runtimes.llama.model import Context, Model, Report
 from keepwarm.engine.runtimes.llama.native import checked, llama
 from keepwarm.engine.runtimes.llama.special_tokens import Escaper
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.runtimes.truncation import most_counted, too_long
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.events import Embeddings
@@ -37,7 +37,7 @@ class Embedder:
         self._ranks = pooling == str(llama.LLAMA_POOLING_TYPE_RANK)
         self._width: int = llama.llama_model_n_embd_out(model.handle)
         self._vocabulary = Vocabulary(model.handle, most=most_counted(load.context))
-        self._escaper = Escaper(self._vocabulary.markers.values())
+        self._escaper = Escaper(self._vocabulary.special_tokens.values())
 
     def embed(self, texts: Sequence[str]) -> Embeddings:
         if self._ranks:
@@ -54,22 +54,22 @@ class Embedder:
         vectors = [vector for step in self._steps(prompts) for vector in self._run(step)]
         return Embeddings(self._name, vectors, sum(map(len, prompts)))
 
-    def _steps(self, prompts: list[list[int]]) -> Iterator[list[Feed]]:
-        step: list[Feed] = []
+    def _steps(self, prompts: list[list[int]]) -> Iterator[list[BatchEntry]]:
+        step: list[BatchEntry] = []
         for tokens in prompts:
-            size = len(tokens) + sum(len(feed.tokens) for feed in step)
+            size = len(tokens) + sum(len(entry.tokens) for entry in step)
             if step and (len(step) == TEXTS_IN_A_STEP or size > min(self._size, TOKENS_IN_A_STEP)):
                 yield step
                 step = []
-            step.append(Feed(len(step), 0, tokens, outputs=len(tokens)))
+            step.append(BatchEntry(len(step), 0, tokens, outputs=len(tokens)))
         if step:
             yield step
 
-    def _run(self, step: list[Feed]) -> Iterator[list[float]]:
+    def _run(self, step: list[BatchEntry]) -> Iterator[list[float]]:
         context = self._context.handle
         llama.llama_memory_clear(llama.llama_get_memory(context), False)
         self._context.step(step)
-        for feed in step:
-            vector = checked(llama.llama_get_embeddings_seq(context, feed.sequence))[: self._width]
+        for entry in step:
+            vector = checked(llama.llama_get_embeddings_seq(context, entry.sequence))[: self._width]
             length = math.hypot(*vector) or 1
             yield [value / length for value in vector]

@@ -21,7 +21,7 @@ PROBE_TOOL = Tool(
 )
 
 
-class Abilities:
+class TemplateCaps:
     def __init__(self, render: Callable[[Request], str | None]) -> None:
         self._render = render
 
@@ -79,7 +79,7 @@ class Abilities:
         return places == sorted(places) and places[0] >= 0
 
 
-def reshape(messages: Sequence[Message], can: Abilities) -> list[Message]:
+def reshape(messages: Sequence[Message], can: TemplateCaps) -> list[Message]:
     shaped: list[Message] = []
     spoken = False  # by anyone but the system
     for message in with_calls_shaped(messages, can):
@@ -104,7 +104,7 @@ def reshape(messages: Sequence[Message], can: Abilities) -> list[Message]:
     return shaped
 
 
-def with_calls_shaped(messages: Sequence[Message], can: Abilities) -> Iterator[Message]:
+def with_calls_shaped(messages: Sequence[Message], can: TemplateCaps) -> Iterator[Message]:
     names = {call.id: call.name for message in messages for call in message.tool_calls}
     if any(message.tool_calls[1:] for message in messages) and can.calls and not can.parallel_calls:
         messages = list(one_call_at_a_time(messages))

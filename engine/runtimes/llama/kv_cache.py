@@ -9,10 +9,10 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.llama.model import Context
 from keepwarm.engine.runtimes.llama.native import bridge, checked, from_json, llama, pointer_to
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
-from keepwarm.engine.runtimes.protocol import Layout
+from keepwarm.engine.runtimes.protocol import KVCacheSpec
 
 
-class LlamaMemory:
+class LlamaKVCache:
     def __init__(self, context: Context, vocabulary: Vocabulary, load: Load, weights: str) -> None:
         self._context, self._vocabulary = context.handle, vocabulary
         self._memory = llama.llama_get_memory(context.handle)
@@ -24,26 +24,26 @@ class LlamaMemory:
         if not row_size:
             decisive += [load.settings.flash_attention, load.settings.backend]
         fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(decisive).encode())
-        self.layout = Layout(fingerprint, row_size, facts["window"], checkpoints)
+        self.spec = KVCacheSpec(fingerprint, row_size, facts["window"], checkpoints)
         self._checkpoint_flags = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if row_size else 0
 
-    def spell(self, token: int) -> bytes:
-        return self._vocabulary.spell(token)
+    def token_bytes(self, token: int) -> bytes:
+        return self._vocabulary.token_bytes(token)
 
     def holds_rows(self, sequence: int, start: int) -> bool:
-        window = self.layout.window
+        window = self.spec.window
         return not window or 0 <= llama.llama_memory_seq_pos_min(self._memory, sequence) <= start
 
     def truncate(self, sequence: int, length: int) -> None:
         # After an abort, a window's cache may hold less than the others.
-        if not (self.layout.checkpoints and length and length == self._length(sequence)):
+        if not (self.spec.checkpoints and length and length == self._length(sequence)):
             checked(llama.llama_memory_seq_rm(self._memory, sequence, length, -1))
 
     def wipe(self) -> None:
         llama.llama_memory_clear(self._memory, True)
 
     def export_rows(self, sequence: int, start: int, rows: memoryview) -> None:
-        count = len(rows) // self.layout.row_size
+        count = len(rows) // self.spec.row_size
         checked(bridge.kw_export_rows(self._context, sequence, start, count, pointer_to(rows)))
 
     def import_rows(
@@ -60,7 +60,7 @@ class LlamaMemory:
         imported = self._import(sequence, state, self._checkpoint_flags)
         return imported and self._length(sequence) == length
 
-    def copy_whole(self, sequence: int, target: "LlamaMemory") -> None:
+    def copy_whole(self, sequence: int, target: "LlamaKVCache") -> None:
         checked(target._import(sequence, self._export(sequence, memoryview(b""), 0), 0))
 
     def _export(self, sequence: int, scratch: memoryview, flags: int) -> memoryview:

@@ -9,7 +9,7 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama
 from keepwarm.engine.runtimes.llama.pools import Pools
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.types.status import LoadState
 
 Report = Callable[[LoadState, float], None]
@@ -61,12 +61,12 @@ class Context:
         bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))
         self._batch = checked(llama.llama_batch_ext_init(self.handle))
 
-    def step(self, feeds: Sequence[Feed]) -> bool:
-        decoding = all(feed.outputs == len(feed.tokens) for feed in feeds)
+    def step(self, entries: Sequence[BatchEntry]) -> bool:
+        decoding = all(entry.outputs == len(entry.tokens) for entry in entries)
         self.pools.attach(self.handle, decoding)
         batch, position = self._batch, llama.llama_pos()
         llama.llama_batch_ext_clear(batch)
-        for sequence, start, tokens, outputs, _ in feeds:
+        for sequence, start, tokens, outputs, _ in entries:
             first_output = start + len(tokens) - outputs
             for position.value, token in enumerate(tokens, start):
                 row = llama.llama_batch_ext_add_token(batch, sequence, token)

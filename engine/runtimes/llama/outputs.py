@@ -7,7 +7,7 @@ from keepwarm.engine.runtimes.llama.embedder import Embedder
 from keepwarm.engine.runtimes.llama.model import Context, Model
 from keepwarm.engine.runtimes.llama.native import checked, llama
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 
 TEXT = (
     "The ferry left the harbour at seven, and by nine the island was a grey line behind it. "
@@ -29,7 +29,7 @@ def outputs(load: Load) -> list[list[float]]:
     tokens = vocabulary.tokenize(TEXT)[: load.context]
     found, start = [], 0
     for end in range(len(tokens) - DECODES, len(tokens) + 1):
-        context.step([Feed(0, start, tokens[start:end], outputs=1)])
+        context.step([BatchEntry(0, start, tokens[start:end], outputs=1)])
         logits = checked(llama.llama_get_logits_ith(context.handle, -1))
         found.append(logits[0 : vocabulary.size : max(1, vocabulary.size // KEPT)])
         start = end

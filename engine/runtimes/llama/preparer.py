@@ -60,7 +60,7 @@ class Preparer:
             stops=chat.stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
-            sequel=lambda reply: prompter.sequel(kept, reply, now),
+            next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
             shortlist=needs(request, sampler),
         )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from keepwarm.engine.runtimes.llama.chat import Chat, Template
-from keepwarm.engine.runtimes.llama.history import Abilities, reshape
+from keepwarm.engine.runtimes.llama.history import TemplateCaps, reshape
 from keepwarm.engine.runtimes.llama.native import NativeError, llama
 from keepwarm.engine.runtimes.llama.special_tokens import Escaper, keep_breaks
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
@@ -24,8 +24,8 @@ A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 class Prompter:
     def __init__(self, template: Template, vocabulary: Vocabulary) -> None:
         self._template, self._vocabulary = template, vocabulary
-        self._escaper = Escaper(vocabulary.markers.values())
-        self.abilities = Abilities(self._try_render)
+        self._escaper = Escaper(vocabulary.special_tokens.values())
+        self.template_caps = TemplateCaps(self._try_render)
         now = int(time.time())
         self.reads_clock = any(
             self._try_render(request, now) != self._try_render(request, now + A_YEAR_AND_A_BIT)
@@ -41,8 +41,12 @@ class Prompter:
         if suffix is None:
             return self._vocabulary.tokenize(keep_breaks(prompt))
         handle = self._vocabulary.handle
-        markers = llama.llama_vocab_fim_pre, llama.llama_vocab_fim_suf, llama.llama_vocab_fim_mid
-        before, after, middle = (marker(handle) for marker in markers)
+        special_tokens = (
+            llama.llama_vocab_fim_pre,
+            llama.llama_vocab_fim_suf,
+            llama.llama_vocab_fim_mid,
+        )
+        before, after, middle = (special_token(handle) for special_token in special_tokens)
         if min(before, after, middle) < 0:
             raise InvalidRequestError(
                 "This model has no fill-in-the-middle tokens, so it cannot take a suffix.", "suffix"
@@ -63,7 +67,7 @@ class Prompter:
         ]
         safe = replace(
             request,
-            messages=reshape([self._escaped(m) for m in request.messages], self.abilities),
+            messages=reshape([self._escaped(m) for m in request.messages], self.template_caps),
             tools=tools,
             template_kwargs=escape.json(request.template_kwargs),
         )
@@ -89,7 +93,7 @@ class Prompter:
         # The last token may merge with the text that comes.
         return self._vocabulary.tokenize(before)[:-1] if found else []
 
-    def sequel(self, request: Request, reply: Message, now: int) -> list[int]:
+    def next_turn_prefix(self, request: Request, reply: Message, now: int) -> list[int]:
         history = list(request.messages[: -1 if request.continue_final_message else None])
         replies = [message for message in history if message.role == "assistant"]
         # Clients either always send reasoning back or never do. Agents mostly do.

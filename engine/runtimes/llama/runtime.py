@@ -7,11 +7,11 @@ from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models.footprint import BATCH
 from keepwarm.engine.runtimes.llama.head.approximate import open_head
-from keepwarm.engine.runtimes.llama.kv_cache import LlamaMemory
+from keepwarm.engine.runtimes.llama.kv_cache import LlamaKVCache
 from keepwarm.engine.runtimes.llama.model import Context, Model, Report
 from keepwarm.engine.runtimes.llama.preparer import Preparer
-from keepwarm.engine.runtimes.llama.split_prefill import Relay
-from keepwarm.engine.runtimes.protocol import Feed, Memory, Prompt
+from keepwarm.engine.runtimes.llama.split_prefill import SplitPrefill
+from keepwarm.engine.runtimes.protocol import BatchEntry, KVCache, Prompt
 from keepwarm.engine.types.request import Request
 
 LONGEST_DRAFT = 15
@@ -31,19 +31,21 @@ class LlamaRuntime:
         self._head = open_head(model, load, weights_digest()) if approximate else None
 
         report("warm-up", 1)
-        self.step([Feed(0, 0, [0, 0], outputs=1, shortlist=1)])
-        memory = LlamaMemory(self._context, vocabulary, load, weights_digest())
-        memory.truncate(0, 0)
-        self.memory: Memory = memory
+        self.step([BatchEntry(0, 0, [0, 0], outputs=1, shortlist=1)])
+        kv_cache = LlamaKVCache(self._context, vocabulary, load, weights_digest())
+        kv_cache.truncate(0, 0)
+        self.kv_cache: KVCache = kv_cache
         if reader := load.settings.prefill_backend:
             load = replace(load, settings=replace(load.settings, backend=reader))
             self._contexts.append(context := self._open_context(Model(load, report), load))
-            copy = LlamaMemory(context, vocabulary, load, weights_digest())
-            self.memory = relay = Relay((context, copy), (self._context, memory), self.batch)
-            self.backend, self._step = f"{reader}+{model.backend}", relay.step
-            relay.warm_up()
+            copy = LlamaKVCache(context, vocabulary, load, weights_digest())
+            self.kv_cache = split = SplitPrefill(
+                (context, copy), (self._context, kv_cache), self.batch
+            )
+            self.backend, self._step = f"{reader}+{model.backend}", split.step
+            split.warm_up()
         # Recurrent state cannot take back a wrong guess.
-        drafts = load.settings.drafts is not False and not self.memory.layout.checkpoints
+        drafts = load.settings.drafts is not False and not self.kv_cache.spec.checkpoints
         self.longest_draft = LONGEST_DRAFT if drafts else 0
 
     def _open_context(self, model: Model, load: Load) -> Context:
@@ -57,15 +59,15 @@ class LlamaRuntime:
         )
 
     def prepare(self, request: Request, now: int) -> Prompt:
-        return self._preparer.prepare(request, now, self.memory.layout.checkpoints)
+        return self._preparer.prepare(request, now, self.kv_cache.spec.checkpoints)
 
     def count(self, request: Request, now: int) -> int:
         return self._preparer.count(request, now)
 
-    def step(self, feeds: Sequence[Feed]) -> bool:
+    def step(self, entries: Sequence[BatchEntry]) -> bool:
         if self._head:
-            self._head.use_if_enough(feeds)
-        return self._step(feeds)
+            self._head.use_if_enough(entries)
+        return self._step(entries)
 
     def set_abort(self, abort: bool) -> None:
         for context in self._contexts:

@@ -23,11 +23,13 @@ def after_rendering(prompt: str) -> str:
 
 
 class Escaper:
-    def __init__(self, markers: Iterable[str]) -> None:
-        self._markers = {marker for marker in markers if len(marker) > 1}
-        self._lengths = {len(marker) for marker in self._markers}
+    def __init__(self, special_tokens: Iterable[str]) -> None:
+        self._special_tokens = {
+            special_token for special_token in special_tokens if len(special_token) > 1
+        }
+        self._lengths = {len(special_token) for special_token in self._special_tokens}
         # Some vocabularies have thousands of markers, too many for one pattern.
-        openings = {f"{re.escape(m[0])}(?={re.escape(m[1])})" for m in self._markers}
+        openings = {f"{re.escape(m[0])}(?={re.escape(m[1])})" for m in self._special_tokens}
         self._opening = re.compile("|".join(sorted(openings)) or "(?!)")
 
     def text(self, text: str) -> str:
@@ -35,7 +37,9 @@ class Escaper:
 
         def broken(opening: re.Match[str]) -> str:
             start = opening.start()
-            typed = any(text[start : start + size] in self._markers for size in self._lengths)
+            typed = any(
+                text[start : start + size] in self._special_tokens for size in self._lengths
+            )
             return opening[0] + BREAK * typed
 
         return self._opening.sub(broken, text)

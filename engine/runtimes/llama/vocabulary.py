@@ -20,13 +20,13 @@ class Vocabulary:
         special = from_json(bridge.kw_special_tokens(self.handle))
         self.controls: dict[int, str] = {token: text for token, text, control in special if control}
         # Other added tokens are markers only if the template uses them. Gemma's are HTML tags.
-        self.markers: dict[int, str] = self.controls | {
+        self.special_tokens: dict[int, str] = self.controls | {
             token: text
             for token, text, _ in special
             if text.strip() and (text.startswith(MARKUP_OPENINGS) or is_markup(text, template))
         }
         self.piece = cache(self._piece)
-        self.spell = cache(self._spell)
+        self.token_bytes = cache(self._token_bytes)
 
     def tokenize(self, text: str, *, whole: bool = True) -> list[int]:
         """A `whole` prompt gets the tokens that the model wants at its two ends.
@@ -68,8 +68,12 @@ class Vocabulary:
                 return text.raw[:size]
             room = -size
 
-    def _spell(self, token: int) -> bytes:
-        return self.piece(token) if 0 <= token < self.size and token not in self.markers else b""
+    def _token_bytes(self, token: int) -> bytes:
+        return (
+            self.piece(token)
+            if 0 <= token < self.size and token not in self.special_tokens
+            else b""
+        )
 
 
 def is_markup(text: str, template: str) -> bool:

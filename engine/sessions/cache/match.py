@@ -7,7 +7,7 @@ differ, the bytes that they spell are compared. Markers spell nothing, and agree
 from collections.abc import Callable
 from typing import NamedTuple
 
-Spelling = Callable[[int], bytes]
+TokenBytes = Callable[[int], bytes]
 
 
 def by_id(_token: int) -> bytes:
@@ -33,17 +33,17 @@ def common_length(a: list[int], b: list[int], a_start: int = 0, b_start: int = 0
     return same
 
 
-def text_ahead(prompt: list[int], cursor: Cursor, size: int, spell: Spelling) -> bytes:
+def text_ahead(prompt: list[int], cursor: Cursor, size: int, token_bytes: TokenBytes) -> bytes:
     """At least `size` bytes of the prompt from the cursor on, unless a marker or its end comes."""
     text, index = b"", cursor.whole
     while len(text) < cursor.partial + size and index < len(prompt):
-        if not (piece := spell(prompt[index])):
+        if not (piece := token_bytes(prompt[index])):
             break
         text, index = text + piece, index + 1
     return text[cursor.partial :]
 
 
-def follow(prompt: list[int], cursor: Cursor, stored: list[int], spell: Spelling) -> Cursor:
+def follow(prompt: list[int], cursor: Cursor, stored: list[int], token_bytes: TokenBytes) -> Cursor:
     """Move the cursor over as many of the next `stored` tokens as agree."""
     origin = cursor.position
     while True:
@@ -52,16 +52,18 @@ def follow(prompt: list[int], cursor: Cursor, stored: list[int], spell: Spelling
             same = common_length(stored, prompt, position - origin, whole)
             position, whole = position + same, whole + same
             cursor = Cursor(position, whole, 0, joint := (whole, position))
-        piece = spell(stored[position - origin]) if position - origin < len(stored) else b""
-        if not piece or not text_ahead(prompt, cursor, len(piece), spell).startswith(piece):
+        piece = token_bytes(stored[position - origin]) if position - origin < len(stored) else b""
+        if not piece or not text_ahead(prompt, cursor, len(piece), token_bytes).startswith(piece):
             return cursor
         partial += len(piece)
-        while partial and partial >= (size := len(spell(prompt[whole]))):
+        while partial and partial >= (size := len(token_bytes(prompt[whole]))):
             whole, partial = whole + 1, partial - size
         cursor = Cursor(position + 1, whole, partial, joint)
 
 
-def respell(prompt: list[int], stored: list[int], spell: Spelling) -> tuple[int, list[int]]:
+def align_tokens(
+    prompt: list[int], stored: list[int], token_bytes: TokenBytes
+) -> tuple[int, list[int]]:
     """How many prompt tokens `stored` covers, and the prompt with those spelt as stored."""
-    whole, position = follow(prompt, Cursor(), stored, spell).joint
+    whole, position = follow(prompt, Cursor(), stored, token_bytes).joint
     return whole, stored[:position] + prompt[whole:]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from keepwarm.engine.ipc.quota import Claim, Damaged, Published, Quota, Tag
-from keepwarm.engine.runtimes.protocol import Memory
+from keepwarm.engine.runtimes.protocol import KVCache
 from keepwarm.engine.sessions.cache.tree import Point, Tree
 from keepwarm.engine.sessions.format import container, disk, names
 from keepwarm.engine.sessions.format.container import DamagedError, Data
@@ -24,18 +24,18 @@ class NotSavedError(Exception):
 
 
 class Store:
-    def __init__(self, sessions: Path, memory: Memory, quota: Quota) -> None:
+    def __init__(self, sessions: Path, kv_cache: KVCache, quota: Quota) -> None:
         self.quota = quota
         self.damaged = 0  # files found so, ever
-        self._memory, self._row_size = memory, memory.layout.row_size
-        self._folder = sessions / memory.layout.fingerprint
+        self._kv_cache, self._row_size = kv_cache, kv_cache.spec.row_size
+        self._folder = sessions / kv_cache.spec.fingerprint
         self._scratch = memoryview(bytearray(max(container.BLOCK_SIZE, self._row_size)))
         self._checkpoint_scratch = memoryview(bytearray())
         self.reload()
 
     def reload(self) -> None:
         self._tokens: dict[str, list[int]] = {}
-        self.tree = Tree(self._tokens_of, self._memory.spell)
+        self.tree = Tree(self._tokens_of, self._kv_cache.token_bytes)
         listing = os.listdir(self._folder) if self._folder.is_dir() else []  # noqa: PTH208
         for entry in filter(None, map(names.parse, listing)):
             self.tree.add(entry)
@@ -45,15 +45,15 @@ class Store:
             if not (self._folder / entry.name).exists():  # it may have been written again since
                 self._remove(entry)
 
-    def respell(self, prompt: list[int], session: Tag) -> tuple[int, list[int]]:
-        return self._past_damage(lambda: self.tree.respell(prompt, session.id))
+    def align_tokens(self, prompt: list[int], session: Tag) -> tuple[int, list[int]]:
+        return self._past_damage(lambda: self.tree.align_tokens(prompt, session.id))
 
     def deepest(self, tokens: list[int]) -> Point:
         return self._past_damage(lambda: self.tree.deepest(tokens))
 
     def resumable(self, tokens: list[int]) -> Point:
         """The longest beginning of `tokens` whose whole state is stored."""
-        if self._memory.layout.checkpoints:
+        if self._kv_cache.spec.checkpoints:
             return self._past_damage(lambda: self.tree.deepest_checkpoint(tokens))
         return self.deepest(tokens)
 
@@ -63,27 +63,27 @@ class Store:
             if self._row_size:
                 for segment, length in self.tree.path(point):
                     self._import_rows(sequence, segment, length, point.position)
-            if self._memory.layout.checkpoints and point.segment:
+            if self._kv_cache.spec.checkpoints and point.segment:
                 checkpoint = Checkpoint(point.segment.id, point.position)
                 with disk.reading(self._folder, checkpoint) as reader:
                     state = reader.blob(self._checkpoint_scratch)
-                    if not self._memory.import_checkpoint(sequence, point.position, state):
+                    if not self._kv_cache.import_checkpoint(sequence, point.position, state):
                         raise DamagedError("the model refused it")
                 self._keep_as_scratch(state)
         except DamagedEntryError as error:
-            self._memory.truncate(sequence, 0)
+            self._kv_cache.truncate(sequence, 0)
             self._discard(error.entry)
             return False
         return True
 
     def save(self, sequence: int, tokens: list[int], session: Tag) -> None:
         """Store whatever is missing for a sequence to be resumed where it now stands."""
-        if self._memory.layout.why_unsaved:
-            raise NotSavedError(self._memory.layout.why_unsaved)
-        if not self._memory.layout.checkpoints:
+        if self._kv_cache.spec.why_unsaved:
+            raise NotSavedError(self._kv_cache.spec.why_unsaved)
+        if not self._kv_cache.spec.checkpoints:
             self._save_rows(sequence, tokens, session)
         elif self.resumable(tokens).position < len(tokens):
-            state = self._memory.export_checkpoint(sequence, self._checkpoint_scratch)
+            state = self._kv_cache.export_checkpoint(sequence, self._checkpoint_scratch)
             self._keep_as_scratch(state)
             size = container.size_of(1, len(state))
             last = self._save_rows(sequence, tokens, session, checkpoint_size=size)
@@ -103,7 +103,7 @@ class Store:
     def _extend(
         self, sequence: int, point: Point, tokens: list[int], session: Tag, checkpoint_size: int
     ) -> None:
-        if not self._memory.holds_rows(sequence, point.position):
+        if not self._kv_cache.holds_rows(sequence, point.position):
             raise NotSavedError("its beginning is no longer stored, and has left the window")
         parent = point.segment.id if point.segment else ROOT
         size = container.size_of(len(tokens), self._row_size)
@@ -140,7 +140,7 @@ class Store:
         for first, count in container.spans(segment.length, self._row_size):
             block = self._scratch[: count * self._row_size]
             if block:
-                self._memory.export_rows(sequence, segment.start + first, block)
+                self._kv_cache.export_rows(sequence, segment.start + first, block)
             yield block
 
     def _import_rows(self, sequence: int, segment: Segment, length: int, total: int) -> None:
@@ -149,7 +149,7 @@ class Store:
                 raise DamagedError("it has changed")
             for first, count, block in reader.blocks(self._scratch):
                 tokens = reader.tokens[first : min(first + count, length)]
-                self._memory.import_rows(sequence, segment.start + first, tokens, block, total)
+                self._kv_cache.import_rows(sequence, segment.start + first, tokens, block, total)
                 if first + count >= length:
                     break
 

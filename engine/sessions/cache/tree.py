@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from keepwarm.engine.sessions.cache.match import Cursor, Spelling, by_id, follow, text_ahead
+from keepwarm.engine.sessions.cache.match import Cursor, TokenBytes, by_id, follow, text_ahead
 from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment
 
 Fork = dict[bytes | int, list[Segment]]  # by their first token's bytes, or a marker's id
@@ -25,8 +25,8 @@ class Point(NamedTuple):
 
 
 class Tree:
-    def __init__(self, tokens_of: Callable[[Segment], list[int]], spell: Spelling) -> None:
-        self._tokens_of, self._spell = tokens_of, spell
+    def __init__(self, tokens_of: Callable[[Segment], list[int]], token_bytes: TokenBytes) -> None:
+        self._tokens_of, self._token_bytes = tokens_of, token_bytes
         self._segments: dict[str, Segment] = {}
         self._forks: defaultdict[str, dict[int, Fork]] = defaultdict(dict)  # by parent, position
         self._checkpoints: defaultdict[str, set[int]] = defaultdict(set)
@@ -38,7 +38,7 @@ class Tree:
         elif entry.id not in self._segments and entry.id != ROOT and entry.length:
             self._segments[entry.id] = entry
             self._siblings(entry).append(entry)
-            self._first_sizes.add(len(self._spell(entry.first)))
+            self._first_sizes.add(len(self._token_bytes(entry.first)))
 
     def remove(self, entry: Entry) -> None:
         """With all that hangs on it."""
@@ -67,7 +67,7 @@ class Tree:
         )
         return max(points, key=lambda point: point.position, default=Point())
 
-    def respell(self, prompt: list[int], session: str) -> tuple[int, list[int]]:
+    def align_tokens(self, prompt: list[int], session: str) -> tuple[int, list[int]]:
         """As `match.respell`, against the stored path that covers most of the prompt.
 
         Spelling changes a reply, so only the session's own segments may supply any.
@@ -97,7 +97,7 @@ class Tree:
 
     def _siblings(self, segment: Segment) -> list[Segment]:
         fork = self._forks[segment.parent].setdefault(segment.start, {})
-        return fork.setdefault(self._spell(segment.first) or segment.first, [])
+        return fork.setdefault(self._token_bytes(segment.first) or segment.first, [])
 
     def _walk(self, prompt: list[int], session: str = "") -> Iterator[tuple[Segment, Cursor]]:
         """Every segment that the prompt enters, and how far it gets in there."""
@@ -120,12 +120,19 @@ class Tree:
         if not fork or cursor.whole == len(prompt):
             return
         token = prompt[cursor.whole]
-        text = text_ahead(prompt, cursor, max(self._first_sizes), self._spell) if session else b""
-        for key in {self._spell(token) or token, *(text[:size] for size in self._first_sizes)}:
+        text = (
+            text_ahead(prompt, cursor, max(self._first_sizes), self._token_bytes)
+            if session
+            else b""
+        )
+        for key in {
+            self._token_bytes(token) or token,
+            *(text[:size] for size in self._first_sizes),
+        }:
             for child in fork.get(key, ()):
-                spell = self._spelling(child, session)
-                if follow(prompt, cursor, [child.first], spell).position > cursor.position:
+                token_bytes = self._spelling(child, session)
+                if follow(prompt, cursor, [child.first], token_bytes).position > cursor.position:
                     yield child, cursor
 
-    def _spelling(self, segment: Segment, session: str) -> Spelling:
-        return self._spell if segment.session == session else by_id
+    def _spelling(self, segment: Segment, session: str) -> TokenBytes:
+        return self._token_bytes if segment.session == session else by_id

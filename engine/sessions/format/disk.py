@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keepwarm.engine.sessions.format.container import DamagedError, Data, Reader
-from keepwarm.engine.sessions.format.names import DRAFT_SUFFIX, Entry
+from keepwarm.engine.sessions.format.names import TEMPORARY_SUFFIX, Entry
 
 DISK_BLOCK = 4096
 
@@ -19,22 +19,22 @@ def open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def draft_suffix(pid: int) -> str:
-    return f".{pid}{DRAFT_SUFFIX}"
+def temporary_suffix(pid: int) -> str:
+    return f".{pid}{TEMPORARY_SUFFIX}"
 
 
 def publish(path: Path, chunks: Iterable[Data], *, durable: bool = False) -> None:
     """The page cache outlives a kill, so only `durable` waits for the disk."""
-    draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}{draft_suffix(os.getpid())}")
+    temporary = path.with_name(f"{path.name}.{os.urandom(4).hex()}{temporary_suffix(os.getpid())}")
     try:
-        with open(draft, "xb", opener=open_private) as file:
+        with open(temporary, "xb", opener=open_private) as file:
             file.writelines(chunks)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
 
 

@@ -12,7 +12,7 @@ LONGEST_LABEL = 200
 
 
 @dataclass(frozen=True)
-class Note:
+class SessionMetadata:
     label: str = ""
     model: str = ""
     pinned: bool = False
@@ -24,7 +24,7 @@ class Note:
         return {"version": VERSION, **asdict(self)}
 
     @classmethod
-    def from_json(cls, fields: Any) -> "Note":
+    def from_json(cls, fields: Any) -> "SessionMetadata":
         """Raises ValueError for anything that `to_json` would not give."""
         match fields:
             case {
@@ -41,13 +41,13 @@ class Note:
         raise ValueError("it does not describe a session")
 
 
-def note_path(folder: Path, session: str) -> Path:
+def metadata_path(folder: Path, session: str) -> Path:
     return folder / f"{session}{SESSION_SUFFIX}"
 
 
-def read_note(folder: Path, session: str) -> Note:
+def read_metadata(folder: Path, session: str) -> SessionMetadata:
     """A lost note costs the session its label and pin, but not its tokens."""
     try:
-        return Note.from_json(json.loads(note_path(folder, session).read_bytes()))
+        return SessionMetadata.from_json(json.loads(metadata_path(folder, session).read_bytes()))
     except (OSError, ValueError):
-        return Note()
+        return SessionMetadata()

@@ -12,9 +12,9 @@ from typing import BinaryIO
 from keepwarm.engine.ipc.quota import Claim, Holding, Published, Tag
 from keepwarm.engine.sessions.format import container, disk
 from keepwarm.engine.sessions.format.container import DamagedError, Data, Reader
-from keepwarm.engine.sessions.format.metadata import Note
+from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import ID, ROOT, Checkpoint, Entry, Segment
-from keepwarm.engine.sessions.manager.storage import FINGERPRINT, Account, Ledger
+from keepwarm.engine.sessions.manager.storage import FINGERPRINT, StorageManager, WriterLease
 from keepwarm.engine.types.errors import InvalidRequestError, StateError
 from keepwarm.engine.types.status import Session
 
@@ -25,11 +25,13 @@ LARGEST_MANIFEST = 1 << 16
 class Manifest:
     fingerprint: str
     session: str
-    note: Note
+    metadata: SessionMetadata
     checkpoints: list[int]
 
     def encode(self) -> bytes:
-        return json.dumps(vars(self) | {"note": self.note.to_json()}).encode()
+        fields = {"fingerprint": self.fingerprint, "session": self.session}
+        rest = {"note": self.metadata.to_json(), "checkpoints": self.checkpoints}
+        return json.dumps(fields | rest).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Manifest":
@@ -37,53 +39,53 @@ class Manifest:
             case {
                 "fingerprint": str(fingerprint),
                 "session": str(session),
-                "note": note,
+                "note": metadata,
                 "checkpoints": list(checkpoints),
             } if (
                 FINGERPRINT.fullmatch(fingerprint)
                 and re.fullmatch(ID, session)
                 and all(type(position) is int for position in checkpoints)
             ):
-                return cls(fingerprint, session, Note.from_json(note), checkpoints)
+                return cls(fingerprint, session, SessionMetadata.from_json(metadata), checkpoints)
         raise ValueError("its description is not valid")
 
 
-def export_session(ledger: Ledger, session: str) -> Iterator[bytes]:
-    with ledger.transaction():
-        shelf = ledger.shelf_of(session)
-        path = shelf.path(shelf.tip(session))
-        checkpoints = [c for s, end in path for c in shelf.checkpoints(s) if c.position <= end]
-        note = replace(shelf.notes.get(session, Note()), pinned=False)
-    manifest = Manifest(shelf.folder.name, session, note, [c.position for c in checkpoints])
+def export_session(storage: StorageManager, session: str) -> Iterator[bytes]:
+    with storage.transaction():
+        index = storage.index_of(session)
+        path = index.path(index.tip(session))
+        checkpoints = [c for s, end in path for c in index.checkpoints(s) if c.position <= end]
+        metadata = replace(index.metadata.get(session, SessionMetadata()), pinned=False)
+    manifest = Manifest(index.folder.name, session, metadata, [c.position for c in checkpoints])
 
     def rows() -> Iterator[Data]:
         for segment, end in path:
-            with disk.reading(shelf.folder, segment) as reader:
+            with disk.reading(index.folder, segment) as reader:
                 for first, _, block in reader.blocks():
                     yield block[: max(0, end - segment.start - first) * reader.row_size]
 
     def chunks() -> Iterator[Data]:
         tokens: list[int] = []
         for segment, end in path:
-            with disk.reading(shelf.folder, segment) as reader:
+            with disk.reading(index.folder, segment) as reader:
                 tokens += reader.tokens[: end - segment.start]
         blocks = regroup(rows(), len(tokens), reader.row_size)
         yield from container.encode_blob("manifest", manifest.encode())
         yield from container.encode(f"{manifest.fingerprint}/rows", tokens, reader.row_size, blocks)
         for checkpoint in checkpoints:
-            with disk.reading(shelf.folder, checkpoint) as reader:
+            with disk.reading(index.folder, checkpoint) as reader:
                 identity = f"{manifest.fingerprint}/{checkpoint.position}"
                 yield from container.encode_blob(identity, reader.blob())
 
     def guarded() -> Iterator[bytes]:
-        account = ledger.open(manifest.fingerprint, note.model)
-        account.tell(Holding([path[-1][0].id], ()))
+        lease = storage.open(manifest.fingerprint, metadata.model)
+        lease.tell(Holding([path[-1][0].id], ()))
         try:
             yield from map(bytes, chunks())
         except DamagedError as error:
             raise StateError(f"The session cannot be exported: {error}.") from error
         finally:
-            ledger.settle(account)
+            storage.settle(lease)
 
     return guarded()
 
@@ -97,16 +99,16 @@ def regroup(rows: Iterable[Data], count: int, row_size: int) -> Iterator[Data]:
         del pending[: length * row_size]
 
 
-def import_session(ledger: Ledger, file: BinaryIO) -> Session:
+def import_session(storage: StorageManager, file: BinaryIO) -> Session:
     """The file is checked to its end before anything is evicted to make room for it."""
     try:
         if file.seekable():
-            return take_in(ledger, file, checked_size(file))
-        with tempfile.TemporaryFile(dir=ledger.state) as copy:
+            return take_in(storage, file, checked_size(file))
+        with tempfile.TemporaryFile(dir=storage.state) as copy:
             shutil.copyfileobj(file, copy)
-            return take_in(ledger, copy, checked_size(copy))
+            return take_in(storage, copy, checked_size(copy))
     except OSError as error:
-        raise StateError(f"Could not write to {ledger.state}: {error.strerror}.") from error
+        raise StateError(f"Could not write to {storage.state}: {error.strerror}.") from error
 
 
 def checked_size(file: BinaryIO) -> int:
@@ -121,32 +123,34 @@ def checked_size(file: BinaryIO) -> int:
     return size
 
 
-def take_in(ledger: Ledger, file: BinaryIO, size: int) -> Session:
+def take_in(storage: StorageManager, file: BinaryIO, size: int) -> Session:
     manifest, parts = unpack(file)
-    account = ledger.open(manifest.fingerprint, manifest.note.model)
+    lease = storage.open(manifest.fingerprint, manifest.metadata.model)
     try:
-        with ledger.transaction():
-            shelf = ledger.shelf(manifest.fingerprint)
+        with storage.transaction():
+            index = storage.index(manifest.fingerprint)
             needed = size + 3 * disk.DISK_BLOCK
-            if ledger.make_room(needed, needed) < needed:
+            if storage.make_room(needed, needed) < needed:
                 raise StateError(
-                    f"The session takes {size:,} bytes, and the disk cap of {ledger.cap():,} "
+                    f"The session takes {size:,} bytes, and the disk cap of {storage.cap():,} "
                     "leaves no room for it. Raise max_disk, or delete pinned sessions."
                 )
         _, rows = next(parts)
         segment = Segment.of(ROOT, 0, rows.tokens, manifest.session)
-        while shelf.segments.get(segment.id, segment) != segment:  # imported before, and since cut
+        while index.segments.get(segment.id, segment) != segment:  # imported before, and since cut
             segment = segment._replace(id=os.urandom(8).hex())
-        store(account, manifest, segment, rows)
+        store(lease, manifest, segment, rows)
         for position, state in parts:
-            store(account, manifest, Checkpoint(segment.id, position), state)
-        with ledger.transaction():
-            pinned = shelf.notes.get(manifest.session, Note()).pinned
-            shelf.write_note(manifest.session, replace(manifest.note, pinned=pinned, reused=True))
-            ledger.changed(shelf)
-            return shelf.describe(manifest.session)
+            store(lease, manifest, Checkpoint(segment.id, position), state)
+        with storage.transaction():
+            pinned = index.metadata.get(manifest.session, SessionMetadata()).pinned
+            index.write_metadata(
+                manifest.session, replace(manifest.metadata, pinned=pinned, reused=True)
+            )
+            storage.changed(index)
+            return index.describe(manifest.session)
     finally:
-        ledger.settle(account, os.getpid())
+        storage.settle(lease, os.getpid())
 
 
 def unpack(file: BinaryIO) -> tuple[Manifest, Iterator[tuple[int, Reader]]]:
@@ -170,12 +174,12 @@ def unpack(file: BinaryIO) -> tuple[Manifest, Iterator[tuple[int, Reader]]]:
     return manifest, parts()
 
 
-def store(account: Account, manifest: Manifest, entry: Entry, reader: Reader) -> None:
+def store(lease: WriterLease, manifest: Manifest, entry: Entry, reader: Reader) -> None:
     parent, position = entry if isinstance(entry, Checkpoint) else (ROOT, 0)
-    tag = Tag(manifest.session, manifest.note.label)
-    if not account.reserve(Claim(tag, parent, position, reader.size, reader.size)):
+    tag = Tag(manifest.session, manifest.metadata.label)
+    if not lease.reserve(Claim(tag, parent, position, reader.size, reader.size)):
         raise StateError("Other sessions took the room for this one. Import it again.")
     identity, blocks = disk.identity(manifest.fingerprint, entry), (b for *_, b in reader.blocks())
-    path = account.ledger.shelf(manifest.fingerprint).folder / entry.name
+    path = lease.storage.index(manifest.fingerprint).folder / entry.name
     disk.publish(path, container.encode(identity, reader.tokens, reader.row_size, blocks))
-    account.tell(Published(entry.name))
+    lease.tell(Published(entry.name))

@@ -8,18 +8,18 @@ from pathlib import Path
 import xxhash
 
 from keepwarm.engine.sessions.format import disk
-from keepwarm.engine.sessions.format.names import DRAFT_SUFFIX
-from keepwarm.engine.sessions.manager.storage import RECORDS, Ledger
+from keepwarm.engine.sessions.format.names import TEMPORARY_SUFFIX
+from keepwarm.engine.sessions.manager.storage import RECORDS, StorageManager
 from keepwarm.engine.types.errors import StateError
 
 SHARE_OF_CAP = 4  # past a quarter of it, the oldest go
 
 
-class Records:
+class BlobStore:
     """Stored with zlib, whose checksum makes a damaged record a missing one."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._folder = ledger, ledger.state / RECORDS
+    def __init__(self, storage: StorageManager) -> None:
+        self._storage, self._folder = storage, storage.state / RECORDS
         self._sizes: dict[Path, int] | None = None  # oldest first
         self._used = 0
 
@@ -27,15 +27,15 @@ class Records:
         packed, path = zlib.compress(data, 1), self._path(key)
         size = disk.on_disk(len(packed))
         try:
-            with self._ledger.transaction():
-                sizes, most = self._index(), self._ledger.cap() // SHARE_OF_CAP
+            with self._storage.transaction():
+                sizes, most = self._index(), self._storage.cap() // SHARE_OF_CAP
                 while size <= most < self._used + size:
                     self._remove(next(iter(sizes)))
-                if size > most or self._ledger.make_room(size, size) < size:
+                if size > most or self._storage.make_room(size, size) < size:
                     raise StateError("The disk cap leaves no room to store this. Raise max_disk.")
                 disk.publish(path, [packed])
                 self._count(path, size)
-                self._ledger.sync(path)
+                self._storage.sync(path)
         except OSError as error:
             raise StateError(f"Could not write to the state folder: {error.strerror}.") from error
 
@@ -46,18 +46,18 @@ class Records:
             return None
 
     def delete(self, key: str) -> bool:
-        with self._ledger.transaction():
+        with self._storage.transaction():
             if known := self._path(key) in self._index():
                 self._remove(self._path(key))
             return known
 
     def clear(self) -> None:
-        with self._ledger.transaction():
+        with self._storage.transaction():
             for path in list(self._index()):
                 self._remove(path)
 
     def expire(self, age: float) -> None:
-        with self._ledger.transaction():
+        with self._storage.transaction():
             oldest = time.time() - age
             for path in list(takewhile(lambda p: p.stat().st_mtime < oldest, self._index())):
                 self._remove(path)
@@ -71,8 +71,8 @@ class Records:
             stats = sorted((path.stat().st_mtime, path) for path in self._folder.iterdir())
             self._sizes = {path: disk.on_disk(path.stat().st_size) for _, path in stats}
             self._used = sum(self._sizes.values())
-            for draft in self._folder.glob(f"*{DRAFT_SUFFIX}"):
-                self._remove(draft)
+            for temporary in self._folder.glob(f"*{TEMPORARY_SUFFIX}"):
+                self._remove(temporary)
         return self._sizes
 
     def _remove(self, path: Path) -> None:
@@ -84,4 +84,4 @@ class Records:
         if size:
             self._index()[path] = size
         self._used += change
-        self._ledger.count_unshelved(change)
+        self._storage.count_other_bytes(change)

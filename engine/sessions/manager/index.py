@@ -10,11 +10,11 @@ from pathlib import Path
 
 from keepwarm.engine.sessions.format import container, disk, names
 from keepwarm.engine.sessions.format.container import DamagedError
-from keepwarm.engine.sessions.format.metadata import Note, note_path, read_note
+from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_path, read_metadata
 from keepwarm.engine.sessions.format.names import (
-    DRAFT_SUFFIX,
     ROOT,
     SESSION_SUFFIX,
+    TEMPORARY_SUFFIX,
     Checkpoint,
     Entry,
     Segment,
@@ -23,13 +23,13 @@ from keepwarm.engine.sessions.manager.eviction import surplus_checkpoints
 from keepwarm.engine.types.status import Session
 
 
-class Shelf:
+class SessionIndex:
     """Every segment here has its parent here. A session lasts as long as it owns a segment."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.segments: dict[str, Segment] = {}
-        self.notes: dict[str, Note] = {}
+        self.metadata: dict[str, SessionMetadata] = {}
         self.last_used: dict[str, float] = {}  # by session
         self.written_at: dict[str, float] = {}  # by segment
         self.used = 0  # bytes
@@ -38,8 +38,8 @@ class Shelf:
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._checkpoints: defaultdict[str, set[int]] = defaultdict(set)
         self._owned: defaultdict[str, set[str]] = defaultdict(set)
-        for draft in folder.glob(f"*{DRAFT_SUFFIX}"):
-            draft.unlink()
+        for temporary in folder.glob(f"*{TEMPORARY_SUFFIX}"):
+            temporary.unlink()
         self.adopt()
 
     def add(self, entry: Entry, stat: os.stat_result) -> None:
@@ -96,27 +96,29 @@ class Shelf:
                 for checkpoint in self.checkpoints(segment)
                 if checkpoint.position <= min(end, newest.position)
             }
-            anchor = self.notes.get(tip.session, Note()).anchor
+            anchor = self.metadata.get(tip.session, SessionMetadata()).anchor
             for position in set(surplus_checkpoints(list(path))) - {anchor}:
                 self.remove(path[position])
 
-    def write_note(self, session: str, note: Note, *, durable: bool = False) -> None:
-        path, data = note_path(self.folder, session), json.dumps(note.to_json()).encode()
+    def write_metadata(
+        self, session: str, metadata: SessionMetadata, *, durable: bool = False
+    ) -> None:
+        path, data = metadata_path(self.folder, session), json.dumps(metadata.to_json()).encode()
         self.folder.mkdir(mode=0o700, exist_ok=True)
         disk.publish(path, [data], durable=durable)
-        self.notes[session], self.last_used[session] = note, time.time()
+        self.metadata[session], self.last_used[session] = metadata, time.time()
         self._count(path.name, len(data))
 
-    def drop_note_if_empty(self, session: str) -> None:
+    def drop_metadata_if_empty(self, session: str) -> None:
         if not self.has(session):
-            for table in (self._owned, self.notes, self.last_used):
+            for table in (self._owned, self.metadata, self.last_used):
                 table.pop(session, None)
-            self._unlink(note_path(self.folder, session).name)
+            self._unlink(metadata_path(self.folder, session).name)
 
     def touch(self, session: str) -> None:
-        if session in self.notes:
+        if session in self.metadata:
             self.last_used[session] = time.time()
-            os.utime(note_path(self.folder, session))
+            os.utime(metadata_path(self.folder, session))
 
     def holds(self, segment_id: str, position: int) -> bool:
         segment = self.segments.get(segment_id)
@@ -138,15 +140,15 @@ class Shelf:
             while own != ROOT and own not in reached:
                 reached[own] = self.segments[own]
                 own = reached[own].parent
-        note = self.notes.get(session, Note())
+        metadata = self.metadata.get(session, SessionMetadata())
         return Session(
             id=session,
-            label=note.label,
-            model=note.model,
+            label=metadata.label,
+            model=metadata.model,
             tokens=self.tip(session).end,
             size=sum(map(self.size, reached.values())),
             last_used=self.used_at(session),
-            pinned=note.pinned,
+            pinned=metadata.pinned,
         )
 
     def used_at(self, session: str) -> float:
@@ -186,14 +188,14 @@ class Shelf:
         for name, stat in stats.items():
             if name.endswith(SESSION_SUFFIX):
                 session = name.removesuffix(SESSION_SUFFIX)
-                self.notes[session] = read_note(self.folder, session)
+                self.metadata[session] = read_metadata(self.folder, session)
                 self.last_used[session] = stat.st_mtime
-                self.drop_note_if_empty(session)
+                self.drop_metadata_if_empty(session)
 
     def _files(self) -> Iterator[tuple[str, os.stat_result]]:
         with suppress(FileNotFoundError), os.scandir(self.folder) as listing:
             for file in listing:
-                if file.name not in self._sizes and not file.name.endswith(DRAFT_SUFFIX):
+                if file.name not in self._sizes and not file.name.endswith(TEMPORARY_SUFFIX):
                     yield file.name, file.stat()
 
     def _hand_down(self, segment: Segment, heir: Segment, room: int) -> None:
@@ -230,7 +232,7 @@ class Shelf:
 
     def _disown(self, segment: Segment) -> None:
         self._owned[segment.session].discard(segment.id)
-        self.drop_note_if_empty(segment.session)
+        self.drop_metadata_if_empty(segment.session)
 
     def _count(self, name: str, size: int) -> None:
         self.used += disk.on_disk(size) - self._sizes.get(name, 0)

@@ -26,10 +26,10 @@ from keepwarm.engine.ipc.quota import (
 )
 from keepwarm.engine.sessions.format import disk, names
 from keepwarm.engine.sessions.format.disk import DISK_BLOCK, on_disk
-from keepwarm.engine.sessions.format.metadata import Note
+from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import ROOT, Checkpoint
 from keepwarm.engine.sessions.manager.eviction import Rank, eviction_order
-from keepwarm.engine.sessions.manager.index import Shelf
+from keepwarm.engine.sessions.manager.index import SessionIndex
 from keepwarm.engine.types.errors import NotFoundError, StateError
 from keepwarm.engine.types.status import DiskUsage, Session
 
@@ -44,10 +44,10 @@ Listener = Callable[[list[str] | None], None]
 
 
 @dataclass(eq=False)
-class Account:
+class WriterLease:
     """One writer's standing with the ledger: its `Quota`."""
 
-    ledger: "Ledger"
+    storage: "StorageManager"
     fingerprint: str
     model: str
     listener: Listener = lambda _: None
@@ -56,19 +56,19 @@ class Account:
     holding: Holding = field(default_factory=lambda: Holding((), ()))
 
     def reserve(self, claim: Claim) -> int:
-        return self.ledger.reserve(self, claim)
+        return self.storage.reserve(self, claim)
 
     def tell(self, notice: Notice) -> None:
-        self.ledger.hear(self, notice)
+        self.storage.hear(self, notice)
 
 
-class Ledger:
+class StorageManager:
     def __init__(self, state: Path, cap: int | None) -> None:
         self.state, self._cap = state, cap
         self._lock = threading.RLock()
-        self._shelves: dict[str, Shelf] = {}
-        self._accounts: list[Account] = []
-        self._unshelved: int | None = None  # bytes of everything else; None until the scan
+        self._indexes: dict[str, SessionIndex] = {}
+        self._leases: list[WriterLease] = []
+        self._other_bytes: int | None = None  # bytes of everything else; None until the scan
         self._written = 0
         self._syncer = ThreadPoolExecutor(1, "keepwarm-sync")
 
@@ -77,70 +77,78 @@ class Ledger:
         """The folder is read at first need, and so stays off the way to the first token."""
         with self._lock:
             try:
-                if self._unshelved is None:
+                if self._other_bytes is None:
                     self._scan()
                 yield
             finally:
                 self._announce()
 
-    def open(self, fingerprint: str, model: str, listener: Listener = lambda _: None) -> Account:
+    def open(
+        self, fingerprint: str, model: str, listener: Listener = lambda _: None
+    ) -> WriterLease:
         with self._lock:
-            self._accounts.append(account := Account(self, fingerprint, model, listener))
-        return account
+            self._leases.append(lease := WriterLease(self, fingerprint, model, listener))
+        return lease
 
-    def settle(self, account: Account, dead_writer: int | None = None) -> None:
+    def settle(self, lease: WriterLease, dead_writer: int | None = None) -> None:
         """Close an account. A writer that died in mid-claim left a draft, or an unreported file."""
         with self._lock:
-            self._accounts.remove(account)
-            if account.claim and dead_writer:
-                shelf = self.shelf(account.fingerprint)
-                for draft in shelf.folder.glob(f"*{disk.draft_suffix(dead_writer)}"):
-                    draft.unlink()
-                shelf.adopt()
-                shelf.drop_note_if_empty(account.claim.session.id)
+            self._leases.remove(lease)
+            if lease.claim and dead_writer:
+                index = self.index(lease.fingerprint)
+                for temporary in index.folder.glob(f"*{disk.temporary_suffix(dead_writer)}"):
+                    temporary.unlink()
+                index.adopt()
+                index.drop_metadata_if_empty(lease.claim.session.id)
 
-    def reserve(self, account: Account, claim: Claim) -> int:
+    def reserve(self, lease: WriterLease, claim: Claim) -> int:
         with suppress(OSError), self.transaction():
-            shelf, session = self.shelf(account.fingerprint), claim.session
-            if not shelf.holds(claim.parent, claim.position):
+            index, session = self.index(lease.fingerprint), claim.session
+            if not index.holds(claim.parent, claim.position):
                 return 0
-            account.claim = claim
-            extra = 0 if session.id in shelf.notes else 2 * DISK_BLOCK  # a note, and a folder
+            lease.claim = claim
+            extra = 0 if session.id in index.metadata else 2 * DISK_BLOCK  # a note, and a folder
             if claim.disk_full:
                 self._evict(claim.size, least=0)
             room = self.make_room(on_disk(claim.size) + extra, on_disk(claim.least) + extra) - extra
             if room < claim.least:
-                account.claim = None
+                lease.claim = None
                 return 0
-            account.granted = room
-            if session.id not in shelf.notes:
+            lease.granted = room
+            if session.id not in index.metadata:
                 with suppress(OSError):  # the writer will meet the same error, and explain it
-                    shelf.write_note(session.id, Note(session.label, account.model))
+                    index.write_metadata(session.id, SessionMetadata(session.label, lease.model))
             return min(room, claim.size)
         return 0
 
-    def hear(self, account: Account, notice: Notice) -> None:
+    def hear(self, lease: WriterLease, notice: Notice) -> None:
         if isinstance(notice, Holding):
-            account.holding = notice
+            lease.holding = notice
             return
         with suppress(OSError), self.transaction():
-            shelf = self.shelf(account.fingerprint)
+            index = self.index(lease.fingerprint)
             match notice:
                 case Published(name):
-                    self._take_in(account, shelf, name)
+                    self._take_in(lease, index, name)
                 case Damaged(name) if entry := names.parse(name):
-                    shelf.remove(entry)
-                case Used(session, reused) if note := shelf.notes.get(session):
-                    shelf.touch(session)
+                    index.remove(entry)
+                case Used(session, reused) if metadata := index.metadata.get(session):
+                    index.touch(session)
                     if (
-                        now := replace(note, reused=note.reused or reused, model=account.model)
-                    ) != note:
-                        shelf.write_note(session, now, durable=note.pinned)
-                case Anchored(session, position) if note := shelf.notes.get(session):
-                    shelf.write_note(session, replace(note, anchor=position), durable=note.pinned)
-                case Dated(session, reply, when) if note := shelf.notes.get(session):
-                    dates = dict([*note.dates.items(), (reply, when)][-MOST_DATES:])
-                    shelf.write_note(session, replace(note, dates=dates), durable=note.pinned)
+                        now := replace(
+                            metadata, reused=metadata.reused or reused, model=lease.model
+                        )
+                    ) != metadata:
+                        index.write_metadata(session, now, durable=metadata.pinned)
+                case Anchored(session, position) if metadata := index.metadata.get(session):
+                    index.write_metadata(
+                        session, replace(metadata, anchor=position), durable=metadata.pinned
+                    )
+                case Dated(session, reply, when) if metadata := index.metadata.get(session):
+                    dates = dict([*metadata.dates.items(), (reply, when)][-MOST_DATES:])
+                    index.write_metadata(
+                        session, replace(metadata, dates=dates), durable=metadata.pinned
+                    )
 
     def make_room(self, size: int, least: int) -> int:
         """Evict towards `size` free bytes, if at least `least` can be had. Gives what is free."""
@@ -148,66 +156,66 @@ class Ledger:
             self._evict(size - free, least - free)
         return min(size, self._free() // DISK_BLOCK * DISK_BLOCK)
 
-    def count_unshelved(self, change: int) -> None:
-        self._unshelved = (self._unshelved or 0) + change
+    def count_other_bytes(self, change: int) -> None:
+        self._other_bytes = (self._other_bytes or 0) + change
 
-    def shelf(self, fingerprint: str) -> Shelf:
-        if fingerprint not in self._shelves:
-            self._shelves[fingerprint] = Shelf(self.state / SESSIONS / fingerprint)
-            self.count_unshelved(DISK_BLOCK)
-        return self._shelves[fingerprint]
+    def index(self, fingerprint: str) -> SessionIndex:
+        if fingerprint not in self._indexes:
+            self._indexes[fingerprint] = SessionIndex(self.state / SESSIONS / fingerprint)
+            self.count_other_bytes(DISK_BLOCK)
+        return self._indexes[fingerprint]
 
-    def shelf_of(self, session: str) -> Shelf:
-        for shelf in self._shelves.values():
-            if shelf.has(session):
-                return shelf
+    def index_of(self, session: str) -> SessionIndex:
+        for index in self._indexes.values():
+            if index.has(session):
+                return index
         raise NotFoundError(
             f"There is no session {session[:40]!r}. `keepwarm sessions` lists them."
         )
 
     def sessions(self) -> list[Session]:
         with self.transaction():
-            found = [s.describe(id_) for s in self._shelves.values() for id_ in s.sessions()]
+            found = [s.describe(id_) for s in self._indexes.values() for id_ in s.sessions()]
         return sorted(found, key=lambda session: -session.last_used)
 
     def pin(self, session: str, pinned: bool) -> Session:
         with self.transaction():
-            shelf = self.shelf_of(session)
-            note = replace(shelf.notes.get(session, Note()), pinned=pinned)
+            index = self.index_of(session)
+            metadata = replace(index.metadata.get(session, SessionMetadata()), pinned=pinned)
             try:
-                shelf.write_note(session, note, durable=True)
+                index.write_metadata(session, metadata, durable=True)
             except OSError as error:
                 raise StateError(f"Could not write to {self.state}: {error.strerror}.") from error
-            return shelf.describe(session)
+            return index.describe(session)
 
     def delete(self, session: str) -> None:
         with self.transaction():
-            (shelf := self.shelf_of(session)).delete(session, room=self._free())
-            self.changed(shelf)
+            (index := self.index_of(session)).delete(session, room=self._free())
+            self.changed(index)
 
     def delete_all(self) -> None:
         with self.transaction():
-            for shelf in self._shelves.values():
-                for root in [s for s in shelf.segments.values() if s.parent == ROOT]:
-                    shelf.remove(root)
-            for account in self._accounts:
-                account.listener(None)
+            for index in self._indexes.values():
+                for root in [s for s in index.segments.values() if s.parent == ROOT]:
+                    index.remove(root)
+            for lease in self._leases:
+                lease.listener(None)
 
     def tidy(self, expire_after: float | None) -> None:
         """Apply the expiry, and a cap that has shrunk."""
         with self.transaction():
             oldest = time.time() - expire_after if expire_after else 0
-            for shelf in self._shelves.values():
-                for session in shelf.sessions():
-                    pinned = shelf.notes.get(session, Note()).pinned
-                    if shelf.has(session) and shelf.used_at(session) < oldest and not pinned:
+            for index in self._indexes.values():
+                for session in index.sessions():
+                    pinned = index.metadata.get(session, SessionMetadata()).pinned
+                    if index.has(session) and index.used_at(session) < oldest and not pinned:
                         self.delete(session)
             self.make_room(0, least=self._free())
 
-    def changed(self, shelf: Shelf) -> None:
+    def changed(self, index: SessionIndex) -> None:
         """Have the shelf's workers list it afresh, and empty their memory."""
-        shelf.removed = []
-        self._tell(shelf, None)
+        index.removed = []
+        self._tell(index, None)
 
     def usage(self) -> DiskUsage:
         with self.transaction():
@@ -226,77 +234,75 @@ class Ledger:
         self._syncer.shutdown()
 
     def _scan(self) -> None:
-        self._unshelved = 0
+        self._other_bytes = 0
         (self.state / SESSIONS).mkdir(mode=0o700, exist_ok=True)
         for folder, subfolders, files in os.walk(self.state):
-            self.count_unshelved(DISK_BLOCK)
+            self.count_other_bytes(DISK_BLOCK)
             if Path(folder) == self.state / SESSIONS:
                 for fingerprint in [name for name in subfolders if FINGERPRINT.fullmatch(name)]:
-                    self.shelf(fingerprint)
+                    self.index(fingerprint)
                     subfolders.remove(fingerprint)
             for file in files:
                 with suppress(FileNotFoundError):
-                    self.count_unshelved(on_disk(Path(folder, file).lstat().st_size))
+                    self.count_other_bytes(on_disk(Path(folder, file).lstat().st_size))
         self.make_room(0, least=self._free())
 
     def _used(self) -> int:
-        return (self._unshelved or 0) + sum(shelf.used for shelf in self._shelves.values())
+        return (self._other_bytes or 0) + sum(index.used for index in self._indexes.values())
 
     def _free(self) -> int:
-        promised = sum(account.granted for account in self._accounts)
+        promised = sum(lease.granted for lease in self._leases)
         return self.cap() - SMALL_FILES - self._used() - promised
 
-    def _take_in(self, account: Account, shelf: Shelf, name: str | None) -> None:
-        claim, account.claim, account.granted = account.claim, None, 0
+    def _take_in(self, lease: WriterLease, index: SessionIndex, name: str | None) -> None:
+        claim, lease.claim, lease.granted = lease.claim, None, 0
         if name and (entry := names.parse(name)):
-            path = shelf.folder / name
-            shelf.add(entry, stat := path.stat())
+            path = index.folder / name
+            index.add(entry, stat := path.stat())
             self._written += stat.st_size
             self.sync(path)
             if isinstance(entry, Checkpoint):
-                shelf.thin(entry)
+                index.thin(entry)
             else:
-                account.holding = replace(
-                    account.holding, running=[*account.holding.running, entry.id]
-                )
+                lease.holding = replace(lease.holding, running=[*lease.holding.running, entry.id])
         if claim:
-            shelf.drop_note_if_empty(claim.session.id)
+            index.drop_metadata_if_empty(claim.session.id)
 
     def _evict(self, size: int, least: int) -> None:
-        busy = {tip for account in self._accounts for tip in account.holding.running}
-        busy |= {account.claim.parent for account in self._accounts if account.claim}
-        in_memory = {tip for account in self._accounts for tip in account.holding.idle}
+        busy = {tip for lease in self._leases for tip in lease.holding.running}
+        busy |= {lease.claim.parent for lease in self._leases if lease.claim}
+        in_memory = {tip for lease in self._leases for tip in lease.holding.idle}
 
-        def rank(node: tuple[Shelf, str]) -> Rank | None:
-            shelf, segment = node[0], node[0].segments[node[1]]
-            note = shelf.notes.get(segment.session, Note())
-            if note.pinned or segment.id in busy:
+        def rank(node: tuple[SessionIndex, str]) -> Rank | None:
+            index, segment = node[0], node[0].segments[node[1]]
+            metadata = index.metadata.get(segment.session, SessionMetadata())
+            if metadata.pinned or segment.id in busy:
                 return None
             # A chat that is still in memory has not yet had its chance to be reused.
-            worthy = note.reused or segment.id in in_memory
-            return worthy, shelf.last_used.get(segment.session, 0), shelf.written_at[segment.id]
+            worthy = metadata.reused or segment.id in in_memory
+            return worthy, index.last_used.get(segment.session, 0), index.written_at[segment.id]
 
         parents = {
-            (shelf, segment.id): (shelf, segment.parent)
-            for shelf in self._shelves.values()
-            for segment in shelf.segments.values()
+            (index, segment.id): (index, segment.parent)
+            for index in self._indexes.values()
+            for segment in index.segments.values()
         }
         victims, freed = [], 0
-        for shelf, victim in eviction_order(parents, rank):
-            victims.append((shelf, shelf.segments[victim]))
-            if (freed := freed + shelf.size(shelf.segments[victim])) >= size:
+        for index, victim in eviction_order(parents, rank):
+            victims.append((index, index.segments[victim]))
+            if (freed := freed + index.size(index.segments[victim])) >= size:
                 break
         if freed >= least:
-            for shelf, segment in victims:
-                shelf.remove(segment)
+            for index, segment in victims:
+                index.remove(segment)
 
     def _announce(self) -> None:
-        for shelf in self._shelves.values():
-            if shelf.removed:
-                self._tell(shelf, shelf.removed)
-                shelf.removed = []
+        for index in self._indexes.values():
+            if index.removed:
+                self._tell(index, index.removed)
+                index.removed = []
 
-    def _tell(self, shelf: Shelf, removed: list[str] | None) -> None:
-        for account in self._accounts:
-            if account.fingerprint == shelf.folder.name:
-                account.listener(removed)
+    def _tell(self, index: SessionIndex, removed: list[str] | None) -> None:
+        for lease in self._leases:
+            if lease.fingerprint == index.folder.name:
+                lease.listener(removed)

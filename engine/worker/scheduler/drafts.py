@@ -7,8 +7,8 @@ after it are of any use, so the reply's distribution is untouched.
 from array import array
 from collections import deque
 
-LONGEST_CUE, SHORTEST_CUE = 8, 2  # tokens that must have occurred before
-LONG_CUE = 4
+LONGEST_NGRAM, SHORTEST_NGRAM = 8, 2  # tokens that must have occurred before
+LONG_NGRAM = 4
 MEMORY = 0.9  # of the running averages
 LEAST_GAIN = 1.05
 TYPICAL_COST, DEAREST = 0.25, 3.0  # of a drafted token, in steps
@@ -53,14 +53,17 @@ class Drafter:
     def __init__(self) -> None:
         self._seen = array("i")
         self._guess: list[int] = []
-        self._source = "short cue"
-        self._acceptance = {"short cue": 0.3, "long cue": 0.7, "grammar": 0.8}
+        self._source = "short n-gram"
+        self._acceptance = {"short n-gram": 0.3, "long n-gram": 0.7, "grammar": 0.8}
 
     def draft(self, tokens: list[int], forced: list[int], cost: float, most: int) -> list[int]:
         self._score(tokens[len(self._seen) :])
         self._seen.extend(tokens[len(self._seen) :])
-        start, cue = self._last_occurrence()
-        repeat = "long cue" if cue >= LONG_CUE else "short cue", tokens[start : start + most]
+        start, ngram = self._last_occurrence()
+        repeat = (
+            "long n-gram" if ngram >= LONG_NGRAM else "short n-gram",
+            tokens[start : start + most],
+        )
         self._source, self._guess = ("grammar", forced) if forced else repeat
         return self._guess[: best_length(self._acceptance[self._source], cost, most)]
 
@@ -73,15 +76,15 @@ class Drafter:
                 break
 
     def _last_occurrence(self) -> tuple[int, int]:
-        """What followed the longest cue that has occurred before, and that cue's length."""
+        """What followed the longest n-gram that has occurred before, and that n-gram's length."""
         size, text = self._seen.itemsize, self._seen.tobytes()
         found = len(self._seen), 0
-        cue = SHORTEST_CUE
-        while cue <= LONGEST_CUE:
-            at = text.rfind(text[-cue * size :], 0, len(text) - size)
+        ngram = SHORTEST_NGRAM
+        while ngram <= LONGEST_NGRAM:
+            at = text.rfind(text[-ngram * size :], 0, len(text) - size)
             if at < 0 or at % size:
                 break
-            found, cue = (at // size + cue, cue), cue * 2
+            found, ngram = (at // size + ngram, ngram), ngram * 2
         return found
 
 

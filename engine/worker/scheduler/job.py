@@ -13,7 +13,7 @@ from keepwarm.engine.worker.scheduler.reply import ReplyWriter
 
 
 @dataclass(eq=False)
-class Ticket:
+class RequestHandle:
     """Exists from the moment a request arrives, so that it can be cancelled at any stage."""
 
     id: int
@@ -24,7 +24,7 @@ class Ticket:
 class Job:
     """Whatever of `tokens` its sequence lacks is still to be decoded, be it prompt or reply."""
 
-    ticket: Ticket | None  # None: a read-ahead, for which nobody waits
+    handle: RequestHandle | None  # None: a read-ahead, for which nobody waits
     request: Request
     prompt: Prompt
     session: Tag | None
@@ -47,10 +47,10 @@ class Job:
 
     @property
     def cancelled(self) -> bool:
-        return self.ticket is not None and self.ticket.cancelled
+        return self.handle is not None and self.handle.cancelled
 
     @property
-    def may_be_respelt(self) -> bool:
+    def may_be_aligned(self) -> bool:
         """Until it has begun, and unless the client gave token ids."""
         is_text = self.request.prompt is None or isinstance(self.request.prompt, str)
         return is_text and self.reuse is None

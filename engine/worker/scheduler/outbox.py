@@ -18,10 +18,10 @@ class Outbox:
         self._sent_at = 0.0
 
     def post(self, job: Job, events: Iterable[Answer]) -> None:
-        if job.ticket is None:
+        if job.handle is None:
             return
         for event in events:
-            held = self._events.setdefault(job.ticket.id, [])
+            held = self._events.setdefault(job.handle.id, [])
             last = held[-1] if held else None
             if isinstance(event, ContentDelta | ReasoningDelta) and isinstance(last, type(event)):
                 held[-1] = type(event)(last.text + event.text)
@@ -33,5 +33,5 @@ class Outbox:
 
     def flush(self) -> None:
         if self._events:
-            self._send([(ticket, e) for ticket, events in self._events.items() for e in events])
+            self._send([(handle, e) for handle, events in self._events.items() for e in events])
             self._events, self._sent_at = {}, time.monotonic()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from keepwarm.engine.ipc.quota import Anchored, Dated
-from keepwarm.engine.runtimes.protocol import Layout, Prompt
+from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt
 from keepwarm.engine.sessions.cache.identity import reply_key
 from keepwarm.engine.sessions.cache.match import common_length
 from keepwarm.engine.types.request import Request
@@ -20,16 +20,16 @@ SAVE_ROWS_EVERY = 1.0  # seconds of prefill
 CHECKPOINT_EVERY = (2.0, 30.0)  # between these, a third of the prefill's time so far
 
 
-class Keeper:
-    def __init__(self, sequences: Sequences, layout: Layout) -> None:
-        self._sequences, self._layout = sequences, layout
+class SavePolicy:
+    def __init__(self, sequences: Sequences, spec: KVCacheSpec) -> None:
+        self._sequences, self._spec = sequences, spec
 
     def should_wait(self, job: Job, running: Mapping[Job, Sequence]) -> bool:
         """Whether another job is about to store much of the same prompt."""
         for other, sequence in running.items():
             if job.session and other.session and not sequence.save_failure:
                 shared = common_length(other.tokens, job.tokens)
-                if self._layout.checkpoints:
+                if self._spec.checkpoints:
                     if any(WORTH_SHARING <= point <= shared for point in other.checkpoints):
                         return True
                 elif shared >= len(sequence.tokens) + WORTH_SHARING:
@@ -42,7 +42,7 @@ class Keeper:
         if job.session is None:
             job.reuse = Reuse()
             return self._sequences.take_empty()
-        for other in () if self._layout.checkpoints else running.values():
+        for other in () if self._spec.checkpoints else running.values():
             if common_length(other.tokens, job.tokens) >= other.stored.position + WORTH_SHARING:
                 self._sequences.save(other)
         # No state holds logits, so the last token is read again if a reply is wanted.
@@ -50,10 +50,10 @@ class Keeper:
         sequence, reuse = self._sequences.resume(job.tokens, most, job.session)
         if job.reuse is None:
             job.reuse, job.cached = reuse, job.as_counted(reuse.resumed)
-            if self._layout.checkpoints:
+            if self._spec.checkpoints:
                 job.checkpoints = plan_checkpoints(job, reuse)
-            if job.ticket:
-                self._sequences.note_use(sequence, job.session, job.prompt_length)
+            if job.handle:
+                self._sequences.record_use(sequence, job.session, job.prompt_length)
         job.checkpoints = [position for position in job.checkpoints if position > reuse.resumed]
         return sequence
 
@@ -70,13 +70,13 @@ class Keeper:
 
     def pause(self, job: Job, sequence: Sequence) -> None:
         """Keep what a cancelled or displaced job has done. A read-ahead can wait in memory."""
-        if job.ticket:
+        if job.handle:
             self._sequences.save(sequence)
         self._sequences.release(sequence)
 
     def finish(self, job: Job, sequence: Sequence) -> None:
         # Where nothing can be saved, the attempt is what puts the reason in the reply.
-        costly = self._layout.checkpoints and not self._layout.why_unsaved
+        costly = self._spec.checkpoints and not self._spec.why_unsaved
         if not costly or self._will_be_resumed(job, sequence):
             self._sequences.save(sequence)
         self._sequences.release(sequence)
@@ -89,16 +89,22 @@ class Keeper:
 
     def read_ahead(self, job: Job, decoded: list[int]) -> Job | None:
         """The work that the next turn would begin with, if the template rewrites this one."""
-        if not (job.session and job.generated and (sequel := job.prompt.sequel(job.reply.message))):
+        if not (
+            job.session
+            and job.generated
+            and (next_turn_prefix := job.prompt.next_turn_prefix(job.reply.message))
+        ):
             return None
-        sequel = self._sequences.respell(sequel, job.session)
-        if common_length(sequel, decoded) == len(decoded):
+        next_turn_prefix = self._sequences.align_tokens(next_turn_prefix, job.session)
+        if common_length(next_turn_prefix, decoded) == len(decoded):
             return None
-        return Job(None, Request(), Prompt(sequel, job.prompt.sampler), job.session, limit=0)
+        return Job(
+            None, Request(), Prompt(next_turn_prefix, job.prompt.sampler), job.session, limit=0
+        )
 
     def _will_be_resumed(self, job: Job, sequence: Sequence) -> bool:
         """A checkpoint after a reply that the template will rewrite is of no use to anyone."""
-        return job.ticket is None or (
+        return job.handle is None or (
             job.generated > 1 and not self.read_ahead(job, sequence.tokens)
         )
 
@@ -106,7 +112,7 @@ class Keeper:
         soonest, latest = CHECKPOINT_EVERY
         interval = min(max(soonest, (job.saved_at - job.admitted_at) / 2), latest)
         waited = time.monotonic() - job.saved_at
-        return waited >= (interval if self._layout.checkpoints else SAVE_ROWS_EVERY)
+        return waited >= (interval if self._spec.checkpoints else SAVE_ROWS_EVERY)
 
 
 def plan_checkpoints(job: Job, reuse: Reuse) -> list[int]:

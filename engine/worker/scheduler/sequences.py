@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass, field, replace
 
 from keepwarm.engine.ipc.quota import Holding, Tag, Used
-from keepwarm.engine.runtimes.protocol import Memory
-from keepwarm.engine.sessions.cache.match import common_length, respell
+from keepwarm.engine.runtimes.protocol import KVCache
+from keepwarm.engine.sessions.cache.match import align_tokens, common_length
 from keepwarm.engine.sessions.cache.store import NotSavedError, Store
 from keepwarm.engine.sessions.cache.tree import Point
 from keepwarm.engine.worker.scheduler.explain import Reuse
@@ -30,17 +30,19 @@ class Sequence:
 
 
 class Sequences:
-    def __init__(self, memory: Memory, store: Store, count: int, cells: int) -> None:
-        self.store, self._memory, self._cells = store, memory, cells
+    def __init__(self, kv_cache: KVCache, store: Store, count: int, cells: int) -> None:
+        self.store, self._kv_cache, self._cells = store, kv_cache, cells
         self._all = [Sequence(number) for number in range(count)]
         self._explained = 0  # damaged files that a reply has mentioned
 
-    def respell(self, prompt: list[int], session: Tag) -> list[int]:
+    def align_tokens(self, prompt: list[int], session: Tag) -> list[int]:
         """The prompt, with earlier replies in the tokens in which they were sampled."""
         own = (sequence for sequence in self._all if sequence.session == session)
-        spellings = [respell(prompt, sequence.tokens, self._memory.spell) for sequence in own]
+        alignments = [
+            align_tokens(prompt, sequence.tokens, self._kv_cache.token_bytes) for sequence in own
+        ]
         _, tokens = max(
-            [*spellings, self.store.respell(prompt, session)], key=lambda found: found[0]
+            [*alignments, self.store.align_tokens(prompt, session)], key=lambda found: found[0]
         )
         return tokens if len(tokens) < self._cells else prompt
 
@@ -58,7 +60,7 @@ class Sequences:
         damaged, self._explained = self.store.damaged > self._explained, self.store.damaged
         return sequence, replace(reuse, damaged=damaged)
 
-    def note_use(self, sequence: Sequence, session: Tag, prompt_length: int) -> None:
+    def record_use(self, sequence: Sequence, session: Tag, prompt_length: int) -> None:
         """For a client's request. A read-ahead, which may run much later, is no use."""
         position, segment = sequence.stored
         own = segment is not None and segment.session == session.id
@@ -77,7 +79,7 @@ class Sequences:
         self._report_holding()
 
     def truncate(self, sequence: Sequence, length: int) -> None:
-        self._memory.truncate(sequence.id, length)
+        self._kv_cache.truncate(sequence.id, length)
         del sequence.tokens[length:]
         if not length:
             sequence.stored = Point()
@@ -94,7 +96,7 @@ class Sequences:
 
     def save_before_window_moves(self, sequence: Sequence) -> None:
         unsaved = len(sequence.tokens) - sequence.stored.position
-        if 0 < self._memory.layout.window <= unsaved and not sequence.save_failure:
+        if 0 < self._kv_cache.spec.window <= unsaved and not sequence.save_failure:
             self.save(sequence)
 
     def make_room(self, cells: int) -> bool:
@@ -114,7 +116,7 @@ class Sequences:
     def wipe(self) -> None:
         """A cell that is given up keeps its bytes. This clears them, and needs all to be idle."""
         self.forget_idle()
-        self._memory.wipe()
+        self._kv_cache.wipe()
 
     def _try_resume(
         self, tokens: list[int], most: int, session: Tag
@@ -140,16 +142,16 @@ class Sequences:
         return [sequence for sequence in self._all if not sequence.running]
 
     def _best_in_memory(self, tokens: list[int], stored: int) -> tuple[Sequence, int]:
-        layout = self._memory.layout
+        spec = self._kv_cache.spec
 
         def usable(sequence: Sequence) -> tuple[int, int]:
             length = common_length(sequence.tokens, tokens)
-            if layout.checkpoints:
+            if spec.checkpoints:
                 return length * (length == len(sequence.tokens)), length
             # It needs its window and, to be saved again after an eviction, all that is not stored.
-            oldest = max(0, length - layout.window + 1)
+            oldest = max(0, length - spec.window + 1)
             oldest = oldest if sequence.save_failure else min(oldest, stored)
-            return length * self._memory.holds_rows(sequence.id, oldest), length
+            return length * self._kv_cache.holds_rows(sequence.id, oldest), length
 
         best = max(self._idle(), key=usable)
         return best, usable(best)[0]

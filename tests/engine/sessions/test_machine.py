@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 
 from keepwarm.engine.sessions.cache.match import common_length
 from keepwarm.engine.sessions.format import disk
-from tests.fake import LAYOUTS, Rig, bytes_in, unbroken
+from tests.fake import SPECS, Rig, bytes_in, unbroken
 
 LONGEST = 150
 text = st.lists(st.integers(0, 3), min_size=1, max_size=40)
@@ -41,7 +41,7 @@ class Conversations(RuleBasedStateMachine):
 
     @initialize(cap=st.sampled_from([None, None, 90_000, 200_000]), drafts=st.sampled_from([0, 3]))
     def start(self, cap, drafts):
-        self.cap, self.drafts = cap, 0 if LAYOUTS[self.kind].checkpoints else drafts
+        self.cap, self.drafts = cap, 0 if SPECS[self.kind].checkpoints else drafts
         self.kill()
 
     def teardown(self):
@@ -51,7 +51,7 @@ class Conversations(RuleBasedStateMachine):
         asked = self.rig.ask(prompt[:LONGEST], count, session)
         wanted = asked.prompt[: -1 if count else None]
         shared = [(common_length(wanted, stored), len(stored)) for stored in self.resumable]
-        anywhere = not LAYOUTS[self.kind].checkpoints
+        anywhere = not SPECS[self.kind].checkpoints
         due = max((same for same, whole in shared if anywhere or same == whole), default=0)
         self.open.append((session, asked, due if session else 0))
 
@@ -77,13 +77,13 @@ class Conversations(RuleBasedStateMachine):
     @rule()
     def finish(self):
         self.rig.drain()
-        assert all(asked.statistics or asked.ticket.cancelled for _, asked, _ in self.open)
+        assert all(asked.statistics or asked.handle.cancelled for _, asked, _ in self.open)
 
     @precondition(lambda self: self.open)
     @rule(which=index)
     def cancel_in_mid_step(self, which):
         def hang_up():
-            self.open[which % len(self.open)][1].ticket.cancelled = True
+            self.open[which % len(self.open)][1].handle.cancelled = True
             self.rig.scheduler.abort_if_unwanted()
 
         with mock.patch.object(self.rig.runtime, "during_step", hang_up):
@@ -93,7 +93,7 @@ class Conversations(RuleBasedStateMachine):
     def kill(self):
         self.open = []
         self.rig = Rig(self.kind, self.state, self.cap, context=2 * LONGEST, drafts=self.drafts)
-        self.rig.ledger.tidy(None)
+        self.rig.storage.tidy(None)
         assert not list(self.state.rglob("*.tmp"))
 
     @rule()
@@ -128,8 +128,8 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(which=index)
     def delete(self, which):
-        if sessions := sorted(session.id for session in self.rig.ledger.sessions()):
-            self.rig.ledger.delete(doomed := sessions[which % len(sessions)])
+        if sessions := sorted(session.id for session in self.rig.storage.sessions()):
+            self.rig.storage.delete(doomed := sessions[which % len(sessions)])
             assert not [path for path in self.rig.folder.iterdir() if doomed in path.name[-21:]]
             self.trusted = self.trusted and not self.open
             self.lose_track()
@@ -146,7 +146,7 @@ class Conversations(RuleBasedStateMachine):
                 assert asked.statistics.cached_tokens >= due
                 self.open.remove((session, asked, due))
                 self.histories.append((session or "1", asked.prompt + asked.reply))
-                kept = asked.count > 1 or not LAYOUTS[self.kind].checkpoints
+                kept = asked.count > 1 or not SPECS[self.kind].checkpoints
                 if session and kept and self.trusted and self.cap is None:
                     self.resumable.append(asked.prompt + asked.reply[:-1])
 
@@ -155,7 +155,7 @@ class Conversations(RuleBasedStateMachine):
         assert self.cap is None or bytes_in(self.state) <= self.cap
 
 
-@pytest.mark.parametrize("kind", LAYOUTS)
+@pytest.mark.parametrize("kind", SPECS)
 def test_any_sequence_of_events(kind):
     # Thinning is tested on its own. Here it would only blur what the twin may expect.
     with mock.patch("keepwarm.engine.sessions.manager.index.surplus_checkpoints", return_value=[]):

@@ -38,13 +38,13 @@ def test_every_kind_of_memory_can_be_timed_at_depth(tiny):
 
 
 @pytest.mark.parametrize(
-    ("script", "patience", "reason"),
+    ("script", "timeout", "reason"),
     [("os.kill(os.getpid(), 9)", 60, "SIGKILL"), ("signal.pause()", 0.2, "no answer")],
 )
-def test_a_trial_that_dies_or_hangs_is_an_error(monkeypatch, script, patience, reason):
+def test_a_trial_that_dies_or_hangs_is_an_error(monkeypatch, script, timeout, reason):
     monkeypatch.setattr(probes, "COMMAND", [sys.executable, "-c", f"import os, signal; {script}"])
     with pytest.raises(WorkerError, match=reason):
-        probes.run("speed", None, patience)
+        probes.run("speed", None, timeout)
 
 
 def test_tune_and_bench_work_beside_a_server_and_leave_its_sessions_alone(user):

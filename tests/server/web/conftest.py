@@ -11,7 +11,7 @@ from tests.serving import serve
 from tests.standins import standin
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-PATIENCE = 20_000  # ms, for a loaded machine
+TIMEOUT = 20_000  # ms, for a loaded machine
 FAILED_REQUEST = re.compile("Failed to load resource")
 
 
@@ -22,7 +22,7 @@ def browser():
     if not chromium:
         leave = pytest.fail if os.environ.get("CI") else pytest.skip
         leave("The page's tests need chromium on PATH. On Debian: apt install chromium")
-    expect.set_options(timeout=PATIENCE)
+    expect.set_options(timeout=TIMEOUT)
     rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND"
     with sync_playwright() as playwright:
         args = [rules, "--no-proxy-server", "--disable-gpu"]
@@ -45,7 +45,7 @@ class Visitor:
     def __init__(self, browser, url, **device):
         self.url, self.faults = url, []
         self.context = browser.new_context(reduced_motion="reduce", **device)
-        self.context.set_default_timeout(PATIENCE)
+        self.context.set_default_timeout(TIMEOUT)
         self.context.on("console", self._note_message)
         self.context.on("request", self._note_request)
         self.context.on("weberror", lambda error: self.faults.append(str(error.error)))

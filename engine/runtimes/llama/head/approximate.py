@@ -7,7 +7,7 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models import head_file
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import bridge, llama, pointer_to
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 
 
 class ApproximateHead:
@@ -25,9 +25,9 @@ class ApproximateHead:
             facts.offset,
         )
 
-    def use_if_enough(self, feeds: Sequence[Feed]) -> None:
+    def use_if_enough(self, entries: Sequence[BatchEntry]) -> None:
         """One reply that needs more than was checked makes the step exact for all."""
-        enough = all(0 < feed.shortlist <= self._depth for feed in feeds if feed.outputs)
+        enough = all(0 < entry.shortlist <= self._depth for entry in entries if entry.outputs)
         bridge.kw_use_head(self.handle if enough else None)
 
 

@@ -13,7 +13,7 @@ from keepwarm.engine.runtimes.llama.native import checked, llama
 from keepwarm.engine.runtimes.llama.preparer import load_template
 from keepwarm.engine.runtimes.llama.prompts import Prompter
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.types.request import Message, Request
 
 RANKS = 128  # of the likeliest tokens are noted
@@ -49,25 +49,27 @@ class Writer:
         context = self._context.handle
         llama.llama_memory_clear(llama.llama_get_memory(context), False)
         llama.llama_set_embeddings(context, False)
-        feeds = [self._read(sequence, opening) for sequence, opening in enumerate(openings)]
+        entries = [self._read(sequence, opening) for sequence, opening in enumerate(openings)]
         llama.llama_set_embeddings(context, True)  # a token's embedding is the head's input
         states, likeliest = [], []
         for _ in range(length):
-            self._context.step(feeds)
-            for row, feed in enumerate(feeds):
+            self._context.step(entries)
+            for row, entry in enumerate(entries):
                 state = checked(llama.llama_get_embeddings_ith(context, row))
                 states.append(np.ctypeslib.as_array(state, (self._width,)).copy())
                 tokens, logits = self._highest(row)
                 likeliest.append(tokens)
-                feeds[row] = Feed(row, feed.start + 1, [self._sample(tokens, logits)], outputs=1)
+                entries[row] = BatchEntry(
+                    row, entry.start + 1, [self._sample(tokens, logits)], outputs=1
+                )
         return Transcript(np.array(states), np.array(likeliest))
 
-    def _read(self, sequence: int, opening: str) -> Feed:
+    def _read(self, sequence: int, opening: str) -> BatchEntry:
         """All of the prompt but its last token, which is returned."""
         chat = self._prompter.render(Request(messages=[Message("user", opening)]), now=0)
         *tokens, last = self._prompter.tokenize(chat)[-LONGEST_PROMPT:]
-        self._context.step([Feed(sequence, 0, tokens, outputs=0)])
-        return Feed(sequence, len(tokens), [last], outputs=1)
+        self._context.step([BatchEntry(sequence, 0, tokens, outputs=0)])
+        return BatchEntry(sequence, len(tokens), [last], outputs=1)
 
     def _highest(self, row: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
         pointer = checked(llama.llama_get_logits_ith(self._context.handle, row))

@@ -11,9 +11,9 @@ from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice
-from keepwarm.engine.worker.preprocessor import Intake
+from keepwarm.engine.worker.preprocessor import Preprocessor
 from keepwarm.engine.worker.scheduler.drafts import DraftCost
-from keepwarm.engine.worker.scheduler.job import Ticket
+from keepwarm.engine.worker.scheduler.job import RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
 from tests.real_models import smollm2
 
@@ -41,7 +41,9 @@ def test_drafts_save_steps_and_leave_the_reply_as_it_was(cause, tmp_path, monkey
         answers, steps = [], 0
         store = Store(tmp_path, runtime.memory, Mock())
         scheduler = Scheduler(runtime, store, answers.extend)
-        scheduler.submit(Intake(runtime, load.settings, tmp_path).job(Ticket(0), request))
+        scheduler.submit(
+            Preprocessor(runtime, load.settings, tmp_path).job(RequestHandle(0), request)
+        )
         while scheduler.turn():
             steps += 1
         return "".join(a.text for _, a in answers if isinstance(a, ContentDelta)), steps

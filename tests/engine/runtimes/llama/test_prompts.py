@@ -40,16 +40,18 @@ def tokens_of(prompter, messages, **options):
 @pytest.mark.parametrize("model", ["tiny-dense", "tiny-swa", "tiny-hybrid", "parrot-chat"])
 def test_typed_markers_stay_text(prompter_for, model):
     prompter, vocabulary = prompter_for(standin(model))
-    used = set(tokens_of(prompter, tool_loop("Lyon"), tools=[TOOL])) & vocabulary.markers.keys()
-    typed = "".join(vocabulary.markers[token] for token in sorted(used)) + " </think> <eos>"
+    used = (
+        set(tokens_of(prompter, tool_loop("Lyon"), tools=[TOOL])) & vocabulary.special_tokens.keys()
+    )
+    typed = "".join(vocabulary.special_tokens[token] for token in sorted(used)) + " </think> <eos>"
 
     def render(text):
         messages = [Message("system", text), *tool_loop(text)]
         return tokens_of(prompter, messages, tools=[replace(TOOL, description=text)])
 
     plain, marked = render("Lyon"), render(typed)
-    assert [t for t in marked if t in vocabulary.markers] == [
-        t for t in plain if t in vocabulary.markers
+    assert [t for t in marked if t in vocabulary.special_tokens] == [
+        t for t in plain if t in vocabulary.special_tokens
     ]
     spelt = b"".join(map(vocabulary.piece, marked)).decode()
     assert spelt == b"".join(map(vocabulary.piece, plain)).decode().replace("Lyon", typed)
@@ -60,7 +62,7 @@ def test_any_text_is_spelt_back_exactly(prompter_for, parts):
     prompter, vocabulary = prompter_for(standin("parrot-chat"))
     tokens = prompter.text("".join(parts))
     assert b"".join(map(vocabulary.piece, tokens)).decode() == "".join(parts)
-    assert not set(tokens) & vocabulary.markers.keys()
+    assert not set(tokens) & vocabulary.special_tokens.keys()
 
 
 def test_an_ordinary_prompt_is_tokenised_as_llama_cpp_would(prompter_for):
@@ -109,7 +111,9 @@ HISTORIES = [
 def test_every_template_takes_histories_as_clients_send_them(prompter_for, template):
     prompter, _ = prompter_for(standin("tiny-dense"), template.read_text())
     for messages in HISTORIES:
-        tools = [TOOL] if prompter.abilities.tools and any(m.tool_calls for m in messages) else []
+        tools = (
+            [TOOL] if prompter.template_caps.tools and any(m.tool_calls for m in messages) else []
+        )
         request = Request(messages=messages, tools=tools)
         if template.stem in SPEECH_TEMPLATES:
             with pytest.raises(InvalidRequestError, match=r"refused this request: (Callee|Jinja)"):
@@ -121,7 +125,7 @@ def test_every_template_takes_histories_as_clients_send_them(prompter_for, templ
 
 def test_a_late_system_message_leaves_the_earlier_turns_as_they_were(prompter_for):
     prompter, _ = prompter_for(standin("tiny-hybrid"))
-    assert not prompter.abilities.late_system
+    assert not prompter.template_caps.late_system
     before = said("system", "user", "assistant")
     usual = prompter.render(Request(messages=[*before, Message("user", "Next")]), 0).prompt
     late = prompter.render(Request(messages=[*before, Message("system", "Next")]), 0).prompt

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.engine.sessions.cache.match import common_length, respell
+from keepwarm.engine.sessions.cache.match import align_tokens, common_length
 from keepwarm.engine.sessions.cache.tree import Tree
 from keepwarm.engine.sessions.format.names import ROOT, Segment, parse
 from keepwarm.engine.sessions.manager.eviction import eviction_order, surplus_checkpoints
@@ -9,12 +9,12 @@ from keepwarm.engine.sessions.manager.eviction import eviction_order, surplus_ch
 PIECES = [b"a", b"b", b"ab", b"ba", b"aab", b"", b""]  # the last two are markers
 A, B, AB, BA, AAB, START, END = range(len(PIECES))
 SESSION = "1" * 16
-spell = PIECES.__getitem__
+token_bytes = PIECES.__getitem__
 token_lists = st.lists(st.sampled_from(range(len(PIECES))), max_size=12)
 
 
 def text(tokens):
-    return b"".join(spell(token) or b"<%d>" % token for token in tokens)
+    return b"".join(token_bytes(token) or b"<%d>" % token for token in tokens)
 
 
 def naive_cover(prompt, stored):
@@ -25,7 +25,7 @@ def naive_cover(prompt, stored):
 
 def tree_of(conversations):
     tokens = {}
-    tree = Tree(lambda segment: tokens[segment], spell)
+    tree = Tree(lambda segment: tokens[segment], token_bytes)
     for conversation in conversations:
         position, parent = tree.deepest(conversation)
         if rest := conversation[position:]:
@@ -40,8 +40,8 @@ def test_the_tree_finds_what_a_search_of_every_conversation_finds(conversations,
     tree, _ = tree_of(conversations)
     by_id = max((common_length(prompt, stored) for stored in conversations), default=0)
     assert tree.deepest(prompt).position == by_id
-    covered, respelt = tree.respell(prompt, SESSION)
-    assert tree.respell(prompt, "another") == (by_id, prompt)
+    covered, respelt = tree.align_tokens(prompt, SESSION)
+    assert tree.align_tokens(prompt, "another") == (by_id, prompt)
     assert covered == max((naive_cover(prompt, stored) for stored in conversations), default=0)
     assert text(respelt) == text(prompt)
     assert len(respelt) - tree.deepest(respelt).position <= len(prompt) - covered
@@ -56,14 +56,14 @@ def test_each_token_is_stored_once(conversations):
 
 
 def test_a_reply_keeps_the_tokens_in_which_it_was_sampled():
-    assert respell([START, AAB, A, END, B], [START, A, A, BA], spell) == (
+    assert align_tokens([START, AAB, A, END, B], [START, A, A, BA], token_bytes) == (
         3,
         [START, A, A, BA, END, B],
     )
 
 
 def test_markers_agree_only_by_id():
-    assert respell([A, START, B], [A, END, B], spell) == (1, [A, START, B])
+    assert align_tokens([A, START, B], [A, END, B], token_bytes) == (1, [A, START, B])
 
 
 @given(st.integers(0, 1500), st.integers(0, 600), st.integers(0, 600))

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from keepwarm import InvalidRequestError, Request, Sampling, StateError
 from keepwarm.engine.sessions.format import container
 from keepwarm.engine.sessions.format.container import DamagedError, Reader
-from keepwarm.engine.sessions.format.metadata import Note
+from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.manager.archive import export_session, import_session
-from keepwarm.engine.state.digest_cache import Memo
+from keepwarm.engine.state.digest_cache import DigestCache
 from tests.engine.sessions.logits import assert_same_logits
-from tests.fake import LAYOUTS, Rig, unbroken, words
+from tests.fake import SPECS, Rig, unbroken, words
 from tests.standins import standin
 
 SAMPLES = Path(__file__).parent / "format-1"
@@ -25,7 +25,7 @@ SAMPLE_DIGEST = "0" * 32  # the stand-in's values are fixed, but its file's layo
 
 
 def exported(rig):
-    return b"".join(export_session(rig.ledger, rig.ledger.sessions()[0].id))
+    return b"".join(export_session(rig.storage, rig.storage.sessions()[0].id))
 
 
 @st.composite
@@ -64,7 +64,7 @@ def test_the_first_byte_is_the_version():
         read_all(b"\2" + SOUND[1:])
 
 
-@pytest.mark.parametrize("kind", LAYOUTS)
+@pytest.mark.parametrize("kind", SPECS)
 def test_an_export_carries_the_latest_branch_and_nothing_else(kind, tmp_path):
     desktop, phone = Rig(kind, tmp_path / "desktop"), Rig(kind, tmp_path / "phone")
     desktop.chat([*words(30, 1), *[99] * 9], session="a", branch_points=[30, -1])
@@ -73,8 +73,8 @@ def test_an_export_carries_the_latest_branch_and_nothing_else(kind, tmp_path):
     data = exported(desktop)
     assert (99).to_bytes(4, "little") * 2 not in data
     for _ in range(2):
-        session = import_session(phone.ledger, io.BytesIO(data))
-        assert phone.ledger.sessions() == [session]
+        session = import_session(phone.storage, io.BytesIO(data))
+        assert phone.storage.sessions() == [session]
     assert (session.label, session.tokens) == ("chat b", 83)
     asked = phone.chat([*history, 5], session="b")
     assert asked.statistics.cached_tokens == 83
@@ -85,11 +85,11 @@ def test_a_session_can_be_imported_again_after_its_deletion_has_cut_it(tmp_path)
     rig = Rig("hybrid", tmp_path)
     rig.chat(words(60, 1), session="a", branch_points=[30, -1])
     data = exported(rig)
-    rig.ledger.delete_all()
-    session = import_session(rig.ledger, io.BytesIO(data))
+    rig.storage.delete_all()
+    session = import_session(rig.storage, io.BytesIO(data))
     rig.chat(words(60, 1)[:30] + words(9, 2), session="b")
-    rig.ledger.delete(session.id)
-    assert import_session(rig.ledger, io.BytesIO(data)).tokens == 63
+    rig.storage.delete(session.id)
+    assert import_session(rig.storage, io.BytesIO(data)).tokens == 63
     assert rig.chat(words(60, 1), session="a").statistics.cached_tokens == 59
 
 
@@ -103,7 +103,7 @@ def test_a_spoilt_export_is_refused_and_evicts_nothing(tmp_path):
     @given(spoilt(exported(source)))
     def refused(data):
         with pytest.raises(InvalidRequestError, match="cannot be imported"):
-            import_session(full.ledger, io.BytesIO(data))
+            import_session(full.storage, io.BytesIO(data))
 
     refused()
     assert sorted(full.folder.iterdir()) == before
@@ -117,7 +117,7 @@ def test_a_spoilt_export_is_refused_and_evicts_nothing(tmp_path):
         {"checkpoints": [10**6]},
         {"checkpoints": ["1"]},
         {"note": {"label": 7}},
-        {"note": Note(label="\ud800").to_json()},
+        {"note": SessionMetadata(label="\ud800").to_json()},
     ],
 )
 def test_a_manifest_with_a_sound_checksum_is_still_checked(change, tmp_path):
@@ -128,7 +128,7 @@ def test_a_manifest_with_a_sound_checksum_is_still_checked(change, tmp_path):
     manifest = json.dumps(json.loads(bytes(reader.blob())) | change).encode()
     forged = b"".join(container.encode_blob("manifest", manifest)) + data[reader.size :]
     with pytest.raises(InvalidRequestError, match="cannot be imported"):
-        import_session(rig.ledger, io.BytesIO(forged))
+        import_session(rig.storage, io.BytesIO(forged))
 
 
 def test_a_session_too_large_for_the_cap_is_refused_with_the_numbers(tmp_path):
@@ -136,7 +136,7 @@ def test_a_session_too_large_for_the_cap_is_refused_with_the_numbers(tmp_path):
     source.chat(words(300, 1))
     with pytest.raises(StateError, match="cap of 60,000"):
         import_session(
-            Rig("dense", tmp_path / "small", 60_000).ledger, io.BytesIO(exported(source))
+            Rig("dense", tmp_path / "small", 60_000).storage, io.BytesIO(exported(source))
         )
 
 
@@ -151,7 +151,7 @@ def test_stored_checkpoints_of_format_1_open(tmp_path):
 
 @pytest.mark.parametrize("form", ["folder", "export"])
 def test_stored_rows_of_format_1_open(form, tmp_path, start_engine, monkeypatch):
-    monkeypatch.setattr(Memo, "digest", lambda *_: SAMPLE_DIGEST)
+    monkeypatch.setattr(DigestCache, "digest", lambda *_: SAMPLE_DIGEST)
     if form == "folder":
         shutil.copytree(SAMPLES / "state", tmp_path / "state")
     engine = start_engine(standin("tiny-dense"))

@@ -10,8 +10,8 @@ import pytest
 
 from keepwarm import NotFoundError, StateError
 from keepwarm.engine.sessions.format import container, disk, names
-from keepwarm.engine.sessions.manager.blobs import Records
-from tests.fake import LAYOUTS, Rig, bytes_in, unbroken, words
+from keepwarm.engine.sessions.manager.blobs import BlobStore
+from tests.fake import SPECS, Rig, bytes_in, unbroken, words
 
 CAP = 180_000  # three chats of 100 tokens, but not many more
 
@@ -55,12 +55,12 @@ def test_chats_that_were_never_reused_go_first(kind, tmp_path):
 def test_a_pinned_session_outlasts_the_cap_the_expiry_and_a_restart(kind, tmp_path):
     rig = Rig(kind, tmp_path, CAP, parallel=1, batch=100)
     rig.chat(words(100, 1), session="a")
-    rig.ledger.pin(rig.ledger.sessions()[0].id, True)
+    rig.storage.pin(rig.storage.sessions()[0].id, True)
     rig = Rig(kind, tmp_path, CAP, parallel=1, batch=100)
     for seed in range(2, 10):
         rig.chat(words(100, seed), session=str(seed))
     with mock.patch("time.time", return_value=time.time() + 100):
-        rig.ledger.tidy(expire_after=50)
+        rig.storage.tidy(expire_after=50)
     assert rig.labels() == ["a"]
     assert rig.chat(words(100, 1), session="a").statistics.cached_tokens == 99
 
@@ -115,7 +115,7 @@ def test_deleting_a_session_removes_its_words_and_keeps_what_others_share(
         rig, system, secret = Rig(kind, tmp_path), words(30, 1), 99
         rig.chat([*system, *[secret] * 30], session="a", branch_points=[30, -1])
         rig.chat([*system, *words(30, 2)], session="b")
-        rig.ledger.delete("a".rjust(16, "0"))
+        rig.storage.delete("a".rjust(16, "0"))
         rig.drain()
         assert rig.labels() == ["b"]
         assert secret not in stored_tokens(rig)
@@ -137,7 +137,7 @@ def test_a_deletion_that_copies_a_shared_beginning_stays_under_the_cap(tmp_path)
         peaks.append(bytes_in(tmp_path))
 
     with mock.patch.object(disk, "publish", measured):
-        rig.ledger.delete("a".rjust(16, "0"))
+        rig.storage.delete("a".rjust(16, "0"))
     assert 0 < max(peaks) <= 160_000
     assert rig.chat(words(340, 1) + words(5, 2), session="b").statistics.cached_tokens == 344
 
@@ -146,15 +146,15 @@ def test_a_deletion_during_a_jobs_last_step_does_not_trap_its_save(tmp_path):
     rig = Rig("dense", tmp_path)
     rig.chat(words(60, 1), session="a")
     rig.chat(words(30, 1) + words(9, 2), session="b")
-    rig.runtime.during_step = lambda: rig.ledger.delete("a".rjust(16, "0"))
+    rig.runtime.during_step = lambda: rig.storage.delete("a".rjust(16, "0"))
     assert "not saved" in rig.chat([*words(60, 1), 7], 1, session="a").statistics.cache_reason
 
 
 def test_a_windowed_chat_that_was_evicted_while_in_memory_is_stored_again(tmp_path):
     rig = Rig("window", tmp_path)
     history = words(100, 1) + rig.chat(words(100, 1)).reply
-    with rig.ledger.transaction():
-        rig.ledger.make_room(rig.ledger.cap(), least=0)
+    with rig.storage.transaction():
+        rig.storage.make_room(rig.storage.cap(), least=0)
     assert "not saved" not in rig.chat([*history, 1]).statistics.cache_reason
     assert Rig("window", tmp_path).chat([*history, 1]).statistics.cached_tokens == 104
 
@@ -179,30 +179,30 @@ def test_a_session_that_has_lost_its_note_still_expires(tmp_path):
     Rig("dense", tmp_path).chat(words(30, 1))
     next(tmp_path.rglob("*.json")).unlink()
     rig = Rig("dense", tmp_path)
-    rig.ledger.tidy(expire_after=50)
+    rig.storage.tidy(expire_after=50)
     assert rig.labels() == [""]
     with mock.patch("time.time", return_value=time.time() + 100):
-        rig.ledger.tidy(expire_after=50)
+        rig.storage.tidy(expire_after=50)
     assert rig.labels() == []
 
 
 def test_deleting_everything_leaves_no_file(kind, tmp_path):
     rig = Rig(kind, tmp_path)
     rig.chat(words(30, 1))
-    rig.ledger.delete_all()
+    rig.storage.delete_all()
     assert list(rig.folder.iterdir()) == []
     assert rig.chat(words(30, 1)).statistics.cached_tokens == 0
     with pytest.raises(NotFoundError, match="no session 'nope'"):
-        rig.ledger.delete("nope")
+        rig.storage.delete("nope")
 
 
 def test_a_deleted_chat_is_not_brought_back_by_its_read_ahead(kind, tmp_path):
     rig = Rig(kind, tmp_path)
-    asked = rig.ask(words(30, 1), sequel=lambda _: words(30, 1) + words(100, 2))
+    asked = rig.ask(words(30, 1), next_turn_prefix=lambda _: words(30, 1) + words(100, 2))
     while not asked.statistics:
         rig.scheduler.turn()
     rig.scheduler.turn()
-    rig.ledger.delete_all()
+    rig.storage.delete_all()
     rig.drain()
     assert rig.labels() == []
 
@@ -210,27 +210,27 @@ def test_a_deleted_chat_is_not_brought_back_by_its_read_ahead(kind, tmp_path):
 def test_files_are_private_to_their_owner(tmp_path):
     rig = Rig("hybrid", tmp_path)
     rig.chat(words(30, 1))
-    Records(rig.ledger).put("key", b"value")
+    BlobStore(rig.storage).put("key", b"value")
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o600, 0o700}
 
 
-@pytest.mark.parametrize("kind", LAYOUTS)
+@pytest.mark.parametrize("kind", SPECS)
 def test_the_ledgers_count_is_what_a_fresh_scan_finds(kind, tmp_path):
     rig = Rig(kind, tmp_path, CAP)
     for seed in range(12):
         rig.chat(words(20, 1) + words(60, seed), session=str(seed))
-    rig.ledger.delete(rig.ledger.sessions()[-1].id)
-    assert rig.ledger.usage().used == Rig(kind, tmp_path, CAP).ledger.usage().used
+    rig.storage.delete(rig.storage.sessions()[-1].id)
+    assert rig.storage.usage().used == Rig(kind, tmp_path, CAP).storage.usage().used
 
 
 def test_records_outlive_eviction_and_keep_to_their_share(tmp_path):
     rig = Rig("dense", tmp_path, CAP)
-    records = Records(rig.ledger)
+    records = BlobStore(rig.storage)
     for number in range(20):
         records.put(f"r{number}", b"%d" % number)
         rig.chat(words(100, number), session=str(number))
         assert bytes_in(tmp_path) <= CAP
-    records = Records(Rig("dense", tmp_path, CAP).ledger)
+    records = BlobStore(Rig("dense", tmp_path, CAP).storage)
     assert [records.get(key) for key in ("r0", "r12", "r19")] == [None, b"12", b"19"]
     assert (records.delete("r19"), records.delete("r19")) == (True, False)
     with pytest.raises(StateError, match="max_disk"):

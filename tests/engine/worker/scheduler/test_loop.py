@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from keepwarm import InvalidRequestError, Progress
 from keepwarm.engine.worker.scheduler import pacing
 from keepwarm.engine.worker.scheduler.drafts import DraftCost, best_length
-from tests.fake import LAYOUTS, Rig, unbroken, words
+from tests.fake import SPECS, Rig, unbroken, words
 
 
-@pytest.fixture(params=LAYOUTS)
+@pytest.fixture(params=SPECS)
 def kind(request):
     return request.param
 
@@ -19,7 +19,7 @@ def test_a_reply_goes_on_in_every_step_of_a_long_prefill(tmp_path):
     rig = Rig("dense", tmp_path)
     talker, reader = rig.ask(words(5, 1), 40), rig.ask(words(300, 2))
     rig.drain()
-    shared = [feeds for feeds in rig.runtime.steps if len(feeds) == 2]
+    shared = [entries for entries in rig.runtime.steps if len(entries) == 2]
     assert len(shared) >= 300 // 16
     assert talker.reply == unbroken("dense", talker.prompt, 40)
     progress = [event.done for event in reader.events if isinstance(event, Progress)]
@@ -62,7 +62,7 @@ def test_a_cancelled_prefill_stops_at_once_and_keeps_its_work(kind, tmp_path):
     asked = rig.ask(words(300, 1))
     for _ in range(5):
         rig.scheduler.turn()
-    asked.ticket.cancelled = True
+    asked.handle.cancelled = True
     rig.drain()
     assert (rig.tokens_decoded(), asked.statistics) == (80, None)
     assert Rig(kind, tmp_path).chat(words(300, 1)).statistics.cached_tokens == 80
@@ -74,18 +74,18 @@ def test_a_step_is_aborted_only_if_it_holds_nothing_wanted(kind, tmp_path):
 
     def hang_up():
         for one in asked:
-            one.ticket.cancelled = True
+            one.handle.cancelled = True
             rig.scheduler.abort_if_unwanted()
             aborted.append(rig.runtime.aborting)
 
     rig.runtime.during_step = hang_up
     rig.drain()
-    assert aborted == [False, not LAYOUTS[kind].checkpoints]
+    assert aborted == [False, not SPECS[kind].checkpoints]
 
 
 def test_a_request_interrupts_a_read_ahead_which_goes_on_afterwards(kind, tmp_path):
-    rig, sequel = Rig(kind, tmp_path), words(30, 1)[:29] + words(200, 2)
-    first = rig.ask(words(30, 1), session="a", sequel=lambda _: sequel)
+    rig, next_turn_prefix = Rig(kind, tmp_path), words(30, 1)[:29] + words(200, 2)
+    first = rig.ask(words(30, 1), session="a", next_turn_prefix=lambda _: next_turn_prefix)
     while not first.statistics or rig.tokens_decoded() < 60:
         rig.scheduler.turn()
     other = rig.ask(words(10, 3), session="b")
@@ -94,13 +94,16 @@ def test_a_request_interrupts_a_read_ahead_which_goes_on_afterwards(kind, tmp_pa
     assert rig.tokens_decoded() < 100
     rig.drain()
     assert rig.tokens_decoded() == 33 + 13 + 200
-    assert [session.label for session in rig.ledger.sessions()] == ["chat b", "chat a"]
-    assert Rig(kind, tmp_path).chat([*sequel, 1], session="a").statistics.cached_tokens == 229
+    assert [session.label for session in rig.storage.sessions()] == ["chat b", "chat a"]
+    assert (
+        Rig(kind, tmp_path).chat([*next_turn_prefix, 1], session="a").statistics.cached_tokens
+        == 229
+    )
 
 
 def test_a_read_ahead_that_would_not_fit_is_left_out(kind, tmp_path):
     rig = Rig(kind, tmp_path, context=64)
-    rig.chat(words(60, 1), sequel=lambda _: words(70, 2))
+    rig.chat(words(60, 1), next_turn_prefix=lambda _: words(70, 2))
     assert rig.tokens_decoded() == 63
 
 

@@ -44,9 +44,9 @@ def test_a_lone_surrogate_is_replaced(http):
 
 @pytest.mark.parametrize("marker", ["<|im_end|>", "</think>"])
 @pytest.mark.parametrize("history", [lambda text: [user(text)], tool_loop], ids=["user", "tool"])
-def test_a_typed_marker_is_ordinary_text(http, marker, history):
+def test_a_typed_marker_is_ordinary_text(http, special_token, history):
     """As a control token it would count one, like the word."""
-    typed, word = (usage(http, history(text), "parrot-chat") for text in (marker, "word"))
+    typed, word = (usage(http, history(text), "parrot-chat") for text in (special_token, "word"))
     assert typed["prompt_tokens"] > word["prompt_tokens"]
 
 

@@ -44,8 +44,10 @@ def test_logprobs_point_into_the_text(client):
 
 
 def test_a_suffix_is_laid_out_with_the_models_own_tokens(tmp_path, monkeypatch):
-    before, after, middle = markers = [f"<|fim_{part}|>" for part in ("prefix", "suffix", "middle")]
-    monkeypatch.setattr(standins, "QWEN_MARKUP", standins.QWEN_MARKUP + markers)
+    before, after, middle = special_tokens = [
+        f"<|fim_{part}|>" for part in ("prefix", "suffix", "middle")
+    ]
+    monkeypatch.setattr(standins, "QWEN_MARKUP", standins.QWEN_MARKUP + special_tokens)
     standins.write("tiny-dense", coder := tmp_path / "tiny-dense.gguf")
     with serve(coder, args=["--threads", "1"]) as server:
         complete = server.client.completions.create

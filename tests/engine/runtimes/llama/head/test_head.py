@@ -13,7 +13,7 @@ from keepwarm.engine.models.describe import describe
 from keepwarm.engine.runtimes.llama.head.build import Check
 from keepwarm.engine.runtimes.llama.native import bridge, llama
 from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
-from keepwarm.engine.runtimes.protocol import Feed
+from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice, make_folder
 from keepwarm.engine.tuning.trials import Trials
@@ -41,26 +41,27 @@ def runtime(trials):
     bridge.kw_use_head(None)
 
 
-def logits_after(runtime, *feeds):
+def logits_after(runtime, *entries):
     runtime.memory.wipe()
-    runtime.step(feeds)
-    rows, context = sum(feed.outputs for feed in feeds), runtime._context.handle
+    runtime.step(entries)
+    rows, context = sum(entry.outputs for entry in entries), runtime._context.handle
     return np.ctypeslib.as_array(llama.llama_get_logits(context), (rows, 49152)).copy()
 
 
 def is_exact(runtime, *requests):
     prompts = [runtime.prepare(request, 0) for request in requests]
-    feeds = [
-        Feed(i, 0, prompt.tokens[-4:], 1, prompt.shortlist) for i, prompt in enumerate(prompts)
+    entries = [
+        BatchEntry(i, 0, prompt.tokens[-4:], 1, prompt.shortlist)
+        for i, prompt in enumerate(prompts)
     ]
-    return np.isfinite(logits_after(runtime, *feeds)).all()
+    return np.isfinite(logits_after(runtime, *entries)).all()
 
 
 @pytest.mark.parametrize("rows", [1, 2, 7, 16])
 def test_the_shortlist_has_the_exact_heads_logits(trials, runtime, rows):
     tokens = runtime.prepare(CHAT, 0).tokens
-    exact = logits_after(runtime, Feed(0, 0, tokens, rows))
-    approximate = logits_after(runtime, Feed(0, 0, tokens, rows, shortlist=40))
+    exact = logits_after(runtime, BatchEntry(0, 0, tokens, rows))
+    approximate = logits_after(runtime, BatchEntry(0, 0, tokens, rows, shortlist=40))
     listed = np.isfinite(approximate)
     assert set(listed.sum(axis=1)) == {head_file.read(trials.head_path)[0].shortlist}
     assert np.take_along_axis(listed, np.argsort(-exact)[:, :20], axis=1).all()
