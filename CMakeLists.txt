@@ -43,7 +43,7 @@ include(cmake/backends.cmake)
 set(GIT_EXE "")
 set(LLAMA_BUILD_NUMBER 0)
 set(LLAMA_BUILD_COMMIT pinned)
-set(KEEPWARM_KERNELS_DIR ${PROJECT_SOURCE_DIR}/engine/llama/kernels)
+set(KEEPWARM_KERNELS_DIR ${PROJECT_SOURCE_DIR}/engine/runtimes/llama/kernels)
 
 unset(GGML_AVAILABLE_BACKENDS CACHE)  # ggml only adds to it, so one that is gone would stay
 add_subdirectory(${LLAMA_DIR})

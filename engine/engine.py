@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
-from keepwarm.engine.ipc.messages import Count, Embed, Generate, Work
-from keepwarm.engine.models.discover import claims_model, stamp
+from keepwarm.engine.ipc.messages import Count, Embed, Generate, Result, Work
+from keepwarm.engine.models.discover import claims_model
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
+from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.sessions.manager import archive
 from keepwarm.engine.sessions.manager.blobs import BlobStore
 from keepwarm.engine.sessions.manager.storage import StorageManager
@@ -67,11 +68,10 @@ class Engine:
             return gather(events)
 
     def count_tokens(self, request: Request) -> int:
-        return int(self._answer(self._find(request.model, "chat"), Count(request)))
+        return self._answer(self._find(request.model, "chat"), Count(request))
 
     def embed(self, texts: Sequence[str], model: str | None = None) -> Embeddings:
-        embeddings: Embeddings = self._answer(self._find(model, "embedding"), Embed(texts))
-        return embeddings
+        return self._answer(self._find(model, "embedding"), Embed(texts))
 
     @property
     def last_statistics(self) -> Statistics | None:
@@ -87,7 +87,7 @@ class Engine:
         self._closing.set()
         self._pool.close()
         self._housekeeper.join()
-        self._pool.memo.savings.close()
+        self._pool.savings.close()
         self._storage.close()
         self._ownership.close()
 
@@ -147,7 +147,7 @@ class Engine:
         """All of them, pinned or not, and all else that tells of them."""
         self._storage.delete_all()
         self.records.clear()
-        self._pool.memo.savings.clear()
+        self._pool.savings.clear()
         last_chat.delete(self._settings.state)
 
     def export_session(self, session: str) -> Iterator[bytes]:
@@ -160,9 +160,9 @@ class Engine:
         return self._storage.usage()
 
     def saved(self) -> Saved:
-        return self._pool.memo.savings.total()
+        return self._pool.savings.total()
 
-    def _answer(self, info: ModelInfo, work: Work) -> Any:
+    def _answer(self, info: ModelInfo, work: Work[Result]) -> Result:
         with self._pool.ask(info, work) as answers:
             return next(answers)
 
@@ -173,7 +173,7 @@ class Engine:
 
     def _default(self, kind: ModelKind) -> ModelInfo:
         """The first that was named at start, else the one used last, else the only one."""
-        for name in filter(None, [*self._named, self._pool.memo.last_used]):
+        for name in filter(None, [*self._named, self._pool.digests.last_used]):
             with suppress(NotFoundError, ModelError):
                 if (info := self._registry.find(name)).kind == kind:
                     return info

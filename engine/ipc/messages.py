@@ -1,21 +1,21 @@
-"""What the engine and its workers say to each other: one line of JSON a message, never code."""
+"""The commands that the supervisor sends to a worker, and the reports that come back."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.ipc import quota
-from keepwarm.engine.types import errors, events, request
+from keepwarm.engine.ipc.quota import Claim, Notice
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import Embeddings, Event
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.settings import ModelSettings
 from keepwarm.engine.types.status import LoadState
 
-# Down, to a worker.
+Result = TypeVar("Result", covariant=True)
+
+# Commands.
 
 
 @dataclass(frozen=True)
@@ -41,28 +41,29 @@ class Rethread:
     prefill: Threads
 
 
+class Work(Generic[Result]):
+    """What a client wants of a model. It is answered with `Result`s, or with an error."""
+
+
 @dataclass(frozen=True)
-class Generate:
+class Generate(Work[Event]):
     request: Request
 
 
 @dataclass(frozen=True)
-class Count:
+class Count(Work[int]):
     request: Request
 
 
 @dataclass(frozen=True)
-class Embed:
+class Embed(Work[Embeddings]):
     texts: Sequence[str]
-
-
-Work = Generate | Count | Embed
 
 
 @dataclass(frozen=True)
 class Ask:
     request_id: int
-    work: Work
+    work: Work[object]
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,9 @@ class Stop:
     """Save, and exit."""
 
 
-# Up, to the engine. So do the quota's claims and notices.
+Command = Ask | Cancel | Granted | Forget | Rethread | Stop  # after the first, which is a `Load`
+
+# Reports.
 
 
 @dataclass(frozen=True)
@@ -111,52 +114,4 @@ class Answers:
     by_request: Sequence[tuple[int, Answer]]
 
 
-TYPES: dict[str, Any] = {
-    name: value
-    for names in (vars(errors), vars(events), vars(request), vars(quota), globals())
-    for name, value in names.items()
-    if isinstance(value, type) and (is_dataclass(value) or issubclass(value, EngineError))
-}
-
-
-def pack(value: object) -> object:
-    """Every JSON array names its type first, so a client's own data can never pass for a type."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if is_dataclass(value):
-        return [type(value).__name__, pack(vars(value))]
-    match value:
-        case EngineError():
-            return [type(value).__name__, vars(value)]
-        case bytes():
-            return ["bytes", value.hex()]
-        case Path():
-            return ["Path", str(value)]
-        case Mapping():
-            return {key: pack(item) for key, item in value.items()}
-        case Sequence():
-            return ["list", *map(pack, value)]
-    raise TypeError(f"{type(value).__name__} is not plain data")
-
-
-def unpack(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: unpack(item) for key, item in value.items()}
-    if not isinstance(value, list):
-        return value
-    match value:
-        case ["list", *items]:
-            return list(map(unpack, items))
-        case ["bytes", digits]:
-            return bytes.fromhex(digits)
-        case ["Path", path]:
-            return Path(path)
-    return TYPES[value[0]](**unpack(value[1]))
-
-
-def encode(message: object) -> bytes:
-    return json.dumps(pack(message), separators=(",", ":")).encode() + b"\n"
-
-
-def decode(line: bytes) -> Any:
-    return unpack(json.loads(line))
+Report = Stage | Ready | Answers | Claim | Notice | EngineError

@@ -8,12 +8,13 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
-from keepwarm.engine.models.discover import Shards, format_of, stamp
+from keepwarm.engine.models.discover import Shards, format_of
 from keepwarm.engine.models.header import MAGIC, Header, HeaderError, Tensor, Unread, read_header
 from keepwarm.engine.models.layers import Layers
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.pte.interface import InterfaceError, interface_of
 from keepwarm.engine.models.pte.program import read_program
+from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.models.tensor_types import MIXES, TENSOR_TYPES
 from keepwarm.engine.types.model_info import ModelInfo, ModelKind
 from keepwarm.engine.types.units import format_size
@@ -38,7 +39,7 @@ def describe(files: Shards) -> ModelInfo:
         files=files,
         kind="invalid",
         size=sum(mark.size for mark in stamps),
-        modified=max(mark.modified for mark in stamps),
+        modified=max(mark.modified_ns for mark in stamps) / 1e9,
     )
     if len(files) == 1 and S_ISREG(stamps[0].mode) and format_of(files[0]) == "pte":
         info = replace(info, format="pte")

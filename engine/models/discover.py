@@ -5,33 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 from keepwarm.engine.models.header import MAGIC
 from keepwarm.engine.models.naming import model_id, shard_names
 from keepwarm.engine.models.pte.program import is_pte
+from keepwarm.engine.models.stamps import Stamp, stamp
 from keepwarm.engine.types.model_info import ModelFormat
 
 Shards = tuple[Path, ...]
-
-
-class Stamp(NamedTuple):
-    """Changes whenever the file does. All zero where there is no file."""
-
-    inode: tuple[int, int] = (0, 0)
-    mode: int = 0
-    size: int = 0
-    modified: float = 0
-    changed: int = 0
-
-
-def stamp(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except OSError:
-        return Stamp()
-    inode = status.st_dev, status.st_ino
-    return Stamp(inode, status.st_mode, status.st_size, status.st_mtime, status.st_ctime_ns)
 
 
 def discover(files: Sequence[Path], folders: Sequence[Path]) -> list[Shards]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from keepwarm.engine.sessions.format.disk import publish
+from keepwarm.engine.state.files import write_atomically
 
 MAGIC = b"keepwarm head 1\n"
 HEADER = struct.Struct("<16sIIIQ28x")  # a cache line, so that the arrays are aligned
@@ -41,7 +41,7 @@ def write(path: Path, facts: Facts, arrays: memoryview) -> None:
     checksum = start_checksum(path)
     checksum.update(header)
     checksum.update(arrays)
-    publish(path, [header, arrays, checksum.digest()])
+    write_atomically(path, [header, arrays, checksum.digest()])
 
 
 def read(path: Path) -> tuple[Facts, memoryview] | None:

@@ -9,8 +9,9 @@ from itertools import count
 from pathlib import Path
 
 from keepwarm.engine.models.describe import describe
-from keepwarm.engine.models.discover import Shards, Stamp, discover, stamp
+from keepwarm.engine.models.discover import Shards, discover
 from keepwarm.engine.models.naming import model_id, printable
+from keepwarm.engine.models.stamps import Stamp, stamp
 from keepwarm.engine.types.errors import ModelError, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 

@@ -1,7 +1,7 @@
 """The text of the terminal's last chat. Its KV is a session like any other.
 
-One small file, so it is written without the ledger and beside any engine. The engine deletes it
-with the sessions.
+One small file, so it is written without the storage manager and beside any engine. The engine
+deletes it with the sessions.
 """
 
 import json
@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from keepwarm.engine.sessions.format.disk import publish
+from keepwarm.engine.state.files import read_json, write_atomically
 from keepwarm.engine.types.errors import StateError
 from keepwarm.engine.types.request import Message
 
@@ -44,15 +44,15 @@ def write(state: Path, chat: LastChat) -> None:
         kept_from = turns[max(1, len(turns) // 4)]
         chat = replace(chat, messages=[*chat.messages[: turns[0]], *chat.messages[kept_from:]])
     try:
-        publish(state / FILE, [data])
+        write_atomically(state / FILE, [data])
     except OSError as error:
         raise StateError(f"The chat could not be kept in {state}: {error.strerror}.") from error
 
 
 def read(state: Path) -> LastChat | None:
     """A damaged file is a missing one."""
-    with suppress(OSError, ValueError):
-        match json.loads((state / FILE).read_bytes()):
+    with suppress(ValueError):
+        match read_json(state / FILE):
             case {"model": str(model), "file": str() | None as file, "messages": list(messages)}:
                 return LastChat(model, file, list(map(parse_message, messages)))
     return None
@@ -67,7 +67,7 @@ def parse_message(fields: object) -> Message:
 
 
 def delete(state: Path) -> None:
-    for path in state.glob(f"{FILE}*"):  # with any draft that a kill has left
+    for path in state.glob(f"{FILE}*"):  # with any temporary file that a kill has left
         path.unlink(missing_ok=True)
 
 

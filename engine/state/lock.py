@@ -1,11 +1,15 @@
 """One engine a state folder, under a lock that dies with its process."""
 
 import fcntl
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from keepwarm.engine.sessions.format.disk import open_private
+from keepwarm.engine.state.files import TEMPORARY_SUFFIX, open_private
 from keepwarm.engine.types.errors import StateError, StateLockedError
+
+ABANDONED_AFTER = 60  # seconds
 
 
 def own(state: Path) -> BinaryIO:
@@ -32,4 +36,13 @@ def own(state: Path) -> BinaryIO:
             f"{state} cannot be locked: {error.strerror}. Android's shared storage has no locks; "
             "name a folder elsewhere with --state."
         ) from error
+    remove_abandoned(state)
     return lock
+
+
+def remove_abandoned(state: Path) -> None:
+    """The temporary files that kills left. A fresh one may be a running `keepwarm chat`'s."""
+    for path in state.glob(f"*{TEMPORARY_SUFFIX}"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - ABANDONED_AFTER:
+                path.unlink()

@@ -5,14 +5,13 @@ prompt would be read, which would flatter the saving. So tokens are valued at th
 that their model has shown, and a better measurement corrects the earlier ones too.
 """
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keepwarm.engine.sessions.format.disk import open_private
+from keepwarm.engine.state.files import read_json, write_json
 from keepwarm.engine.types.events import Statistics
 from keepwarm.engine.types.status import Saved
 
@@ -61,20 +60,16 @@ class Savings:
 
     def _write(self) -> None:
         models = {model: tally._asdict() for model, tally in self._tallies.items()}
-        temporary = self._path.with_suffix(".new")  # always the same, so kills pile up none
         with suppress(OSError):
-            with open(temporary, "w", opener=open_private) as file:
-                file.write(json.dumps({"version": VERSION, "models": models}))
-            temporary.replace(self._path)
+            write_json(self._path, {"version": VERSION, "models": models})
 
 
 def read_tallies(path: Path) -> dict[str, Tally]:
     tallies = {}
-    with suppress(OSError, ValueError):
-        match json.loads(path.read_bytes()):
-            case {"models": dict(models)}:
-                for model, fields in models.items():
-                    match fields:
-                        case {"tokens": int(tokens), "rate": float(rate)}:
-                            tallies[model] = Tally(tokens, rate)
+    match read_json(path):
+        case {"models": dict(models)}:
+            for model, fields in models.items():
+                match fields:
+                    case {"tokens": int(tokens), "rate": float(rate)}:
+                        tallies[model] = Tally(tokens, rate)
     return tallies

@@ -1,18 +1,16 @@
 """Whether a backend can be trusted with a model: its outputs on a short text, against the CPU's."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.probe_tasks import ComputeOutputs, Outputs
 from keepwarm.engine.supervisor import probe_cache, probes
 from keepwarm.engine.supervisor.probes import Adopt, KilledError
 from keepwarm.engine.types.errors import EngineError, WorkerError
 from keepwarm.engine.types.model_info import ModelInfo
-
-Outputs = Sequence[Sequence[float]]
 
 # Of the outputs' spread. Rounding in another order moves a quantised model's by a few hundredths.
 MOST_DISAGREEMENT = 0.25
@@ -40,7 +38,7 @@ def probe(backend: str, info: ModelInfo, load: Load, adopt: Adopt) -> str | None
         # A quantised cache would magnify every harmless difference.
         settings = replace(load.settings, backend=on, prefill_backend=None, kv_type=None)
         timeout = probes.TIMEOUT + info.size / probes.SLOWEST_LOAD
-        return list(probes.run("outputs", replace(load, settings=settings), timeout, adopt))
+        return probes.run(ComputeOutputs(replace(load, settings=settings)), timeout, adopt)
 
     try:
         found = outputs(backend)

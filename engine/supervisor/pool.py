@@ -4,19 +4,20 @@ import logging
 import threading
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.threads import pinned
-from keepwarm.engine.ipc.messages import Forget, Ready, Work
+from keepwarm.engine.ipc.messages import Forget, Ready, Result, Work
+from keepwarm.engine.models.stamps import files_stamp
 from keepwarm.engine.sessions.manager.storage import StorageManager
-from keepwarm.engine.state.digest_cache import DigestCache, stamp_of
+from keepwarm.engine.state.digest_cache import DigestCache
+from keepwarm.engine.state.savings import Savings
 from keepwarm.engine.supervisor.backend_selection import Placement
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
 from keepwarm.engine.supervisor.stream import Inbox
 from keepwarm.engine.supervisor.tuned import recall
-from keepwarm.engine.types.errors import BusyError, ModelError, WorkerError
+from keepwarm.engine.types.errors import BusyError, WorkerError
 from keepwarm.engine.types.events import Finished, Statistics
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import Settings
@@ -34,7 +35,7 @@ class Resident:
 
 class Pool:
     def __init__(self, settings: Settings, storage: StorageManager) -> None:
-        self.memo = DigestCache(settings.state)
+        self.digests, self.savings = DigestCache(settings.state), Savings(settings.state)
         self.last_statistics: Statistics | None = None
         self._settings, self._storage = settings, storage
         self._budget = memory_budget(settings)
@@ -44,7 +45,7 @@ class Pool:
         self._allowed_cores = host.allowed_cores()
         self._closed = False
 
-    def ask(self, info: ModelInfo, work: Work) -> Inbox[Any]:
+    def ask(self, info: ModelInfo, work: Work[Result]) -> Inbox[Result]:
         with self._lock:
             worker = self.worker(info)
             if worker.status.requests >= self._settings.max_queue:
@@ -120,10 +121,7 @@ class Pool:
     def _start(self, info: ModelInfo) -> WorkerProcess:
         plan = self.plan(info)
         require_possible(info, plan, self._settings)
-        try:
-            stamp = stamp_of(info)
-        except OSError as error:
-            raise ModelError(f"{error.filename} cannot be read: {error.strerror}.") from error
+        stamp = files_stamp(info.files)
         self._make_room(plan.memory, info.id)
         self._residents = [r for r in self._residents if not r.worker.ended.is_set()]
         crowded = plan.memory + sum(r.memory for r in self._residents) > self._budget
@@ -132,15 +130,16 @@ class Pool:
             for r in self._residents
             if r.worker.retired and (crowded or r.info.id == info.id)
         ]
-        load = replace(plan.load, weights_digest=self.memo.digest(stamp))
+        load = replace(plan.load, weights_digest=self.digests.digest(stamp))
         status = ModelStatus(info, load.context, state="weights", threads=load.decode_threads.count)
 
         def observe(message: Ready | Finished) -> None:
             if isinstance(message, Finished):
                 self.last_statistics = message.statistics
-                self.memo.remember_reply(info.id, message.statistics)
+                self.digests.remember(info.id)
+                self.savings.add(info.id, message.statistics)
             elif message.weights_digest:
-                self.memo.remember(info.id, {stamp: message.weights_digest})
+                self.digests.remember(info.id, {stamp: message.weights_digest})
 
         placement = self._placements.setdefault(stamp, Placement(info, self._settings.state))
         worker = WorkerProcess(

@@ -12,7 +12,7 @@ from pathlib import Path
 import xxhash
 
 from keepwarm.engine.hardware.libraries import backend_libraries
-from keepwarm.engine.sessions.format.disk import publish
+from keepwarm.engine.state.files import read_json, write_json
 from keepwarm.engine.supervisor.tuned import FOLDER, make_folder, shape
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import ModelSettings
@@ -43,17 +43,16 @@ def path_of(state: Path, backend: str, info: ModelInfo, settings: ModelSettings)
 
 
 def read(path: Path) -> ProbeResult | None:
-    with suppress(OSError, ValueError, RecursionError):
-        match json.loads(path.read_bytes()):
-            case {"backend": str(backend), "model": str(model), "objection": str() | None as why}:
-                return ProbeResult(backend, model, why)
+    match read_json(path):
+        case {"backend": str(backend), "model": str(model), "objection": str() | None as why}:
+            return ProbeResult(backend, model, why)
     return None
 
 
 def write(path: Path, result: ProbeResult) -> None:
     with suppress(OSError):
         make_folder(path.parent.parent)
-        publish(path, [json.dumps({"version": VERSION} | asdict(result)).encode()])
+        write_json(path, {"version": VERSION} | asdict(result))
 
 
 def remembered(state: Path) -> list[ProbeResult]:

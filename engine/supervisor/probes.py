@@ -5,9 +5,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import cast
 
-from keepwarm.engine.ipc import messages
+from keepwarm.engine.ipc import codec
+from keepwarm.engine.ipc.messages import Result
+from keepwarm.engine.ipc.probe_tasks import Task
 from keepwarm.engine.types.errors import EngineError, WorkerError
 
 COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker.probe"]
@@ -21,14 +23,14 @@ class KilledError(WorkerError):
     """From outside, which says nothing about what was being tried."""
 
 
-def run(task: str, argument: object, timeout: float, adopt: Adopt = lambda _: None) -> Any:
+def run(task: Task[Result], timeout: float, adopt: Adopt = lambda _: None) -> Result:
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        [*COMMAND, task], stdin=pipe, stdout=pipe, stderr=pipe, env=environment()
+        COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, env=environment()
     ) as process:
         adopt(process)
         try:
-            output, errors = process.communicate(messages.encode(argument), timeout)
+            output, errors = process.communicate(codec.encode(task), timeout)
         except subprocess.TimeoutExpired:
             raise WorkerError(f"The trial gave no answer in {timeout:.0f} s.") from None
         finally:
@@ -37,9 +39,9 @@ def run(task: str, argument: object, timeout: float, adopt: Adopt = lambda _: No
         last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
         failure = KilledError if was_killed(status) else WorkerError
         raise failure(f"The trial ended with {ending(status)}. {last_words}".strip())
-    if isinstance(answer := messages.decode(output), EngineError):
+    if isinstance(answer := codec.decode(output), EngineError):
         raise answer
-    return answer
+    return cast(Result, answer)
 
 
 def environment() -> dict[str, str]:

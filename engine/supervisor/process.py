@@ -13,20 +13,24 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.ipc import messages
+from keepwarm.engine.ipc import codec
 from keepwarm.engine.ipc.messages import (
+    Answer,
     Answers,
     Ask,
     Cancel,
+    Command,
     Forget,
     Granted,
     Ready,
+    Report,
+    Result,
     Rethread,
     Stage,
     Stop,
     Work,
 )
-from keepwarm.engine.ipc.quota import Claim
+from keepwarm.engine.ipc.quota import Claim, Notice
 from keepwarm.engine.sessions.manager.storage import StorageManager, WriterLease
 from keepwarm.engine.supervisor.backend_selection import Placement, backend_name
 from keepwarm.engine.supervisor.plan import Plan
@@ -80,14 +84,14 @@ class WorkerProcess:
     def status(self) -> ModelStatus:
         return replace(self._status, requests=len(self._open))
 
-    def send(self, message: object) -> None:
-        self._down.put(messages.encode(message))
+    def send(self, message: Command) -> None:
+        self._down.put(codec.encode(message))
 
-    def ask(self, work: Work) -> Inbox[Any]:
+    def ask(self, work: Work[Result]) -> Inbox[Result]:
         request_id = next(self._request_ids)
         line, inbox = (
-            messages.encode(Ask(request_id, work)),
-            Inbox[Any](lambda: self._cancel(request_id)),
+            codec.encode(Ask(request_id, work)),
+            Inbox[Result](lambda: self._cancel(request_id)),
         )
         with self._lock:
             if self.failure:
@@ -190,7 +194,7 @@ class WorkerProcess:
                 for line in up:
                     if not line.endswith(b"\n"):  # a kill can cut the last one
                         break
-                    if isinstance(message := messages.decode(line), EngineError):
+                    if isinstance(message := codec.decode_report(line), EngineError):
                         complaint = message
                     else:
                         self._receive(message, began)
@@ -208,13 +212,13 @@ class WorkerProcess:
 
     def _write(self, down: IO[bytes], loaded: SimpleQueue[bool]) -> None:
         with suppress(BrokenPipeError), down:
-            down.write(messages.encode(self.load))
+            down.write(codec.encode(self.load))
             down.flush()
             for line in iter(self._down.get, None) if loaded.get() else ():
                 down.write(line)
                 down.flush()
 
-    def _receive(self, message: Any, began: float) -> None:
+    def _receive(self, message: Report, began: float) -> None:
         match message:
             case Answers(by_request):
                 for request_id, answer in by_request:
@@ -239,10 +243,10 @@ class WorkerProcess:
                 self.settled.set()
             case Claim() if self._lease:
                 self.send(Granted(self._lease.reserve(message)))
-            case notice if self._lease:
-                self._lease.tell(notice)
+            case _ if self._lease and isinstance(message, Notice):
+                self._lease.tell(message)
 
-    def _answer(self, request_id: int, answer: messages.Answer) -> None:
+    def _answer(self, request_id: int, answer: Answer) -> None:
         if inbox := self._open.get(request_id):
             if last := isinstance(answer, Finished | Embeddings | int | EngineError):
                 self._close(request_id)

@@ -9,14 +9,13 @@ import os
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
 from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.libraries import backend_libraries
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.sessions.format.disk import publish
+from keepwarm.engine.state.files import read_json, write_json
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import KvType, ModelSettings, named_backend, overlay
 
@@ -71,7 +70,7 @@ class Choice:
 def remember(state: Path, info: ModelInfo, choice: Choice) -> None:
     """Needs no lock, so it works beside a server: each file is whole, and has one subject."""
     fields = {"version": VERSION, "model": info.id} | asdict(choice)
-    publish(make_folder(state) / file_name(info), [json.dumps(fields).encode()], durable=True)
+    write_json(make_folder(state) / file_name(info), fields, durable=True)
 
 
 def forget(state: Path, info: ModelInfo) -> None:
@@ -81,10 +80,7 @@ def forget(state: Path, info: ModelInfo) -> None:
 def recall(state: Path, info: ModelInfo) -> Choice:
     if not os.path.isdir(state / FOLDER):  # noqa: PTH112 - Path.is_dir can raise
         return Choice()
-    try:
-        return parse(json.loads((state / FOLDER / file_name(info)).read_bytes()))
-    except (OSError, ValueError, RecursionError):
-        return Choice()
+    return parse(read_json(state / FOLDER / file_name(info)))
 
 
 def make_folder(state: Path) -> Path:
@@ -93,7 +89,7 @@ def make_folder(state: Path) -> Path:
     return state / FOLDER
 
 
-def parse(fields: Any) -> Choice:
+def parse(fields: object) -> Choice:
     if not isinstance(fields, dict) or fields.get("version") != VERSION:
         return Choice()
     backend, reader, flash, batch, kv_type = map(

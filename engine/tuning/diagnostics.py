@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import android, host, threads
 from keepwarm.engine.hardware.libraries import accelerators, backend_libraries, patches
+from keepwarm.engine.ipc.probe_tasks import DescribeCpu, ListDevices
 from keepwarm.engine.supervisor import probe_cache, probes
 from keepwarm.engine.supervisor.backend_selection import default_backends
 from keepwarm.engine.supervisor.plan import memory_budget
@@ -42,7 +43,7 @@ class Findings:
 
 
 def diagnose(settings: Settings) -> Findings:
-    library, instruction_sets = probes.run("cpu", None, probes.TIMEOUT)
+    cpu = probes.run(DescribeCpu(), probes.TIMEOUT)
     names = dict.fromkeys([*accelerators(), *OPTIONAL])
     return Findings(
         processor=" ".join(host.processor()),
@@ -50,8 +51,8 @@ def diagnose(settings: Settings) -> Findings:
         allowed_cores=sorted(host.allowed_cores()),
         big_cores=sorted(host.best_cores()),
         threads=threads.usual(settings.defaults.threads).count,
-        cpu_library=library,
-        instruction_sets=instruction_sets,
+        cpu_library=cpu.library,
+        instruction_sets=cpu.instruction_sets,
         backends=[diagnose_backend(name, settings) for name in names],
         memory=host.total_memory(),
         available_memory=host.available_memory(),
@@ -68,7 +69,7 @@ def diagnose_backend(name: str, settings: Settings) -> Backend:
     if name == "rpc" and not own.rpc:
         return Backend(name, [], "No servers are named with --rpc.")
     try:
-        devices = probes.run("devices", replace(own, backend=name), probes.TIMEOUT)
+        devices = probes.run(ListDevices(replace(own, backend=name)), probes.TIMEOUT)
     except EngineError as error:
         return Backend(name, [], str(error))
     named, because = named_backend(own), None

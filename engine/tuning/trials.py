@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.probe_tasks import BuildHead, MeasureRates
 from keepwarm.engine.models import head_file
 from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.runtimes.llama.head import openings
@@ -38,14 +39,15 @@ class Trials:
         for backend in filter(None, [load.settings.backend, load.settings.prefill_backend]):
             if objection := backend_check.objection(backend, self.info, load, self.settings.state):
                 raise ModelError(objection)
-        return Speed(*run("speed", load, TIMEOUT + self.info.size / SLOWEST_LOAD))
+        rates = run(MeasureRates(load), TIMEOUT + self.info.size / SLOWEST_LOAD)
+        return Speed(rates.prefill, rates.decode)
 
     def build_head(self, choice: Choice) -> str:
         """What its check found."""
         own = self.settings.for_model(self.info.id)
         own = replace(own, context=openings.CONTEXT, parallel=openings.AT_ONCE)
         load = self._load(replace(self.settings, model={self.info.id: own}), choice)
-        return str(run("head", load, TIMEOUT + self.info.size / SLOWEST_HEAD))
+        return run(BuildHead(load), TIMEOUT + self.info.size / SLOWEST_HEAD)
 
     def _load(self, settings: Settings, choice: Choice) -> Load:
         plan = make_plan(self.info, settings, choice)

@@ -17,7 +17,7 @@ from typing import BinaryIO, NoReturn
 from weakref import WeakValueDictionary
 
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.ipc import messages
+from keepwarm.engine.ipc import codec
 from keepwarm.engine.ipc.messages import (
     Answer,
     Answers,
@@ -30,6 +30,7 @@ from keepwarm.engine.ipc.messages import (
     Granted,
     Load,
     Ready,
+    Report,
     Rethread,
     Stage,
     Stop,
@@ -56,7 +57,7 @@ class Worker:
     def __init__(self, load: Load, up: BinaryIO) -> None:
         self._load, self._up = load, up
         self._sending = threading.Lock()
-        self._asks: SimpleQueue[tuple[RequestHandle, Work]] = SimpleQueue()
+        self._asks: SimpleQueue[tuple[RequestHandle, Work[object]]] = SimpleQueue()
         self._handles: WeakValueDictionary[int, RequestHandle] = WeakValueDictionary()
         self._grants: SimpleQueue[int] = SimpleQueue()
         self._scheduler: Scheduler | None = None
@@ -66,7 +67,7 @@ class Worker:
 
     def listen(self, down: BinaryIO) -> NoReturn:
         for line in down:
-            match messages.decode(line):
+            match codec.decode_command(line):
                 case Ask(number, work):
                     self._handles[number] = handle = RequestHandle(number)
                     self._asks.put((handle, work))
@@ -102,8 +103,8 @@ class Worker:
             os._exit(0)
         self._scheduler.stop()
 
-    def send(self, message: object) -> None:
-        line = messages.encode(message)
+    def send(self, message: Report) -> None:
+        line = codec.encode(message)
         with self._sending, suppress(BrokenPipeError):
             self._up.write(line)
             self._up.flush()
@@ -127,7 +128,7 @@ class Worker:
         scheduler = self._scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)))
         self._ready(Ready(runtime.backend, runtime.kv_cache.spec.fingerprint, digest.result()))
 
-        def take(handle: RequestHandle, work: Work) -> None:
+        def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Count):
                 self._answer(handle, preprocessor.count(work.request))
             elif isinstance(work, Generate):
@@ -157,13 +158,13 @@ class Worker:
         self._use_threads = embedder.use_threads
         self._ready(Ready(embedder.backend))
 
-        def take(handle: RequestHandle, work: Work) -> None:
+        def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Embed):
                 self._answer(handle, embedder.embed(work.texts))
 
         self._serve(take)
 
-    def _serve(self, take: Callable[[RequestHandle, Work], None]) -> NoReturn:
+    def _serve(self, take: Callable[[RequestHandle, Work[object]], None]) -> NoReturn:
         while True:
             handle, work = self._asks.get()
             try:
@@ -197,7 +198,8 @@ def main() -> NoReturn:
     up = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     threading.excepthook = crash
-    load: Load = messages.decode(sys.stdin.buffer.readline() or sys.exit())
+    load = codec.decode(sys.stdin.buffer.readline() or sys.exit())
+    assert isinstance(load, Load)
     if cores := {*load.decode_threads.cores, *load.prefill_threads.cores}:
         with suppress(OSError):  # Android may have withdrawn them since
             os.sched_setaffinity(0, cores)

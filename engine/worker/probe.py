@@ -1,12 +1,19 @@
-"""A trial's process: it reads one message, does the task that its argument names, and answers."""
+"""A probe's process: it reads one task, performs it, and answers."""
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from keepwarm.engine.ipc import messages
-from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc import codec
+from keepwarm.engine.ipc.probe_tasks import (
+    BuildHead,
+    ComputeOutputs,
+    Cpu,
+    DescribeCpu,
+    ListDevices,
+    MeasureRates,
+    Rates,
+)
 from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.outputs import outputs
@@ -15,28 +22,22 @@ from keepwarm.engine.types.errors import EngineError, ModelError, StateError
 from keepwarm.engine.worker import stopwatch
 
 
-def speed(load: Load) -> tuple[float, float]:
-    runtime = LlamaRuntime(load, lambda *_: None, lambda: load.weights_digest or "")
-    return stopwatch.prefill_rate(runtime), stopwatch.decode_rate(runtime)
+def perform(task: object) -> object:
+    match task:
+        case DescribeCpu():
+            return Cpu(devices.load_cpu().name, devices.cpu_features())
+        case ListDevices(settings):
+            return [device.description for device in devices.choose(settings)]
+        case ComputeOutputs(load):
+            return outputs(load)
+        case MeasureRates(load):
+            runtime = LlamaRuntime(load, lambda *_: None, lambda: load.weights_digest or "")
+            return Rates(stopwatch.prefill_rate(runtime), stopwatch.decode_rate(runtime))
+        case BuildHead(load):
+            from keepwarm.engine.runtimes.llama.head.build import build  # numpy is slow to import
 
-
-def cpu(_: None) -> tuple[str, list[str]]:
-    return devices.load_cpu().name, devices.cpu_features()
-
-
-def head(load: Load) -> str:
-    from keepwarm.engine.runtimes.llama.head.build import build  # numpy is slow to import
-
-    return build(load)
-
-
-TASKS: dict[str, Callable[[Any], object]] = {
-    "cpu": cpu,
-    "devices": lambda settings: [device.description for device in devices.choose(settings)],
-    "outputs": outputs,
-    "speed": speed,
-    "head": head,
-}
+            return build(load)
+    raise TypeError(f"{type(task).__name__} is not a probe's task")
 
 
 def main() -> NoReturn:
@@ -44,7 +45,7 @@ def main() -> NoReturn:
     up = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     try:
-        answer = TASKS[sys.argv[1]](messages.decode(sys.stdin.buffer.read()))
+        answer = perform(codec.decode(sys.stdin.buffer.read()))
     except EngineError as error:
         answer = error
     except OSError as error:
@@ -52,7 +53,7 @@ def main() -> NoReturn:
     except NativeError as error:
         answer = ModelError(f"llama.cpp could not run the model: {error}")
     with os.fdopen(up, "wb") as pipe:
-        pipe.write(messages.encode(answer))
+        pipe.write(codec.encode(answer))
     os._exit(0)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from keepwarm.engine.state.files import write_atomically
 from keepwarm.engine.types.errors import StateLockedError
 from keepwarm.engine.types.settings import Bytes
 from keepwarm.server.config.load import Config
@@ -22,9 +23,7 @@ ADDRESS_FILE = "address"
 
 @contextmanager
 def advertised(state: Path, address: str) -> Iterator[None]:
-    temporary = state / f"{ADDRESS_FILE}.new"
-    temporary.write_text(address)
-    published = temporary.replace(state / ADDRESS_FILE)
+    write_atomically(published := state / ADDRESS_FILE, [address.encode()])
     try:
         yield
     finally:

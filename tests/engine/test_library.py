@@ -25,7 +25,7 @@ from keepwarm import (
     ToolCall,
     WorkerError,
 )
-from keepwarm.engine.ipc import messages
+from keepwarm.engine.ipc import codec, messages
 from keepwarm.engine.runtimes.truncation import shortened
 from tests.engine.sessions.logits import user
 from tests.real_models import smollm2
@@ -170,7 +170,7 @@ json_values = st.recursive(
 @given(json_values)
 def test_a_clients_data_crosses_to_the_worker_as_data(value):
     sent = messages.Generate(Request(json_schema={"const": value}))
-    assert messages.decode(messages.encode(sent)).request.json_schema == {"const": value}
+    assert codec.decode(codec.encode(sent)).request.json_schema == {"const": value}
 
 
 def test_the_manuals_example_runs(tmp_path):

@@ -12,9 +12,9 @@ from keepwarm.engine.runtimes.llama.history import TemplateCaps, reshape
 from keepwarm.engine.runtimes.llama.native import NativeError, llama
 from keepwarm.engine.runtimes.llama.special_tokens import Escaper, keep_breaks
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
-from keepwarm.engine.sessions.cache.match import common_length
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Message, Request, Tool, ToolCall
+from keepwarm.engine.types.tokens import common_length
 
 PLACEHOLDER = "Placeholder7c1e"
 GREETING = Request(messages=[Message("user", "Hello.")])

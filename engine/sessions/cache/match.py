@@ -7,6 +7,8 @@ differ, the bytes that they spell are compared. Markers spell nothing, and agree
 from collections.abc import Callable
 from typing import NamedTuple
 
+from keepwarm.engine.types.tokens import common_length
+
 TokenBytes = Callable[[int], bytes]
 
 
@@ -20,17 +22,6 @@ class Cursor(NamedTuple):
     whole: int = 0  # prompt tokens that they cover
     partial: int = 0  # and bytes of the next one
     joint: tuple[int, int] = (0, 0)  # (whole, position) where both last ended on a token
-
-
-def common_length(a: list[int], b: list[int], a_start: int = 0, b_start: int = 0) -> int:
-    most, same, stride = min(len(a) - a_start, len(b) - b_start), 0, 256
-    while stride:
-        i, j = a_start + same, b_start + same
-        if same + stride <= most and a[i : i + stride] == b[j : j + stride]:
-            same += stride
-        else:
-            stride //= 4
-    return same
 
 
 def text_ahead(prompt: list[int], cursor: Cursor, size: int, token_bytes: TokenBytes) -> bytes:

@@ -14,6 +14,7 @@ from keepwarm.engine.sessions.format import container, disk, names
 from keepwarm.engine.sessions.format.container import DamagedError, Data
 from keepwarm.engine.sessions.format.disk import DamagedEntryError
 from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment
+from keepwarm.engine.state import files
 
 Result = TypeVar("Result")
 File = tuple[Entry, Iterable[Data]]
@@ -126,7 +127,7 @@ class Store:
             raise NotSavedError("the disk cap (max_disk) leaves no room")
         entry, chunks = file(granted)
         try:
-            disk.publish(self._folder / entry.name, chunks)
+            files.write_atomically(self._folder / entry.name, chunks)
         except OSError as error:
             self.quota.tell(Published(None))
             full = error.errno in (errno.ENOSPC, errno.EDQUOT)

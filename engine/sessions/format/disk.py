@@ -1,41 +1,18 @@
 """Private files that appear whole or not at all."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from keepwarm.engine.sessions.format.container import DamagedError, Data, Reader
-from keepwarm.engine.sessions.format.names import TEMPORARY_SUFFIX, Entry
+from keepwarm.engine.sessions.format.container import DamagedError, Reader
+from keepwarm.engine.sessions.format.names import Entry
 
 DISK_BLOCK = 4096
 
 
 def on_disk(size: int) -> int:
     return -(-size // DISK_BLOCK) * DISK_BLOCK
-
-
-def open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def temporary_suffix(pid: int) -> str:
-    return f".{pid}{TEMPORARY_SUFFIX}"
-
-
-def publish(path: Path, chunks: Iterable[Data], *, durable: bool = False) -> None:
-    """The page cache outlives a kill, so only `durable` waits for the disk."""
-    temporary = path.with_name(f"{path.name}.{os.urandom(4).hex()}{temporary_suffix(os.getpid())}")
-    try:
-        with open(temporary, "xb", opener=open_private) as file:
-            file.writelines(chunks)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        temporary.replace(path)
-    except BaseException:
-        temporary.unlink(missing_ok=True)
-        raise
 
 
 def sync(path: Path) -> None:

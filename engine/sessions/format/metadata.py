@@ -1,11 +1,11 @@
 """What is known of a session beside its segments: one small JSON file, dated by its last use."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from keepwarm.engine.sessions.format.names import SESSION_SUFFIX
+from keepwarm.engine.state.files import read_json
 
 VERSION = 1
 LONGEST_LABEL = 200
@@ -48,6 +48,6 @@ def metadata_path(folder: Path, session: str) -> Path:
 def read_metadata(folder: Path, session: str) -> SessionMetadata:
     """A lost note costs the session its label and pin, but not its tokens."""
     try:
-        return SessionMetadata.from_json(json.loads(metadata_path(folder, session).read_bytes()))
-    except (OSError, ValueError):
+        return SessionMetadata.from_json(read_json(metadata_path(folder, session)))
+    except ValueError:
         return SessionMetadata()

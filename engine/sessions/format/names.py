@@ -8,7 +8,6 @@ from typing import NamedTuple
 import xxhash
 
 ROOT = "0" * 16  # the parent of a segment that starts at position 0
-TEMPORARY_SUFFIX = ".tmp"
 SESSION_SUFFIX = ".json"
 
 ID, NUMBER = "([0-9a-f]{16})", "(0|[1-9][0-9]{0,8})"

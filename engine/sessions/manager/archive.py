@@ -15,6 +15,7 @@ from keepwarm.engine.sessions.format.container import DamagedError, Data, Reader
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import ID, ROOT, Checkpoint, Entry, Segment
 from keepwarm.engine.sessions.manager.storage import FINGERPRINT, StorageManager, WriterLease
+from keepwarm.engine.state import files
 from keepwarm.engine.types.errors import InvalidRequestError, StateError
 from keepwarm.engine.types.status import Session
 
@@ -181,5 +182,5 @@ def store(lease: WriterLease, manifest: Manifest, entry: Entry, reader: Reader) 
         raise StateError("Other sessions took the room for this one. Import it again.")
     identity, blocks = disk.identity(manifest.fingerprint, entry), (b for *_, b in reader.blocks())
     path = lease.storage.index(manifest.fingerprint).folder / entry.name
-    disk.publish(path, container.encode(identity, reader.tokens, reader.row_size, blocks))
+    files.write_atomically(path, container.encode(identity, reader.tokens, reader.row_size, blocks))
     lease.tell(Published(entry.name))

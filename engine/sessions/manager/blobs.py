@@ -8,8 +8,9 @@ from pathlib import Path
 import xxhash
 
 from keepwarm.engine.sessions.format import disk
-from keepwarm.engine.sessions.format.names import TEMPORARY_SUFFIX
 from keepwarm.engine.sessions.manager.storage import RECORDS, StorageManager
+from keepwarm.engine.state import files
+from keepwarm.engine.state.files import TEMPORARY_SUFFIX
 from keepwarm.engine.types.errors import StateError
 
 SHARE_OF_CAP = 4  # past a quarter of it, the oldest go
@@ -33,7 +34,7 @@ class BlobStore:
                     self._remove(next(iter(sizes)))
                 if size > most or self._storage.make_room(size, size) < size:
                     raise StateError("The disk cap leaves no room to store this. Raise max_disk.")
-                disk.publish(path, [packed])
+                files.write_atomically(path, [packed])
                 self._count(path, size)
                 self._storage.sync(path)
         except OSError as error:

@@ -14,12 +14,13 @@ from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_p
 from keepwarm.engine.sessions.format.names import (
     ROOT,
     SESSION_SUFFIX,
-    TEMPORARY_SUFFIX,
     Checkpoint,
     Entry,
     Segment,
 )
 from keepwarm.engine.sessions.manager.eviction import surplus_checkpoints
+from keepwarm.engine.state import files
+from keepwarm.engine.state.files import TEMPORARY_SUFFIX
 from keepwarm.engine.types.status import Session
 
 
@@ -105,7 +106,7 @@ class SessionIndex:
     ) -> None:
         path, data = metadata_path(self.folder, session), json.dumps(metadata.to_json()).encode()
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        disk.publish(path, [data], durable=durable)
+        files.write_atomically(path, [data], durable=durable)
         self.metadata[session], self.last_used[session] = metadata, time.time()
         self._count(path.name, len(data))
 
@@ -228,7 +229,7 @@ class SessionIndex:
             )
             identity, tokens = disk.identity(self.folder.name, kept), reader.tokens[: kept.length]
             chunks = container.encode(identity, tokens, reader.row_size, blocks)
-            disk.publish(self.folder / kept.name, chunks, durable=True)
+            files.write_atomically(self.folder / kept.name, chunks, durable=True)
 
     def _disown(self, segment: Segment) -> None:
         self._owned[segment.session].discard(segment.id)

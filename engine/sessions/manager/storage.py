@@ -30,6 +30,7 @@ from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import ROOT, Checkpoint
 from keepwarm.engine.sessions.manager.eviction import Rank, eviction_order
 from keepwarm.engine.sessions.manager.index import SessionIndex
+from keepwarm.engine.state import files
 from keepwarm.engine.types.errors import NotFoundError, StateError
 from keepwarm.engine.types.status import DiskUsage, Session
 
@@ -96,7 +97,7 @@ class StorageManager:
             self._leases.remove(lease)
             if lease.claim and dead_writer:
                 index = self.index(lease.fingerprint)
-                for temporary in index.folder.glob(f"*{disk.temporary_suffix(dead_writer)}"):
+                for temporary in index.folder.glob(f"*{files.temporary_suffix(dead_writer)}"):
                     temporary.unlink()
                 index.adopt()
                 index.drop_metadata_if_empty(lease.claim.session.id)
@@ -236,13 +237,13 @@ class StorageManager:
     def _scan(self) -> None:
         self._other_bytes = 0
         (self.state / SESSIONS).mkdir(mode=0o700, exist_ok=True)
-        for folder, subfolders, files in os.walk(self.state):
+        for folder, subfolders, listed in os.walk(self.state):
             self.count_other_bytes(DISK_BLOCK)
             if Path(folder) == self.state / SESSIONS:
                 for fingerprint in [name for name in subfolders if FINGERPRINT.fullmatch(name)]:
                     self.index(fingerprint)
                     subfolders.remove(fingerprint)
-            for file in files:
+            for file in listed:
                 with suppress(FileNotFoundError):
                     self.count_other_bytes(on_disk(Path(folder, file).lstat().st_size))
         self.make_room(0, least=self._free())

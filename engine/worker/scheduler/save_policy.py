@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from keepwarm.engine.ipc.quota import Anchored, Dated
 from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt
 from keepwarm.engine.sessions.cache.identity import reply_key
-from keepwarm.engine.sessions.cache.match import common_length
 from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.tokens import common_length
 from keepwarm.engine.worker.scheduler.explain import Reuse
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field, replace
 
 from keepwarm.engine.ipc.quota import Holding, Tag, Used
 from keepwarm.engine.runtimes.protocol import KVCache
-from keepwarm.engine.sessions.cache.match import align_tokens, common_length
+from keepwarm.engine.sessions.cache.match import align_tokens
 from keepwarm.engine.sessions.cache.store import NotSavedError, Store
 from keepwarm.engine.sessions.cache.tree import Point
+from keepwarm.engine.types.tokens import common_length
 from keepwarm.engine.worker.scheduler.explain import Reuse
 
 

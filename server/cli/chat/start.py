@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 from keepwarm.engine import Engine, Message, NotFoundError, Request, Sampling
-from keepwarm.engine.models.discover import claims_model, has_magic, stamp
+from keepwarm.engine.models.discover import claims_model, has_magic
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import require
+from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from keepwarm.server.cli.chat import ENGINE_SETTINGS, screen

@@ -18,8 +18,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from keepwarm.engine.sessions.cache.match import common_length
-from keepwarm.engine.sessions.format import disk
+from keepwarm.engine.state import files
+from keepwarm.engine.types.tokens import common_length
 from tests.fake import SPECS, Rig, bytes_in, unbroken
 
 LONGEST = 150
@@ -102,7 +102,7 @@ class Conversations(RuleBasedStateMachine):
             path.with_suffix(".1.tmp").write_bytes(next(iter(chunks)))
             raise Killed
 
-        with mock.patch.object(disk, "publish", half_written):
+        with mock.patch.object(files, "write_atomically", half_written):
             try:
                 self.rig.drain()
             except Killed:
@@ -110,8 +110,8 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(which=index, where=st.integers(0, 50_000), how=st.sampled_from(["flip", "cut", "delete"]))
     def damage(self, which, where, how):
-        if files := sorted(path for path in self.rig.folder.glob("*") if path.stat().st_size):
-            data = bytearray((file := files[which % len(files)]).read_bytes())
+        if stored := sorted(path for path in self.rig.folder.glob("*") if path.stat().st_size):
+            data = bytearray((file := stored[which % len(stored)]).read_bytes())
             data[where % len(data)] ^= 1
             file.write_bytes(data[: where % len(data)] if how == "cut" else data)
             if how == "delete":
@@ -121,7 +121,9 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(steps=st.integers(1, 12))
     def work_on_a_full_disk(self, steps):
-        with mock.patch.object(disk, "publish", side_effect=OSError(errno.ENOSPC, "No space")):
+        with mock.patch.object(
+            files, "write_atomically", side_effect=OSError(errno.ENOSPC, "No space")
+        ):
             self.work(steps)
         self.trusted = False
         self.lose_track()

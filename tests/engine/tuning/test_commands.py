@@ -6,6 +6,7 @@ import httpx
 import pytest
 
 from keepwarm import ModelSettings, Settings, WorkerError
+from keepwarm.engine.ipc.probe_tasks import DescribeCpu
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.supervisor import probes
 from keepwarm.engine.supervisor.tuned import Choice, recall
@@ -44,7 +45,7 @@ def test_every_kind_of_memory_can_be_timed_at_depth(tiny):
 def test_a_trial_that_dies_or_hangs_is_an_error(monkeypatch, script, timeout, reason):
     monkeypatch.setattr(probes, "COMMAND", [sys.executable, "-c", f"import os, signal; {script}"])
     with pytest.raises(WorkerError, match=reason):
-        probes.run("speed", None, timeout)
+        probes.run(DescribeCpu(), timeout)
 
 
 def test_tune_and_bench_work_beside_a_server_and_leave_its_sessions_alone(user):

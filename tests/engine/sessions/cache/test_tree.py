@@ -1,10 +1,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.engine.sessions.cache.match import align_tokens, common_length
+from keepwarm.engine.sessions.cache.match import align_tokens
 from keepwarm.engine.sessions.cache.tree import Tree
 from keepwarm.engine.sessions.format.names import ROOT, Segment, parse
 from keepwarm.engine.sessions.manager.eviction import eviction_order, surplus_checkpoints
+from keepwarm.engine.types.tokens import common_length
 
 PIECES = [b"a", b"b", b"ab", b"ba", b"aab", b"", b""]  # the last two are markers
 A, B, AB, BA, AAB, START, END = range(len(PIECES))

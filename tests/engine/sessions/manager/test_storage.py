@@ -11,6 +11,7 @@ import pytest
 from keepwarm import NotFoundError, StateError
 from keepwarm.engine.sessions.format import container, disk, names
 from keepwarm.engine.sessions.manager.blobs import BlobStore
+from keepwarm.engine.state import files
 from tests.fake import SPECS, Rig, bytes_in, unbroken, words
 
 CAP = 180_000  # three chats of 100 tokens, but not many more
@@ -90,7 +91,7 @@ def test_a_chat_larger_than_the_cap_keeps_its_beginning(kind, tmp_path):
 
 
 def test_a_full_disk_evicts_and_tries_once_more_then_says_so(tmp_path):
-    rig, publish = Rig("dense", tmp_path, parallel=1), disk.publish
+    rig, publish = Rig("dense", tmp_path, parallel=1), files.write_atomically
     rig.chat(words(100, 1), session="a")
 
     def full_until_a_is_gone(path, chunks, **options):
@@ -98,10 +99,12 @@ def test_a_full_disk_evicts_and_tries_once_more_then_says_so(tmp_path):
             raise OSError(errno.ENOSPC, "No space left on device")
         publish(path, chunks, **options)
 
-    with mock.patch.object(disk, "publish", full_until_a_is_gone):
+    with mock.patch.object(files, "write_atomically", full_until_a_is_gone):
         assert "not saved" not in rig.chat(words(100, 2), session="b").statistics.cache_reason
     assert rig.labels() == ["b"]
-    with mock.patch.object(disk, "publish", side_effect=OSError(errno.ENOSPC, "No space")):
+    with mock.patch.object(
+        files, "write_atomically", side_effect=OSError(errno.ENOSPC, "No space")
+    ):
         asked = rig.chat(words(100, 3), session="c")
     assert asked.statistics.cache_reason.endswith("not saved: the disk is full")
     assert asked.reply == unbroken("dense", words(100, 3), 4)
@@ -128,7 +131,7 @@ def test_deleting_a_session_removes_its_words_and_keeps_what_others_share(
 
 
 def test_a_deletion_that_copies_a_shared_beginning_stays_under_the_cap(tmp_path):
-    rig, publish, peaks = Rig("dense", tmp_path, 160_000, batch=400), disk.publish, []
+    rig, publish, peaks = Rig("dense", tmp_path, 160_000, batch=400), files.write_atomically, []
     rig.chat(words(350, 1), session="a")
     rig.chat(words(340, 1) + words(5, 2), session="b")
 
@@ -136,7 +139,7 @@ def test_a_deletion_that_copies_a_shared_beginning_stays_under_the_cap(tmp_path)
         publish(*arguments, **options)
         peaks.append(bytes_in(tmp_path))
 
-    with mock.patch.object(disk, "publish", measured):
+    with mock.patch.object(files, "write_atomically", measured):
         rig.storage.delete("a".rjust(16, "0"))
     assert 0 < max(peaks) <= 160_000
     assert rig.chat(words(340, 1) + words(5, 2), session="b").statistics.cached_tokens == 344
