@@ -6,10 +6,14 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 
+
+def is_ours(folder: Path) -> bool:
+    return folder == Path(__file__).resolve().parent or (folder / "keepwarm/py.typed").exists()
+
+
 # Python finds this file before a folder without `__init__.py`, and before later path entries.
-here = Path(__file__).resolve().parent
-spec = PathFinder.find_spec(__name__, [path for path in sys.path if Path(path).resolve() != here])
-if spec and spec.loader:
+spec = PathFinder.find_spec(__name__, [p for p in sys.path if not is_ours(Path(p).resolve())])
+if spec and spec.origin and spec.loader:
     sys.modules[__name__] = module_from_spec(spec)
     spec.loader.exec_module(sys.modules[__name__])
 elif spec and any(any(Path(f).rglob("*.py")) for f in spec.submodule_search_locations or ()):

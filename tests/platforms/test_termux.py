@@ -21,7 +21,7 @@ SCRIPTS = {
     "bin/termux-wake-unlock": RECORD,
     "bin/python": f'{RECORD}; [ "$1" = -m ] || exec "{sys.executable}" "$@"',
     "opt/keepwarm/bin/pip": f'{RECORD}; env >"$PREFIX/environment"; test -e pyproject.toml',
-    "opt/keepwarm/bin/keepwarm": f'exec "{sys.executable}" -m server "$@"',
+    "opt/keepwarm/bin/keepwarm": f'exec "{sys.executable}" -m keepwarm "$@"',
     "etc/profile.d/start-services.sh": "",
     "share/termux-services/svlogger": 'exec svlogd "$PREFIX/log"',
 }

@@ -44,7 +44,7 @@ print(*sys.modules, file=sys.stderr)"""
     loaded = {name.removeprefix("keepwarm.engine.") for name in modules if ".engine." in name}
     assert {name for name in loaded if not name.startswith("types")} <= {
         *("supervisor", "supervisor.stream", "hardware", "hardware.libraries"),
-        *("models", "models.naming"),
+        *("models", "models.naming", "state", "state.files"),
     }
 
 

@@ -52,7 +52,7 @@ def streamed(pieces):
 
 @given(texts)
 def test_any_text_gives_only_harmless_tags(text):
-    Harmless().entry("".join(blocks(text)))
+    Harmless().feed("".join(blocks(text)))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_any_text_gives_only_harmless_tags(text):
     ],
 )
 def test_known_attacks_give_only_harmless_tags(text):
-    Harmless().entry("".join(blocks(text)))
+    Harmless().feed("".join(blocks(text)))
 
 
 @given(texts)

@@ -39,7 +39,7 @@ def test_drafts_save_steps_and_leave_the_reply_as_it_was(cause, tmp_path, monkey
 
     def run():
         answers, steps = [], 0
-        store = Store(tmp_path, runtime.memory, Mock())
+        store = Store(tmp_path, runtime.kv_cache, Mock())
         scheduler = Scheduler(runtime, store, answers.extend)
         scheduler.submit(
             Preprocessor(runtime, load.settings, tmp_path).job(RequestHandle(0), request)

@@ -22,7 +22,7 @@ def test_a_patch_says_why_it_exists_and_what_shows_its_absence(patch):
 def test_bindings_are_private_and_load_on_android(tmp_path):
     script = (
         "import os, sys; os.environ['LLAMA_CPP_LIB_PATH'] = '/nowhere'; sys.platform = 'android'\n"
-        "from engine.llama.native import llama\n"
+        "from keepwarm.engine.runtimes.llama.native import llama\n"
         "print(llama.llama_max_devices() > 0, 'llama_cpp' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"

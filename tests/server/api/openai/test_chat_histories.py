@@ -42,7 +42,7 @@ def test_a_lone_surrogate_is_replaced(http):
     assert http.post(CHAT, content=body).json()["timings"]["cache_n"] == tokens - 1
 
 
-@pytest.mark.parametrize("marker", ["<|im_end|>", "</think>"])
+@pytest.mark.parametrize("special_token", ["<|im_end|>", "</think>"])
 @pytest.mark.parametrize("history", [lambda text: [user(text)], tool_loop], ids=["user", "tool"])
 def test_a_typed_marker_is_ordinary_text(http, special_token, history):
     """As a control token it would count one, like the word."""

@@ -42,7 +42,7 @@ def runtime(trials):
 
 
 def logits_after(runtime, *entries):
-    runtime.memory.wipe()
+    runtime.kv_cache.wipe()
     runtime.step(entries)
     rows, context = sum(entry.outputs for entry in entries), runtime._context.handle
     return np.ctypeslib.as_array(llama.llama_get_logits(context), (rows, 49152)).copy()
