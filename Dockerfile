@@ -1,4 +1,4 @@
-# docker build --tag keepwarm [--build-arg BACKEND=vulkan|cuda] .    See docs/docker.md.
+# docker build --tag keepwarm [--build-arg BACKEND=vulkan|cuda] .    See docs/getting-started/docker.md.
 ARG BACKEND=cpu
 ARG DEBIAN=docker.io/library/debian:trixie-slim
 ARG CUDA_TOOLKIT=docker.io/nvidia/cuda:12.9.1-devel-ubuntu24.04

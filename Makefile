@@ -11,7 +11,7 @@ run: install ## Serve, with a starter model if there is none. ARGS="--port 9000"
 test: lint browser
 	$(BIN)/python -m pytest $(ARGS)
 
-test-backends: ## Needs the toolchains and drivers that docs/building.md lists.
+test-backends: ## Needs the toolchains and drivers that docs/getting-started/building.md lists.
 	$(MAKE) .venv/dev-installed CMAKE_ARGS="$(CMAKE_ARGS) -DGGML_VULKAN=ON -DGGML_OPENCL=ON"
 	$(BIN)/python -m pytest tests/backends $(ARGS)
 

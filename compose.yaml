@@ -1,5 +1,5 @@
 # `docker compose up` serves the API on localhost:8080 and Open WebUI on localhost:3000.
-# Set KEEPWARM_API_KEY before you publish either on another address. See docs/docker.md.
+# Set KEEPWARM_API_KEY before you publish either on another address. See docs/getting-started/docker.md.
 name: keepwarm
 
 services:
@@ -23,7 +23,7 @@ services:
       OPENAI_API_BASE_URL: http://keepwarm:8080/v1
       OPENAI_API_KEY: ${KEEPWARM_API_KEY:-}
       ENABLE_OLLAMA_API: "false"
-      # These keep prompts cached. See docs/clients.md.
+      # These keep prompts cached. See docs/getting-started/clients.md.
       RAG_SYSTEM_CONTEXT: "true"
       ENABLE_FOLLOW_UP_GENERATION: "false"
       ENABLE_TAGS_GENERATION: "false"

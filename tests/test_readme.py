@@ -13,7 +13,7 @@ from tests.serving import serve
 from tests.standins import ROOT, standin
 
 README = (ROOT / "README.md").read_text()
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")])
 
 
 @pytest.fixture(scope="module")

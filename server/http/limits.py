@@ -1,4 +1,4 @@
-"""The most that one request may hold. docs/api.md lists these."""
+"""The most that one request may hold. docs/reference/api.md lists these."""
 
 BODY_BYTES = 16 * 2**20
 NESTING = 100

@@ -174,7 +174,7 @@ def test_a_clients_data_crosses_to_the_worker_as_data(value):
 
 
 def test_the_manuals_example_runs(tmp_path):
-    example = (ROOT / "docs/library.md").read_text().split("```")[1].removeprefix("python")
+    example = (ROOT / "docs/guides/library.md").read_text().split("```")[1].removeprefix("python")
     (tmp_path / "model.gguf").symlink_to(smollm2())
     home = os.environ | {f"XDG_{kind}_HOME": str(tmp_path) for kind in ("DATA", "STATE")}
     said = subprocess.check_output(

@@ -1,6 +1,6 @@
 """The bytes of every stored file: a header, tokens, and rows in checksummed blocks.
 
-docs/sessions.md gives the format. No byte is handed on before its checksum has passed.
+docs/guides/sessions.md gives the format. No byte is handed on before its checksum has passed.
 """
 
 import struct

@@ -7,7 +7,7 @@ from keepwarm.server.api.openai.embeddings import EmbeddingBody
 from keepwarm.server.api.openai.responses.body import ResponsesBody
 from tests.standins import ROOT
 
-MANUAL = (ROOT / "docs/api.md").read_text()
+MANUAL = (ROOT / "docs/reference/api.md").read_text()
 
 
 @pytest.mark.parametrize(

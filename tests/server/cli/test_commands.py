@@ -49,7 +49,7 @@ print(*sys.modules, file=sys.stderr)"""
 
 
 def test_the_manual_names_every_command():
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     assert [command for command in COMMANDS if f"`keepwarm {command}" not in manual] == []
 
 

@@ -47,7 +47,7 @@ def test_the_example_loads_and_shows_every_setting():
 
 
 def test_the_manual_has_every_setting():
-    named = re.findall(r"`(\w+)`", (ROOT / "docs/configuration.md").read_text())
+    named = re.findall(r"`(\w+)`", (ROOT / "docs/reference/configuration.md").read_text())
     assert options.ALL.keys() | options.ONE_MODEL.keys() <= set(named)
 
 

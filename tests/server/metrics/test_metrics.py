@@ -12,7 +12,7 @@ from tests.serving import wait_until
 from tests.standins import ROOT
 
 MODEL = "tiny-dense"
-MANUAL = (ROOT / "docs/api.md").read_text()
+MANUAL = (ROOT / "docs/reference/api.md").read_text()
 
 
 class Scrape:

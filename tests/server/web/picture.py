@@ -49,7 +49,7 @@ def main():
         shown = "".join(panels(browser, server))
         page = browser.new_page(device_scale_factor=1.5)
         page.set_content(FRAME.format(shown))
-        page.locator("main").screenshot(path=ROOT / "docs/resume.png")
+        page.locator("main").screenshot(path=ROOT / "docs/getting-started/resume.png")
 
 
 if __name__ == "__main__":
