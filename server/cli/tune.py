@@ -26,10 +26,10 @@ def run(arguments: Namespace, config: Config) -> None:
     from keepwarm.engine.hardware.libraries import accelerators
     from keepwarm.engine.supervisor import tuned
     from keepwarm.engine.supervisor.backend_selection import default_backends
+    from keepwarm.engine.tuning.choices import tune
     from keepwarm.engine.tuning.head import tune_head
     from keepwarm.engine.tuning.search import Search
     from keepwarm.engine.tuning.trials import Trials
-    from keepwarm.engine.tuning.tune import tune
 
     settings = config.engine
     info = measuring.find_model(arguments.model, settings)
