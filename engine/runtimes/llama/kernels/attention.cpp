@@ -59,8 +59,8 @@ std::vector<AttentionTask> token_runs(const Attention & op) {
     return runs;
 }
 
-// A narrow task waits on memory, and takes all the K/V heads it can, since their rows lie side by
-// side.
+// A narrow (decode) task is memory-bound, so it takes all the K/V heads it can: their rows are
+// adjacent in the cache.
 std::vector<AttentionTask> plan_tasks(const Attention & op) {
     std::vector<AttentionTask> tasks;
     for (AttentionTask task : token_runs(op)) {

@@ -19,7 +19,7 @@ constexpr int TILE_BYTES = 64 << 10;
 // are fetched side by side, since a core reads four streams faster than one.
 class Lookahead {
   public:
-    // `span` is the bytes wanted from each row, and `work` the sum of what `advance` will be told.
+    // `span` is the bytes wanted from each row, and `work` the sum of all arguments to `advance`.
     Lookahead(const KeyTile & next, int span, int work) :
         next(next),
         half(round_up(next.count, 2) / 2),

@@ -1,5 +1,5 @@
 // The arithmetic of attention_wide.cpp. Operands are packed into 32-bit words, in place, and each
-// pack function returns the unit that its words count in.
+// pack function returns the scale of its words.
 //
 // On AVX2 a word is two 16-bit integers, which multiply twice as fast as floats. Their 15 bits
 // round about as finely as the F16 cache already has. On NEON a word is one float.

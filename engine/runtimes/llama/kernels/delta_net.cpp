@@ -22,7 +22,7 @@ struct Token {
     float decay, beta, k_dot_q;
 };
 
-// Takes LANES rows of the state one token on, and returns their outputs. `to` may be `from`.
+// Advances LANES rows of the state by one token, and returns their outputs. `to` may be `from`.
 // Prefetches `ahead`, which is as large as these rows, unless it is null.
 template <int Size>
 KEEPWARM_INLINE f32v update_rows(const float * from, float * to, const Token & token, f32v v,
@@ -132,15 +132,14 @@ void run(const Params & params, const ggml_tensor * node, const float * old_stat
 }
 
 // llama.cpp gathers the states from their cache, runs the rule, and copies them back. In decode the
-// two copies take longer than the rule, and they can be left out when nothing but these nodes would
-// notice.
+// two copies take longer than the rule, and they can be skipped when no other node reads the copies.
 struct InPlace {
     const ggml_tensor * node = nullptr;
     int copy_index;
 };
 
-// Set at the gather and used at the rule. It cannot be worked out again there: the row numbers may
-// be gone by then.
+// Set at the GET_ROWS node and used at the GATED_DELTA_NET node. It cannot be recomputed there,
+// because the buffer of row indices may have been reused by then.
 thread_local InPlace pending;
 
 constexpr int MAX_DISTANCE = 64;

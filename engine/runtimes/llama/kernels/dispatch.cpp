@@ -4,17 +4,24 @@
 
 #if KEEPWARM_SIMD
 
+#include <cstdio>
 #include <cstdlib>
 
 using namespace keepwarm;
 
-static bool enabled() {
-    static const bool on = [] {
+// KEEPWARM_KERNELS=0 turns our kernels off. With "trace", they name on stderr each node they take.
+enum class Mode { Off, On, Trace };
+
+static Mode mode() {
+    static const Mode chosen = [] {
         const char * setting = getenv("KEEPWARM_KERNELS");
-        return !setting || strcmp(setting, "0") != 0;
+        const auto is = [=](const char * value) { return setting && strcmp(setting, value) == 0; };
+        return is("0") ? Mode::Off : is("trace") ? Mode::Trace : Mode::On;
     }();
-    return on;
+    return chosen;
 }
+
+static bool enabled() { return mode() != Mode::Off; }
 
 size_t keepwarm_work_size(const ggml_tensor * node, int n_threads) {
     if (!enabled() || ggml_is_empty(node)) {
@@ -28,9 +35,9 @@ size_t keepwarm_work_size(const ggml_tensor * node, int n_threads) {
     }
 }
 
-int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int index) {
+static int compute(const ggml_compute_params * params, const ggml_cgraph * graph, int index) {
     const ggml_tensor * node = graph->nodes[index];
-    if (!enabled() || params->use_ref || ggml_is_empty(node)) {
+    if (params->use_ref || ggml_is_empty(node)) {
         return 0;
     }
     const auto run = [&](auto supported, auto kernel) {
@@ -54,6 +61,25 @@ int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * gra
         case GGML_OP_GET_ROWS: return delta_net_takes_over(graph, index);
         default: return 0;
     }
+}
+
+static int compute_and_trace(const ggml_compute_params * params, const ggml_cgraph * graph,
+                             int index) {
+    const int count = compute(params, graph, index);
+    for (int i = index; params->ith == 0 && i < index + count; i++) {
+        if (const ggml_op op = graph->nodes[i]->op; !ggml_op_is_empty(op)) {
+            fprintf(stderr, "keepwarm kernel: %s\n", ggml_op_name(op));
+        }
+    }
+    return count;
+}
+
+int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int index) {
+    const Mode now = mode();
+    if (now == Mode::On) {
+        return compute(params, graph, index);
+    }
+    return now == Mode::Trace ? compute_and_trace(params, graph, index) : 0;
 }
 
 bool keepwarm_reads_in_place([[maybe_unused]] const ggml_tensor * weights) {

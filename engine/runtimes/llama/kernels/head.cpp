@@ -34,7 +34,7 @@ struct Shared {
     std::atomic<bool> failed;
 };
 
-// Not a global: its constructor would run as the library is opened, before anyone has asked whether
+// Not a global: its constructor would run as the library is opened, before ggml has checked that
 // this processor has the instructions that it was compiled with.
 Shared & shared() {
     static Shared instance;
@@ -126,9 +126,9 @@ void estimate_all(const Params & params, const ggml_tensor * node) {
     }
 }
 
-// The `count` tokens with the highest scores, in no order. Fewer only if scores are not numbers.
+// The `count` tokens with the highest scores, in no order. Fewer only if some scores are NaN.
 void find_highest(const float * scores, int64_t size, size_t count, std::vector<int32_t> & found) {
-    // A sample tells what score about twice as many reach, which spares ranking all the others.
+    // A sample gives a threshold that about 2 * count scores pass, so only those are ranked.
     std::vector<float> sample;
     for (int64_t token = 0; token < size; token += SAMPLE_STRIDE) {
         sample.push_back(std::isnan(scores[token]) ? -INFINITY : scores[token]);

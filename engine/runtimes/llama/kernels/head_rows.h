@@ -1,8 +1,8 @@
 // Single rows of the exact head, read from the model's file.
 //
-// Through the mapping, each row would bring its neighbours' pages with it, and soon all of them;
+// Through mmap, each row would fault in its neighbours' pages too, and soon the whole head;
 // and ggml may have repacked its own copy. A read takes as long as multiplying dozens of rows, but
-// the same common tokens fill most shortlists, so the rows read last are kept.
+// the same common tokens fill most shortlists, so recently read rows are cached.
 #pragma once
 
 #include <unistd.h>

@@ -14,16 +14,16 @@ struct ggml_compute_params;
 
 // engine/runtimes/llama/head/fit.py makes the three arrays, and says what they mean.
 struct keepwarm_head {
-    const struct ggml_tensor * weights;  // the exact head, which it stands in for
+    const struct ggml_tensor * weights;  // the exact head, which this replaces
     const float * balance;
     const float * directions;
     const uint8_t * panels;
     int shortlist;   // tokens to score exactly; all others get minus infinity
-    int file;        // the model's, where the exact rows are read...
-    int64_t offset;  // ...from here on
+    int file;        // descriptor of the model file, from which the exact rows are read
+    int64_t offset;  // of the exact head in that file
 };
 
-// Between graphs. Null leaves the exact head.
+// Call only between graphs. Null selects the exact head.
 void keepwarm_use_head(const struct keepwarm_head * head);
 
 // Called by every thread, for every node. If true, the node has been computed.

@@ -26,9 +26,9 @@ size_t matmul_work_size(const ggml_tensor * node);
 void matmul(const Params & params, const ggml_tensor * node);
 
 bool delta_net_supported(const ggml_tensor * node);
-// Returns how many nodes it has dealt with.
+// Returns how many graph nodes it has computed.
 int delta_net(const Params & params, const ggml_cgraph * graph, int index);
-// Call for every GET_ROWS node. If true, skip it: delta_net will update these rows where they are.
+// Call for every GET_ROWS node. If true, skip it: delta_net will update these rows in place.
 bool delta_net_takes_over(const ggml_cgraph * graph, int index);
 
 bool conv_supported(const ggml_tensor * node);
@@ -42,7 +42,7 @@ bool glu_supported(const ggml_tensor * node);
 void glu(const Params & params, const ggml_tensor * node);
 
 bool rms_norm_supported(const ggml_tensor * node);
-// Returns how many nodes it has dealt with.
+// Returns how many graph nodes it has computed.
 int rms_norm(const Params & params, const ggml_cgraph * graph, int index);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -66,7 +66,7 @@ inline bool has_float_rows(const ggml_tensor * t) {
     return t->type == GGML_TYPE_F32 && t->nb[0] == sizeof(float);
 }
 
-// ggml adds a cache line for each thread to the size that was asked for, which pays for this
+// ggml adds a cache line for each thread to the requested work size, which leaves room for this
 // alignment.
 inline char * work_area(const Params & params) {
     return (char *) GGML_PAD((uintptr_t) params.wdata, CACHE_LINE);

@@ -1,7 +1,7 @@
-// Quantised weights times float activations, reading the weights where they lie.
+// Quantised weights times float activations, reading the weights in place, without repacking.
 //
-// One loop serves every batch size: unpack a tile of weights into registers, then run the tokens
-// past it. So a token's result does not depend on the rest of its batch, and a few tokens cost
+// One loop serves every batch size: unpack a tile of weights into registers, then multiply each
+// token by it. So a token's result does not depend on the rest of its batch, and a few tokens cost
 // little more than one.
 #include "kernels.h"
 
@@ -20,13 +20,14 @@ namespace {
 // unpacking; fewer keep their inputs in cache.
 constexpr int64_t MAX_GROUP = 128;
 
-// Up to this many tokens, the time goes into reading the weights.
+// Up to this many tokens, memory bandwidth is the limit.
 constexpr int64_t FEW_TOKENS = 8;
 
 // How far ahead each row is prefetched when it is a stream of its own.
 constexpr size_t STREAM_LOOKAHEAD = 512;
 
-// The weights in one task of a decode. Smaller tasks lose more to cold starts than they balance.
+// Bytes of weights in one decode task. Smaller tasks lose more to cache misses at their start than
+// they gain in load balance.
 constexpr int64_t TASK_BYTES = 1 << 20;
 
 // LANES rows: `first`, and every `step`-th after it.
@@ -107,7 +108,7 @@ void multiply_rows(const ggml_tensor * weights, Range rows, const Inputs * in, i
         row += step * LANES;
     }
     for (; row < rows.end; row += LANES) {
-        // A short panel moves back over rows that are done.
+        // A last, partial panel is shifted back to overlap rows that are already computed.
         const int64_t fresh = std::min<int64_t>(LANES, rows.end - row);
         kernel(weights, {row + fresh - LANES, 1, LANES * row_bytes}, in, tokens, sums);
         for (int64_t t = 0; t < tokens; t++) {
@@ -140,7 +141,7 @@ template <class F> void multiply(const Params & params, const ggml_tensor * node
         }
     }
 
-    // Many tasks even out the threads, but each one starts its streams cold.
+    // More tasks balance the threads better, but each one starts with nothing prefetched.
     const int64_t work = ggml_nbytes(weights) * ceil_div(group, FEW_TOKENS) / params.nth;
     const int64_t panels = ceil_div(rows, LANES);
     const int64_t cuts =

@@ -1,4 +1,4 @@
-// Unpacks ggml's weight blocks, as they lie in the file, into tiles.
+// Unpacks ggml's weight blocks, in the layout of the GGUF file, into tiles.
 //
 // A format's `unpack` reads one block from each of LANES rows and calls `use` on each of its tiles
 // in turn.

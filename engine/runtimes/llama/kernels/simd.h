@@ -1,5 +1,5 @@
 // One native vector: 8 lanes of 32 bits on AVX2, 4 on NEON. Arithmetic, shifts and masks are the
-// compiler's own vector operators; this file adds what they cannot say.
+// compiler's own vector operators; this file adds what they cannot express.
 #pragma once
 
 #if defined(__GNUC__) && defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)

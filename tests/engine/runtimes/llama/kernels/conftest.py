@@ -1,70 +1,97 @@
 """Builds run_op.cpp against the installed ggml, and runs it with and without our kernels.
 
+A node that our kernel declines falls back to ggml's, and would then match it trivially. So every
+run checks which nodes our kernels took.
+
 KEEPWARM_TEST_RUN_OP names another command to use instead, which is how arm.sh tests under qemu.
 """
 
 import hashlib
 import os
+import re
 import shlex
 import subprocess
-import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from keepwarm.engine.hardware.libraries import library_folder
 from tests.standins import ROOT
 
 HERE = Path(__file__).parent
 
+# The ops that our kernels take in each of run_op's graphs, unless a test says otherwise.
+OUR_OPS = {
+    "attention": "FLASH_ATTN_EXT",
+    "conv": "CONCAT CPY SSM_CONV",
+    "delta_net": "GET_ROWS GATED_DELTA_NET CPY",
+    "glu": "GLU",
+    "matmul": "MUL_MAT",
+    "rms_norm": "RMS_NORM",
+}
+
 
 def build_run_op() -> list[str]:
-    folders = (
-        Path(entry, "keepwarm/engine/runtimes/llama/_native/lib").resolve() for entry in sys.path
-    )
-    libraries = next((folder for folder in folders if folder.is_dir()), None)
-    assert libraries, "The native libraries are not installed. Run `make install`."
+    libraries = library_folder()
     source = HERE / "run_op.cpp"
     recipe = source.read_bytes() + (ROOT / "vendor/llama.cpp/pin.toml").read_bytes()
     digest = hashlib.sha256(recipe + bytes(libraries)).hexdigest()[:12]
     program = ROOT / "build" / f"run_op-{digest}"
     if not program.exists():
         program.parent.mkdir(exist_ok=True)
-        draft = program.with_suffix(f".{os.getpid()}")
+        temporary = program.with_suffix(f".{os.getpid()}")
         compiler = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++17"]
         headers = f"-I{ROOT / 'vendor/llama.cpp/ggml/include'}"
         link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lggml", "-lggml-base"]
-        subprocess.run([*compiler, headers, source, *link, "-o", draft], check=True)
-        draft.rename(program)
+        subprocess.run([*compiler, headers, source, *link, "-o", temporary], check=True)
+        temporary.rename(program)
     return [str(program), f"backends={libraries}"]
 
 
-@pytest.fixture(scope="session")
-def run() -> Callable[..., np.ndarray]:
-    """The results of one of run_op.cpp's graphs."""
-    command = shlex.split(os.environ.get("KEEPWARM_TEST_RUN_OP", "")) or build_run_op()
+class Kernels:
+    def __init__(self, command: list[str]) -> None:
+        self._command = command
+        _, log = self._execute("glu", "width=8 rows=1", "0")
+        self._features = set(re.findall(r"cpu feature: (\w+)", log))
+        assert self._features, log
 
-    def run(graph: str, options: str, *, stock: bool = False) -> np.ndarray:
+    def exist_for(self, graph: str) -> bool:
+        """Whether this build should have our kernel. It is ggml that reports the features."""
+        neon = {"NEON", "DOTPROD"} if graph == "matmul" else {"NEON"}
+        return self._features >= {"AVX2", "FMA", "F16C"} or self._features >= neon
+
+    def ours(self, graph: str, options: str, takes: str | None = None) -> np.ndarray:
+        """`takes` lists the ops that our kernels must compute. Empty: they must decline all."""
+        expected = OUR_OPS[graph] if takes is None else takes
+        return self._run(graph, options, "trace", expected if self.exist_for(graph) else "")
+
+    def stock(self, graph: str, options: str) -> np.ndarray:
+        return self._run(graph, options, "0", "")
+
+    def error(self, graph: str, options: str, takes: str | None = None) -> float:
+        """Our largest difference from ggml's kernel, over the root mean square of its results."""
+        ours, stock = self.ours(graph, options, takes), self.stock(graph, f"{options} threads=1")
+        return float(np.abs(ours - stock).max() / np.sqrt(np.mean(stock**2)))
+
+    def _run(self, graph: str, options: str, mode: str, expected: str) -> np.ndarray:
+        results, log = self._execute(graph, options, mode)
+        taken = re.findall(r"keepwarm kernel: (\w+)", log)
+        assert taken == expected.split(), "our kernels took other nodes than expected"
+        return results
+
+    def _execute(self, graph: str, options: str, mode: str) -> tuple[np.ndarray, str]:
         done = subprocess.run(
-            [*command, f"graph={graph}", *options.split()],
-            env=os.environ | {"KEEPWARM_KERNELS": "0" if stock else "1"},
+            [*self._command, f"graph={graph}", *options.split()],
+            env=os.environ | {"KEEPWARM_KERNELS": mode},
             capture_output=True,
             timeout=120,
             check=False,
         )
         assert done.returncode == 0, done.stderr.decode()
-        return np.frombuffer(done.stdout, np.float32)
-
-    return run
+        return np.frombuffer(done.stdout, np.float32), done.stderr.decode()
 
 
 @pytest.fixture(scope="session")
-def error(run: Callable[..., np.ndarray]) -> Callable[[str, str], float]:
-    """Our largest difference from the stock kernel, over the root mean square of its results."""
-
-    def error(graph: str, options: str) -> float:
-        ours, stock = run(graph, options), run(graph, options + " threads=1", stock=True)
-        return float(np.abs(ours - stock).max() / np.sqrt(np.mean(stock**2)))
-
-    return error
+def kernels() -> Kernels:
+    return Kernels(shlex.split(os.environ.get("KEEPWARM_TEST_RUN_OP", "")) or build_run_op())

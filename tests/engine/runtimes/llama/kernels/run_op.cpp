@@ -1,5 +1,5 @@
 // Runs one small ggml graph on the CPU backend with seeded inputs, and writes its results to stdout
-// as floats.
+// as floats. On stderr it names the instruction sets that the backend was compiled for.
 //
 //     run_op graph=GRAPH [NAME=VALUE ...]
 //
@@ -254,6 +254,11 @@ int main(int argc, char ** argv) {
     const auto set_threads = (ggml_backend_set_n_threads_t) ggml_backend_reg_get_proc_address(
         registry, "ggml_backend_set_n_threads");
     set_threads(backend, number("threads", 1));
+    const auto features = (ggml_backend_get_features_t) ggml_backend_reg_get_proc_address(
+        registry, "ggml_backend_get_features");
+    for (const ggml_backend_feature * feature = features(registry); feature->name; feature++) {
+        fprintf(stderr, "cpu feature: %s\n", feature->name);
+    }
 
     ctx = ggml_init({256 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true});
     ggml_cgraph * graph = ggml_new_graph(ctx);

@@ -1,6 +1,3 @@
-import platform
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -14,8 +11,8 @@ both_kernels = pytest.mark.parametrize("batch", ["tokens=2 threads=3", "tokens=7
 
 @both_kernels
 @pytest.mark.parametrize("mask", ["causal", "window", "ring", "sequences", "bias", "blind", "none"])
-def test_masks(error, batch, mask):
-    assert error("attention", f"{batch} mask={mask}") < CLOSE
+def test_masks(kernels, batch, mask):
+    assert kernels.error("attention", f"{batch} mask={mask}") < CLOSE
 
 
 @both_kernels
@@ -26,27 +23,31 @@ def test_masks(error, batch, mask):
         "dk=128 heads=5 kv_heads=5",
         "dk=256 heads=4 kv_heads=1",
         "dk=80 dv=48",
-        "dk=40",
         "kv_rows=1 slices=3",
         "slices=2",
         "softcap=1.5",
         "sinks=1",
         "sinks=1 mask=blind",
-        "alibi=8 mask=bias",
         "k=f32 v=f32",
         "v=q8_0",
     ],
 )
-def test_shapes_and_options(error, batch, options):
-    assert error("attention", f"{batch} {options}") < CLOSE
+def test_shapes_and_options(kernels, batch, options):
+    assert kernels.error("attention", f"{batch} {options}") < CLOSE
+
+
+@both_kernels
+@pytest.mark.parametrize("options", ["dk=40", "alibi=8 mask=bias"])
+def test_odd_head_sizes_and_alibi_are_left_to_ggml(kernels, batch, options):
+    assert kernels.error("attention", f"{batch} {options}", takes="") < CLOSE
 
 
 @both_kernels
 @pytest.mark.parametrize(
     "options", ["k=q8_0 v=q8_0", "k=q8_0 v=q8_0 dk=256 kv_rows=1 slices=2", "k=q4_0 v=q4_0 dk=128"]
 )
-def test_quantised_cache(error, batch, options):
-    assert error("attention", f"{batch} {options}") < QUANTISED_K
+def test_quantised_cache(kernels, batch, options):
+    assert kernels.error("attention", f"{batch} {options}") < QUANTISED_K
 
 
 @pytest.mark.parametrize(
@@ -61,18 +62,15 @@ def test_quantised_cache(error, batch, options):
         "tokens=200 cells=200 heads=2",
     ],
 )
-def test_edges_of_tiles_and_tasks(error, options):
-    assert error("attention", options) < CLOSE
+def test_edges_of_tiles_and_tasks(kernels, options):
+    assert kernels.error("attention", options) < CLOSE
 
 
 @both_kernels
-def test_large_scores_do_not_overflow(error, batch):
-    assert error("attention", f"{batch} sharpness=300") < 0.05
+def test_large_scores_do_not_overflow(kernels, batch):
+    assert kernels.error("attention", f"{batch} sharpness=300") < 0.05
 
 
-def test_switch_selects_different_code(run):
-    cpu = Path("/proc/cpuinfo")
-    avx2 = cpu.exists() and "avx2" in cpu.read_text()
-    if not avx2 and platform.machine() not in ("aarch64", "arm64"):
-        pytest.skip("this CPU runs the stock kernels")
-    assert not np.array_equal(run("attention", ""), run("attention", "", stock=True))
+def test_switch_selects_different_code(kernels):
+    ours, stock = kernels.ours("attention", ""), kernels.stock("attention", "")
+    assert np.array_equal(ours, stock) != kernels.exist_for("attention")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-# Three blocks, but for Q5_0: built by GCC 12 for i8mm, the stock kernel gets an odd block wrong.
+# Three blocks a row. Q5_0 has six: built by GCC 12 for i8mm, ggml gets an odd last block wrong.
 WIDTHS = {"q4_0": 96, "q5_0": 192, "q8_0": 96, "q4_K": 768, "q5_K": 768, "q6_K": 768}
 # Both sides round the activations to 8 bits, but not all with the same scales.
 ROUNDING = 0.04
@@ -20,32 +20,37 @@ every_type = pytest.mark.parametrize("kind", WIDTHS)
         "rows=35 tokens=2 planes=2 threads=2",
         "rows=43 tokens=7",
         "rows=21 tokens=131 threads=3",
-        "rows=3 tokens=5",
     ],
 )
-def test_matches_stock(error, kind, shape):
-    assert error("matmul", f"type={kind} width={WIDTHS[kind]} {shape}") < ROUNDING
-
-
-def test_matrix_cut_into_many_tasks(error):
-    assert error("matmul", "type=q8_0 width=1024 rows=1203 tokens=1 threads=2") < ROUNDING
+def test_matches_stock(kernels, kind, shape):
+    assert kernels.error("matmul", f"type={kind} width={WIDTHS[kind]} {shape}") < ROUNDING
 
 
 @every_type
-def test_largest_products_do_not_overflow(error, kind):
-    assert error("matmul", f"type={kind} width=256 rows=16 tokens=7 inputs=extreme") < 0.02
+def test_fewer_rows_than_lanes_are_left_to_ggml(kernels, kind):
+    options = f"type={kind} width={WIDTHS[kind]} rows=3 tokens=5"
+    assert kernels.error("matmul", options, takes="") < ROUNDING
+
+
+def test_matrix_cut_into_many_tasks(kernels):
+    assert kernels.error("matmul", "type=q8_0 width=1024 rows=1203 tokens=1 threads=2") < ROUNDING
 
 
 @every_type
-def test_zero_activations_give_zero(run, kind):
-    assert not run("matmul", f"type={kind} width=256 rows=16 tokens=3 inputs=zero").any()
+def test_largest_products_do_not_overflow(kernels, kind):
+    assert kernels.error("matmul", f"type={kind} width=256 rows=16 tokens=7 inputs=extreme") < 0.02
 
 
 @every_type
-def test_result_depends_on_neither_batch_nor_threads(run, kind):
+def test_zero_activations_give_zero(kernels, kind):
+    assert not kernels.ours("matmul", f"type={kind} width=256 rows=16 tokens=3 inputs=zero").any()
+
+
+@every_type
+def test_result_depends_on_neither_batch_nor_threads(kernels, kind):
+    if not kernels.exist_for("matmul"):
+        pytest.skip("our matmul needs AVX2, or NEON with dotprod")
     options = f"type={kind} width=512 rows=40"
-    alone = run("matmul", f"{options} tokens=1")
-    if np.array_equal(alone, run("matmul", f"{options} tokens=1", stock=True)):
-        pytest.skip("this CPU runs the stock kernel")
+    alone = kernels.ours("matmul", f"{options} tokens=1")
     for batch in ("tokens=4 threads=2", "tokens=27 threads=3"):
-        np.testing.assert_array_equal(run("matmul", f"{options} {batch}")[:40], alone)
+        np.testing.assert_array_equal(kernels.ours("matmul", f"{options} {batch}")[:40], alone)
