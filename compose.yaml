@@ -1,5 +1,6 @@
 # `docker compose up` serves the API on localhost:8080 and Open WebUI on localhost:3000.
-# Set KEEPWARM_API_KEY before you publish either on another address. See docs/getting-started/docker.md.
+# Set KEEPWARM_API_KEY before you publish either on another address.
+# See docs/getting-started/docker.md.
 name: keepwarm
 
 services:
@@ -8,7 +9,8 @@ services:
     command: [serve, --starter]
     environment:
       KEEPWARM_API_KEY: ${KEEPWARM_API_KEY:-}
-      KEEPWARM_ALLOW_HOST: keepwarm # with no list, a web page could reach it under its own name
+      # Without a list any Host is accepted, so a web page could reach the server by DNS rebinding.
+      KEEPWARM_ALLOW_HOST: keepwarm
     ports:
       - 127.0.0.1:8080:8080
     volumes:

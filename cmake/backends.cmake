@@ -1,5 +1,5 @@
-# The backends beside the CPU. Each is a library of its own, which is loaded only when it is wanted.
-# One is built if its toolchain is here. -DGGML_<NAME>=ON insists on it, and =OFF leaves it out.
+# The backends other than the CPU. Each is a library of its own, which is loaded only when it is wanted.
+# One is built if its toolchain is here. -DGGML_<NAME>=ON requires it, and =OFF leaves it out.
 option(GGML_RPC "Spread a model over other machines" ON)
 option(GGML_RPC_RDMA "Needs libibverbs wherever the build runs" OFF)
 
@@ -17,7 +17,7 @@ function(has_OPENCL result)
     set(${result} ${OpenCL_FOUND} PARENT_SCOPE)
 endfunction()
 
-# Only beside a GPU: with none to compile for, CUDA compiles for all of them, which takes hours.
+# Only if there is a GPU: without one, CUDA compiles for every architecture, which takes hours.
 function(has_CUDA result)
     execute_process(COMMAND nvidia-smi --list-gpus RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
     if(status EQUAL 0)

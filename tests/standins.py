@@ -3,12 +3,14 @@
     python -m tests.standins OUT_FOLDER NAME...
 
 tiny-dense, tiny-swa, tiny-hybrid
-    One for each kind of memory. Their logits depend on the whole history, so a wrong cache shows.
+    One for each kind of cache. Their logits depend on the whole history, so a wrong cache shows.
+narrow-hybrid
+    tiny-hybrid with a smaller recurrent state.
 qwen2.5-0.5b, gemma3-1b, qwen3.5-0.8b
-    The layer sizes of those models, in F16, for measuring speed and cache size. They say random
+    The layer sizes of those models, in F16, for measuring speed and cache size. They emit random
     words, so they prove nothing about quality or about how often a draft is accepted.
 parrot-chat, parrot-tools, parrot-two-tools
-    A next-token table that always says one script, to drive the real template, sampler and parser.
+    A next-token table with one fixed reply, to test the real template, sampler and parser.
     The tokenizer never produces their pieces, so a reply that is sent back tokenises differently.
 """
 
@@ -95,7 +97,7 @@ SHAPES = {
 
 
 def standin(name, seed=0):
-    """The path of `NAME.gguf`, built if need be. Another seed: the same header, other weights."""
+    """The path of `NAME.gguf`, built if need be. The seed changes the weights, not the header."""
     path = CACHE / f"standins-{recipe_digest()}" / f"seed-{seed}" / f"{name}.gguf"
     if not path.exists():
         write(name, path, seed)
@@ -125,16 +127,16 @@ def write(name, path, seed=0):
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        out.write_header_to_file(draft)
+        temporary = Path(scratch, path.name)
+        out.write_header_to_file(temporary)
         out.write_kv_data_to_file()
         out.write_tensors_to_file()
         out.close()
-        draft.replace(path)
+        temporary.replace(path)
 
 
 def byte_level(piece):
-    """Spell bytes as a GPT-2 style vocabulary does."""
+    """Encode bytes as a GPT-2 style vocabulary does."""
     plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
     moved = [byte for byte in range(256) if byte not in plain]
     return "".join(chr(byte if byte in plain else 256 + moved.index(byte)) for byte in piece)
@@ -244,7 +246,7 @@ def layer_tensors(shape, layer, rng):
 
 
 def word_embeddings(shape, tokens, rng):
-    """Tied embeddings in which whole lower-case words win, so that replies are plain text."""
+    """Tied embeddings that favour whole lower-case words, so that replies are plain text."""
     word = re.compile("[Ġ▁][a-z]{3,}")
     is_word = np.array([word.fullmatch(token) is not None for token in tokens])
     rows = rng.standard_normal((len(tokens), shape.width), np.float32)

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, as Linux, Android and containers tell it."""
+"""The cores and memory that this process may use, on Linux, on Android and in containers."""
 
 import os
 import sys
@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path("/")
-# Threads meet after every operation, so one on a little core holds up all the others.
+# Threads synchronise after every operation, so one on a little core holds up all the others.
 BIG_CAPACITY = 0.6  # the least that a big core has, as a share of a fast one's
 LITTLE_CLOCK = 2_400_000  # kHz; a core that runs this fast is big, whatever its neighbours do
 PHONE_THREADS = 4  # more are slower even where every core is big, as on a Snapdragon 8 Elite
 
 
 def is_android(root: Path = ROOT) -> bool:
-    """Termux's Python says so itself. That of a Linux distribution inside it says "linux"."""
+    """`sys.platform` is "android" in Termux, but "linux" in a distribution that runs inside it."""
     return sys.platform == "android" or os.access(root / "system/bin/app_process", os.F_OK)
 
 
@@ -52,7 +52,7 @@ def faster_clusters(clock: dict[int, int]) -> set[int]:
 
 
 def processor(root: Path = ROOT) -> list[str]:
-    """What tells one kind of device from another, and does not change while it runs."""
+    """The architecture and core names: they identify a kind of device, and never change."""
     lines = (line.partition(":") for line in read(root / "proc/cpuinfo").splitlines())
     names = {value.strip() for key, _, value in lines if key.strip() in ("model name", "CPU part")}
     return [os.uname().machine, *sorted(names)]
@@ -65,7 +65,7 @@ def allowed_cores() -> set[int]:
 
 
 def core_list(text: str) -> set[int]:
-    """The kernel's notation: "0-3,8"."""
+    """Parse the kernel's notation, such as "0-3,8"."""
     spans = (span.split("-") for span in text.split(",") if span)
     return {core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)}
 
@@ -81,7 +81,7 @@ def cpu_quotas(root: Path) -> Iterator[int]:
 
 
 def other_running_threads(root: Path = ROOT) -> int:
-    """At this instant. Android does not tell."""
+    """How many other threads are runnable right now. 0 on Android, which hides the count."""
     fields = read(root / "proc/loadavg").split()
     return int(fields[3].partition("/")[0]) - 1 if len(fields) > 3 else 0
 
@@ -100,7 +100,7 @@ def available_memory(root: Path = ROOT) -> int:
 
 
 def memory_limits(root: Path) -> Iterator[tuple[int, int]]:
-    """Each limit that applies, and how much of it is taken for good."""
+    """Each limit that applies, and how much of it is in use, not counting the page cache."""
     for group in control_groups(root, "memory"):
         for limit_file, usage_file, prefix in (
             ("memory.max", "memory.current", ""),

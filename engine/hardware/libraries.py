@@ -1,4 +1,4 @@
-"""Where the compiled libraries lie. Asking loads none of them."""
+"""Find the compiled libraries, without loading any of them."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def library_folder() -> Path:
 def backend_libraries() -> dict[str, list[Path]]:
     """By backend. A portable build has a CPU library for each generation of processors."""
     found = defaultdict(list)
-    added = Path(os.environ.get("GGML_BACKEND_PATH", ""))  # llama.cpp's way to add one built apart
+    added = Path(os.environ.get("GGML_BACKEND_PATH", ""))  # a backend that was built separately
     for path in [*sorted(library_folder().iterdir()), *filter(Path.is_file, [added.absolute()])]:
         if name := BACKEND_LIBRARY.fullmatch(path.name):
             found[name[1]].append(path)
@@ -37,5 +37,5 @@ def accelerators() -> list[str]:
 
 
 def patches() -> list[str]:
-    """Those that llama.cpp was built with."""
+    """The names of the patches that llama.cpp was built with."""
     return (library_folder().parent / "patches.txt").read_text().split()

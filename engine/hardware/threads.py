@@ -12,20 +12,20 @@ SAME_SPEED = 0.9  # desktop cores of one kind differ a little in their highest c
 @dataclass(frozen=True)
 class Threads:
     count: int
-    cores: Sequence[int] = ()  # none: wherever the system puts them
+    cores: Sequence[int] = ()  # empty: wherever the system puts them
 
     def __str__(self) -> str:
         return f"{self.count} on cores {spans(self.cores)}" if self.cores else str(self.count)
 
 
 def usual(count: int | None = None, root: Path = host.ROOT) -> Threads:
-    """On the big cores, if there are enough of those."""
+    """The default threads. They are confined to the big cores, if there are enough of those."""
     count, best = count or host.default_threads(root), host.best_cores(root)
     return confined(count, best) if count <= len(best) else Threads(count)
 
 
 def alternatives(root: Path = host.ROOT) -> list[Threads]:
-    """What may beat `usual`. Decode often likes fewer threads, and prefill more."""
+    """Choices for tuning to try. Decode is often faster with fewer threads, prefill with more."""
     default, allowed, best = usual(root=root), host.allowed_cores(), host.best_cores(root)
     fewer = {default.count * quarters // 4 for quarters in (1, 2, 3)}
     more = {(default.count + len(best)) // 2, len(best), len(allowed)}
@@ -39,7 +39,7 @@ def alternatives(root: Path = host.ROOT) -> list[Threads]:
 
 
 def still_possible(threads: Threads | None) -> Threads | None:
-    """Android and taskset can withhold cores that were there when these were chosen."""
+    """`threads`, or None if Android or taskset has since taken away cores that they need."""
     allowed = host.allowed_cores()
     fits = threads and threads.count <= len(allowed) and allowed.issuperset(threads.cores)
     return threads if fits else None
@@ -62,12 +62,12 @@ def confined(count: int, cores: set[int]) -> Threads:
 
 
 def pinned(threads: Threads) -> Threads:
-    """With its cores spelt out, for a process that may be confined to others."""
+    """The same with its cores listed, so that it does not inherit another pool's affinity."""
     return Threads(threads.count, threads.cores or tuple(sorted(host.allowed_cores())))
 
 
 def spans(cores: Sequence[int]) -> str:
-    """The kernel's notation: "0-3,8"."""
+    """Format cores in the kernel's notation, such as "0-3,8"."""
     firsts = [core for core in cores if core - 1 not in cores]
     lasts = [core for core in cores if core + 1 not in cores]
     return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))

@@ -1,4 +1,4 @@
-"""Prompts that outgrow the context: the error, and the opt-in way around it."""
+"""Prompts that outgrow the context: refuse them, or drop old turns if the request allows it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
@@ -10,7 +10,7 @@ MESSAGE_OVERHEAD = 4  # tokens of markup, roughly
 
 
 def most_counted(context: int) -> int:
-    """A longer prompt is refused without being read to its end."""
+    """The most tokens that we count. A longer prompt is refused without tokenising the rest."""
     return context + max(context // 2, 16384)
 
 
@@ -35,10 +35,10 @@ def require_fit(tokens: list[int], context: int, param: str) -> list[int]:
 def shortened(
     request: Request, context: int, count: Callable[[str], int]
 ) -> Iterator[Sequence[Message]]:
-    """The messages whole; then, if the request allows it, with more and more old turns dropped.
+    """Yield all the messages; then, if the request allows it, with more and more old turns dropped.
 
-    Cuts lie about a third of the context apart, measured from the start of the chat. So they
-    stay where they are as the chat grows, and the turns between two cuts are all cached.
+    Cut points are about a third of the context apart, measured from the start of the chat. So the
+    prompt keeps the same beginning, and stays cached, until the chat grows past the next cut.
     """
     messages = request.messages
     yield messages
@@ -65,7 +65,7 @@ def shortened(
 
 
 def starts_turn(messages: Sequence[Message], index: int) -> bool:
-    """A call is never parted from its results."""
+    """Whether the chat may be cut here. A tool call is never separated from its results."""
     before, message = messages[index - 1], messages[index]
     return message.role == "user" or (message.role == "assistant" and before.role == "tool")
 

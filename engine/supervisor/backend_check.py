@@ -1,4 +1,4 @@
-"""Whether a backend can be trusted with a model: its outputs on a short text, against the CPU's."""
+"""Check that a backend runs a model correctly: compare its outputs on a text with the CPU's."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,8 @@ from keepwarm.engine.supervisor.probes import Adopt, KilledError
 from keepwarm.engine.types.errors import EngineError, WorkerError
 from keepwarm.engine.types.model_info import ModelInfo
 
-# Of the outputs' spread. Rounding in another order moves a quantised model's by a few hundredths.
+# The largest error allowed, as a share of the outputs' spread. A correct backend that only rounds
+# in another order differs by a few hundredths on a quantised model.
 MOST_DISAGREEMENT = 0.25
 REMEDY = "`keepwarm doctor --forget` gives it another try."
 
@@ -20,14 +21,14 @@ REMEDY = "`keepwarm doctor --forget` gives it another try."
 def objection(
     backend: str, info: ModelInfo, load: Load, state: Path, adopt: Adopt = lambda _: None
 ) -> str | None:
-    """Why not to use it, if there is a reason."""
-    if backend in ("cpu", "rpc"):  # a model for several machines may not fit on this one
+    """Why `backend` must not run this model, or None. Probes it unless the result is cached."""
+    if backend in ("cpu", "rpc"):  # an RPC model may be too large to run here for comparison
         return None
     path = probe_cache.path_of(state, backend, info, load.settings)
     if not (result := probe_cache.read(path)):
         try:
             result = probe_cache.ProbeResult(backend, info.id, probe(backend, info, load, adopt))
-        except EngineError as error:  # such as a missing device or full memory, which may pass
+        except EngineError as error:  # not cached: a missing device or full memory may be temporary
             return str(error)
         probe_cache.write(path, result)
     return result.objection and f"{result.objection} {REMEDY}"

@@ -1,4 +1,4 @@
-"""Which backends a model runs on. One that fails is set aside, and in the end there is the CPU."""
+"""Pick the backends that a model runs on. One that fails is skipped, and the CPU comes last."""
 
 import logging
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ log = logging.getLogger("keepwarm.engine")
 
 
 def default_backends() -> list[str]:
-    """A phone's GPU is often slower than its CPU, so there it has to win a tuning first."""
+    """A phone's GPU is often slower than its CPU, so it is used only if named or tuned."""
     return ["cpu"] if host.is_android() else [*accelerators(), "cpu"]
 
 
@@ -28,14 +28,14 @@ def backends_to_try(named: str | None) -> list[str]:
 
 @dataclass
 class Placement:
-    """Of one model, for as long as the engine runs."""
+    """Picks one model's backends, and remembers which have crashed until the engine closes."""
 
     info: ModelInfo
     state: Path
     _crashed: dict[str, str] = field(default_factory=dict)
 
     def attempts(self, plan: Plan, adopt: Adopt) -> Iterator[Load]:
-        """What to try in turn, until one loads. Each names its backends."""
+        """The loads to try in turn until one succeeds, each with its backends filled in."""
         load, wanted = plan.load, plan.load.settings
 
         def usable(backend: str) -> bool:
@@ -44,10 +44,10 @@ class Placement:
                 log.warning("%s is set aside for %s: %s", backend, self.info.id, why)
             return not why
 
-        def on(backend: str, reader: str | None = None) -> Load:
-            return replace(load, settings=replace(wanted, backend=backend, prefill_backend=reader))
+        def on(backend: str, prefill: str | None = None) -> Load:
+            return replace(load, settings=replace(wanted, backend=backend, prefill_backend=prefill))
 
-        reader = wanted.prefill_backend
+        prefill = wanted.prefill_backend
         for backend in filter(usable, backends_to_try(wanted.backend)):
             if backend == "cpu" and plan.needs_rpc:
                 raise InsufficientMemoryError(
@@ -55,9 +55,9 @@ class Placement:
                     f"could not take it: {', '.join(wanted.rpc or ())}. The log has the cause.",
                     "model",
                 )
-            if reader and reader != backend and usable(reader):
-                yield on(backend, reader)
-            reader = None
+            if prefill and prefill != backend and usable(prefill):
+                yield on(backend, prefill)
+            prefill = None
             yield on(backend)
 
     def failed_to_load(self, load: Load, error: EngineError) -> None:
@@ -71,5 +71,5 @@ class Placement:
 
 
 def backend_name(load: Load) -> str:
-    """The one that reads, if it is another, then the one that writes."""
+    """The backend's name, or "PREFILL+DECODE" if the two phases run on different backends."""
     return "+".join(filter(None, [load.settings.prefill_backend, load.settings.backend or "cpu"]))

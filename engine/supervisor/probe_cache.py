@@ -1,4 +1,4 @@
-"""What the probe of a backend found for a model, remembered so that later loads need none.
+"""Cache the result of probing a backend with a model, so that later loads skip the probe.
 
 A file that cannot be read or written costs only another probe.
 """
@@ -30,7 +30,10 @@ class ProbeResult:
 
 
 def path_of(state: Path, backend: str, info: ModelInfo, settings: ModelSettings) -> Path:
-    """Named for whatever may change the outcome. A phone's drivers come with its kernel."""
+    """The file name is a hash of everything that may change the result.
+
+    That includes the kernel's release, because a phone's drivers are updated with its kernel.
+    """
     builds = [file.stat() for file in backend_libraries()[backend]]
     subject = [
         *(backend, shape(info), os.uname().release),

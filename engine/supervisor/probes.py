@@ -1,4 +1,4 @@
-"""Run a probe in a process of its own, which a driver may crash or hang at no cost to us."""
+"""Run a probe in a process of its own, so that a driver's crash or hang cannot harm the caller."""
 
 import os
 import signal
@@ -14,13 +14,13 @@ from keepwarm.engine.types.errors import EngineError, WorkerError
 
 COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker.probe"]
 TIMEOUT = 120.0  # seconds
-SLOWEST_LOAD = 20e6  # bytes of a model for each further second
+SLOWEST_LOAD = 20e6  # bytes a second; a caller adds the model's size at this rate to TIMEOUT
 
-Adopt = Callable[[subprocess.Popen[bytes]], None]  # for a caller that may have to kill it
+Adopt = Callable[[subprocess.Popen[bytes]], None]  # hands the process to a caller that may kill it
 
 
 class KilledError(WorkerError):
-    """From outside, which says nothing about what was being tried."""
+    """The probe was killed from outside, which does not count against what it was trying."""
 
 
 def run(task: Task[Result], timeout: float, adopt: Adopt = lambda _: None) -> Result:
@@ -36,9 +36,9 @@ def run(task: Task[Result], timeout: float, adopt: Adopt = lambda _: None) -> Re
         finally:
             process.kill()
     if status := process.returncode:
-        last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
         failure = KilledError if was_killed(status) else WorkerError
-        raise failure(f"The trial ended with {ending(status)}. {last_words}".strip())
+        raise failure(f"The trial ended with {ending(status)}. {last_line}".strip())
     if isinstance(answer := codec.decode(output), EngineError):
         raise answer
     return cast(Result, answer)

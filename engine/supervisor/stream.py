@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 
 
 class Inbox(Generic[Item]):
-    """Items wait here for as long as their reader likes, so a slow one holds up nobody."""
+    """An unbounded queue, so that a slow consumer never blocks the worker or other requests."""
 
     def __init__(self, cancel: Callable[[], None]) -> None:
         self._cancel = cancel
@@ -89,7 +89,7 @@ Stream = Inbox[Event]
 
 
 def gather(events: Iterable[Event]) -> Reply:
-    """A whole stream, as one reply."""
+    """Collect a whole stream into one reply."""
     started = finished = None
     content: list[str] = []
     reasoning: list[str] = []

@@ -1,7 +1,7 @@
 """What tuning chooses, and the file that remembers it for one device and one model.
 
-Every later release reads these files. So a key keeps its meaning for good, and what is unknown or
-unusable counts as not chosen.
+Every later release reads these files. So a key must never change its meaning, and an unknown or
+unusable value leaves that setting at its default.
 """
 
 import json
@@ -27,7 +27,7 @@ LOSSY_KV_TYPES: tuple[KvType, ...] = ("q8_0", "q4_0")
 
 @dataclass(frozen=True, kw_only=True)
 class Choice:
-    """None keeps the default."""
+    """The settings that tuning chose. None keeps the default."""
 
     backend: str | None = None
     prefill_backend: str | None = None
@@ -39,7 +39,7 @@ class Choice:
     approximate_head: bool | None = None
 
     def beneath(self, own: ModelSettings) -> "Choice":
-        """What is left of it where the user has set `own`."""
+        """This choice, without the parts that conflict with the user's settings, `own`."""
         backend = named_backend(own)
         pairs = (backend, self.backend), (own.prefill_backend, self.prefill_backend or self.backend)
         if any(named and named.lower() != tuned for named, tuned in pairs):
@@ -68,7 +68,7 @@ class Choice:
 
 
 def remember(state: Path, info: ModelInfo, choice: Choice) -> None:
-    """Needs no lock, so it works beside a server: each file is whole, and has one subject."""
+    """Needs no lock, so it works beside a server: the write is atomic, to this model's own file."""
     fields = {"version": VERSION, "model": info.id} | asdict(choice)
     write_json(make_folder(state) / file_name(info), fields, durable=True)
 
@@ -92,12 +92,12 @@ def make_folder(state: Path) -> Path:
 def parse(fields: object) -> Choice:
     if not isinstance(fields, dict) or fields.get("version") != VERSION:
         return Choice()
-    backend, reader, flash, batch, kv_type = map(
+    backend, prefill, flash, batch, kv_type = map(
         fields.get, ("backend", "prefill_backend", "flash_attention", "batch", "kv_type")
     )
     return Choice(
         backend=backend if isinstance(backend, str) else None,
-        prefill_backend=reader if isinstance(reader, str) else None,
+        prefill_backend=prefill if isinstance(prefill, str) else None,
         decode_threads=parse_threads(fields.get("decode_threads")),
         prefill_threads=parse_threads(fields.get("prefill_threads")),
         flash_attention=flash if isinstance(flash, bool) else None,
@@ -120,7 +120,7 @@ def file_name(info: ModelInfo) -> str:
 
 
 def shape(info: ModelInfo) -> list[object]:
-    """What decides how a model runs on a device. Neither its name nor its values count."""
+    """What decides how a model runs on a device. Its name and its weights do not count."""
     return [info.architecture, info.quantization, info.parameters, info.layers, info.width]
 
 

@@ -11,7 +11,7 @@ class EngineError(Exception):
 
 
 class InvalidRequestError(EngineError):
-    """The request cannot be honoured as it stands."""
+    """The request is malformed, or asks for something that cannot be done."""
 
 
 class ContextLengthError(InvalidRequestError):

@@ -1,4 +1,4 @@
-"""What comes up from a model: `Started`, any progress and deltas, then `Finished`."""
+"""A request's events, in order: `Started`, any progress and deltas, then `Finished`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ CacheSource = Literal["memory", "disk", "none"]
 
 @dataclass(frozen=True)
 class Started:
-    """The request is valid and queued. A refusal is raised in place of this event, never after."""
+    """The request is valid and queued. A refused request raises an error before this event."""
 
     model: str
     prompt_tokens: int
@@ -21,7 +21,7 @@ class Started:
 
 @dataclass(frozen=True)
 class Progress:
-    """The prompt is being read. `done` includes the cached tokens."""
+    """The prompt is being prefilled. `done` includes the cached tokens."""
 
     done: int
     cached: int
@@ -66,7 +66,7 @@ class Statistics:
     prefill_seconds: float  # from admission, restoring included, to the first token
     decode_seconds: float  # from the first token to the last
     cache_source: CacheSource
-    cache_reason: str  # why the match ended where it did, and whether saving failed
+    cache_reason: str  # where the prompt stopped matching the cache, and whether saving failed
 
     @property
     def decode_steps(self) -> int:
@@ -87,7 +87,7 @@ Event = Started | Progress | Delta | Logprob | Finished
 
 @dataclass(frozen=True)
 class Reply:
-    """A request's events, gathered."""
+    """A request's events, collected into one result."""
 
     started: Started
     message: Message

@@ -30,5 +30,5 @@ class ModelInfo:
     windowed_kv_per_token: int = 0  # those layers' part of kv_per_token
     state_per_sequence: int = 0  # elements of recurrent state, over all layers
     backends: tuple[str, ...] = ()  # the ExecuTorch delegates that a .pte needs
-    fixed_memory: int = 0  # bytes of cache and scratch, which a .pte's export has decided
+    fixed_memory: int = 0  # bytes of KV cache and scratch in a .pte, fixed at export
     problem: str | None = None  # why an invalid file cannot be used

@@ -1,4 +1,4 @@
-"""What goes down to a model. Plain data, so that it can cross to a worker process."""
+"""A request and its parts. They are plain data, so that they can be sent to a worker process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Tool:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """None takes the model's setting, then the model file's advice, then llama.cpp's default."""
+    """None falls back to the model's setting, then its file's value, then llama.cpp's default."""
 
     temperature: float | None = None
     top_k: int | None = None
@@ -50,12 +50,12 @@ class Sampling:
 class Request:
     """One reply to generate, to `messages` through the chat template or to a raw `prompt`."""
 
-    model: str | None = None  # None: the only chat model, or the one named or used last
+    model: str | None = None  # None: the one named at start, else used last, else the only one
     messages: Sequence[Message] = ()
     prompt: str | Sequence[int] | None = None
     suffix: str | None = None  # with `prompt`: fill in the middle
 
-    max_tokens: int | None = None  # 0 only warms the cache
+    max_tokens: int | None = None  # 0 only prefills the prompt and stores it
     stop: Sequence[str] = ()
     sampling: Sampling = Sampling()
     logit_bias: Sequence[tuple[int, float]] = ()
@@ -71,8 +71,8 @@ class Request:
     thinking: bool | None = None
     thinking_budget: int | None = None  # in tokens
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
-    continue_final_message: bool = False  # go on with a last assistant message
+    continue_final_message: bool = False  # extend the last assistant message
     truncate: bool | None = None  # drop the oldest turns of a chat that outgrows the context
 
-    cache: bool = True  # False neither reads nor writes a session
+    cache: bool = True  # False reuses no session and stores none
     label: str | None = None  # names the session in listings

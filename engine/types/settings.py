@@ -1,4 +1,4 @@
-"""The engine's settings. A field is defined once: its flag, variable and TOML key follow."""
+"""The engine's settings. Each field's flag, variable and TOML key are derived from it."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ class ModelSettings:
 
     context: Annotated[int | None, About("tokens that all running chats share", 64)] = None
     backend: Annotated[str | None, About("cpu, or a GPU backend such as cuda or vulkan")] = None
-    prefill_backend: Annotated[str | None, About("another backend, to read prompts on")] = None
+    prefill_backend: Annotated[str | None, About("a second backend, for prefill only")] = None
     rpc: Annotated[Sequence[str] | None, About("host:port of an RPC server to put layers on")] = (
         None
     )
@@ -75,7 +75,7 @@ class ModelSettings:
 
 
 def named_backend(settings: ModelSettings) -> str | None:
-    """To name RPC servers is to ask for their backend."""
+    """The backend that the user asked for. Naming RPC servers implies `rpc`."""
     return (settings.backend or "").lower() or ("rpc" if settings.rpc else None)
 
 

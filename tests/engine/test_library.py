@@ -85,7 +85,7 @@ def test_a_template_file_overrides_the_models_and_a_broken_one_is_named(start_en
         ({"thinking": False}, {"thinking": True}, True),
     ],
 )
-def test_thinking_follows_the_request_then_the_model(start_engine, setting, asked, thinks):
+def test_thinking_follows_the_request_then_the_setting(start_engine, setting, asked, thinks):
     engine = start_engine(standin("tiny-hybrid"), defaults=setting)
     message = engine.generate(replace(CAPITAL, max_tokens=4, **asked)).message
     assert (bool(message.reasoning), bool(message.content)) == (thinks, not thinks)
@@ -168,7 +168,7 @@ json_values = st.recursive(
 
 
 @given(json_values)
-def test_a_clients_data_crosses_to_the_worker_as_data(value):
+def test_a_clients_json_is_never_decoded_as_one_of_our_types(value):
     sent = messages.Generate(Request(json_schema={"const": value}))
     assert codec.decode(codec.encode(sent)).request.json_schema == {"const": value}
 

@@ -1,4 +1,4 @@
-"""A KV cache that lies in many arrays, seen as one row of bytes for each position."""
+"""A KV cache that is spread over many arrays, seen as one row of bytes for each position."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the runtime needs of either layout."""
+"""What the runtime needs from a .pte program, whichever interface it has."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -23,11 +23,11 @@ Loader = Callable[[], Sequence[Callee]]
 
 
 class Decoder(Protocol):
-    """One sequence. Reading at a position overwrites what was there, so nothing is ever cut."""
+    """Holds one sequence. Running a position overwrites its KV, so no truncation is needed."""
 
     @property
     def cache(self) -> Cache | None:
-        """None if its state cannot be reached."""
+        """None if the program does not expose its KV cache."""
 
     @property
     def rewinds(self) -> bool:
@@ -35,9 +35,9 @@ class Decoder(Protocol):
 
     @property
     def width(self) -> int:
-        """The most tokens that one call reads."""
+        """The most tokens that one call takes."""
 
     def read(self, tokens: list[int], start: int) -> tuple[int, Logits]:
-        """One call: how many of the tokens it read, and the logits after the last of those."""
+        """Run one call. Returns how many of the tokens it took, and the last one's logits."""
 
     def wipe(self) -> None: ...

@@ -1,4 +1,4 @@
-"""The layout of ExecuTorch's own exporter, of Optimum's and of ours: the program has the cache."""
+"""Programs that keep their own KV cache, as ExecuTorch, Optimum and `keepwarm export` make them."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from keepwarm.engine.runtimes.executorch.decoder import Loader, Logits
 
 # A sliding window's cache is a ring, which overwrites the positions that going back would need.
 RING_OPERATORS = {"llama::update_cache_with_indices", "aten::remainder"}
-NOISE = 1e-3  # of a logit, between two runs on a backend that adds in any order
+NOISE = 1e-3  # how far a logit may differ between two runs, as a backend may sum in any order
 
 
 class ForwardDecoder:
@@ -36,7 +36,7 @@ class ForwardDecoder:
             (self._callee,) = self._load()
 
     def _probe_rewinding(self) -> bool:
-        """Nothing in the file tells whether it has recurrent layers."""
+        """Run a position twice, since the file does not say whether it has recurrent layers."""
         first, second, second_again, first_again = (
             self.read([position], position)[1] for position in (0, 1, 1, 0)
         )
@@ -45,7 +45,7 @@ class ForwardDecoder:
         return np.allclose(second, second_again, atol=NOISE, equal_nan=True)
 
     def _named_cache(self, method: Method, context: int) -> Cache | None:
-        """Positions come before the heads for ExecuTorch's attention, and after for torch's."""
+        """The position axis is before the head axis in ExecuTorch's attention, after in torch's."""
         parts = []
         for name, tensor in sorted(method.buffers.items()):
             if len(tensor.shape) != 4 or context not in tensor.shape[1:3]:

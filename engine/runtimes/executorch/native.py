@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 
 # isort: split
-# It links against torch, and so comes after it. Its public wrapper, and those of the kernels,
-# import the whole compiler, which takes three times as long.
+# The bindings link against torch, so they are imported after it. We avoid their public wrapper, and
+# the kernels' wrappers, because those import the whole compiler and take three times as long.
 from executorch.extension.pybindings import _portable_lib as bindings
 
 Array = NDArray[Any]
@@ -23,7 +23,7 @@ KERNELS = ("extension/llm/custom_ops/libcustom_ops_aot_lib.*", "kernels/quantize
 
 
 def start(threads: int) -> None:
-    """Before any program is loaded, for that keeps the threads that it was given."""
+    """Call this before loading a program, which keeps the thread pool that it is loaded with."""
     package = find_spec("executorch")
     assert package
     for folder in package.submodule_search_locations or ():
@@ -69,7 +69,7 @@ class Method:
         return [(t.float() if t.dtype == torch.bfloat16 else t).numpy() for t in outputs]
 
     def buffer(self, name: str) -> Array:
-        """A view of its bits, through which it can be written."""
+        """A writable view of a named buffer. numpy has no bfloat16, so that is viewed as int16."""
         tensor = self._method.get_attribute(name)
         bits = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
         return np.asarray(bits.numpy())

@@ -1,7 +1,7 @@
-"""The layout of Qualcomm's exporter: every size is fixed, and the caller has the cache.
+"""Programs from Qualcomm's exporter: every size is fixed, and the caller keeps the KV cache.
 
 A method attends to the cache and then to its own tokens, so its mask has a column for each
-position of the cache, followed by one for each token. What a call does not fill is padding.
+position of the cache, followed by one for each token. A call with fewer tokens is padded.
 """
 
 import numpy as np
@@ -63,7 +63,7 @@ class FixedCall:
         inputs = self.inputs
         own = np.arange(start, start + inputs.width)
         columns = np.concatenate([np.arange(inputs.past), own])
-        columns[start : inputs.past] = own[-1] + 1  # what the cache has there is of no position yet
+        columns[start : inputs.past] = own[-1] + 1  # hide the part of the cache not yet filled
         behind = own[:, None] - columns
         sights = behind >= 0, (behind >= 0) & (behind < self._window)
         masks = []

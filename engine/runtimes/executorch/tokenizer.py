@@ -38,7 +38,7 @@ def find_tokenizer(model: Path, named: Path | None) -> Path:
 
 class Tokenizer(Model):
     def __init__(self, file: Path, size: int, endings: Sequence[int]) -> None:
-        """The model has `size` logits, and says that `endings` end its turn."""
+        """`size` is the model's vocabulary size, and `endings` its declared end-of-turn tokens."""
         params = llama.llama_model_default_params()
         params.vocab_only = True
         try:
@@ -56,7 +56,7 @@ class Tokenizer(Model):
 
 
 def write_vocabulary(file: Path, size: int, endings: Sequence[int], scratch: Path) -> Path:
-    # Under their usual names, which is how the gguf package finds them.
+    # Link the files under their usual names, which is how the gguf package finds them.
     for name, source in [(TOKENIZER, file), *((name, file.with_name(name)) for name in COMPANIONS)]:
         (scratch / name).symlink_to(source.absolute())
     tokenizer = read_json(scratch / TOKENIZER)
@@ -80,7 +80,7 @@ def require_size(tokenizer: Any, size: int) -> None:
 
 
 def roles(tokenizer: Any, size: int, declared: Sequence[int]) -> dict[str, int]:
-    """For a tokenizer that comes alone. Left to itself, llama.cpp would end a turn at token 11."""
+    """Guess BOS and EOS for a tokenizer with no config. llama.cpp's default EOS is token 11."""
     added = (token for token in tokenizer["added_tokens"] if token["id"] < size)
     special = {token["content"]: token["id"] for token in added if token["special"]}
     # Exporters fill in Llama 2's ids by default, which are ordinary text to other models.

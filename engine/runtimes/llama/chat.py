@@ -20,13 +20,13 @@ from keepwarm.engine.types.request import Message, Request
 
 class Template:
     def __init__(self, model: int, override: str = "") -> None:
-        """The model's own, or ChatML if it has none."""
+        """`override` if it is given, else the model's own template, else ChatML."""
         self._vocabulary = llama.llama_model_get_vocab(model)
         self._handle = checked(bridge.kw_templates_new(model, override.encode()))
         self.source: str = bridge.kw_templates_source(self._handle).decode(errors="replace")
 
     def render(self, request: Request, now: int = 0) -> "Chat":
-        """The request's text goes in as it is. Raises NativeError if the template refuses it."""
+        """Does not escape the request's text. Raises NativeError if the template refuses it."""
         schema = request.json_schema
         inputs = {
             "messages": [message_json(message) for message in request.messages],

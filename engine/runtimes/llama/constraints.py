@@ -24,9 +24,9 @@ def check(request: Request, prompter: Prompter) -> None:
 
 
 def constrain(request: Request, chat: Chat, prompter: Prompter, now: int) -> tuple[Request, Chat]:
-    """The request to sample by, and the chat that supplies the grammar and parses the reply."""
+    """Returns the request for the sampler, and the chat for the grammar and the reply's parser."""
     if request.required_tool:
-        # The prompt still lists every tool, and so stays cached.
+        # Only the grammar is narrowed. The prompt still lists every tool, and so stays cached.
         only = [tool for tool in request.tools if tool.name == request.required_tool]
         chat = prompter.render(replace(request, tools=only, parallel_tool_calls=False), now)
     if request.tool_choice == "required" and not chat.constrained:
@@ -36,7 +36,7 @@ def constrain(request: Request, chat: Chat, prompter: Prompter, now: int) -> tup
         )
     if not chat.constrained:
         request = with_schema_as_grammar(request)
-    # Some templates have no switch for thinking. There, a thought ends as soon as it begins.
+    # Some templates cannot turn thinking off. There, a budget of 0 ends it as soon as it begins.
     switched_off = any(tag in chat.generation_prompt for tag in chat.thinking_ends)
     if (
         request.thinking is False

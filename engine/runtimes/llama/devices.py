@@ -1,4 +1,4 @@
-"""The devices to compute on. Only a wanted backend is loaded: a bad driver crashes."""
+"""The devices to compute on. Only the chosen backend is loaded, since a bad driver may crash."""
 
 import os
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def driver_variables(settings: ModelSettings) -> dict[str, str]:
         "GGML_VK_SUBMIT_MFLOPS": settings.vulkan_submit_mflops,
         "GGML_VK_QUEUE_PRIORITY": settings.vulkan_priority,
         "GGML_VK_SPLIT_ROWS": settings.vulkan_split_rows,
-        # Where Hexagon finds its half that runs on the NPU.
+        # Where the Hexagon backend finds the libraries that it runs on the NPU.
         "ADSP_LIBRARY_PATH": os.environ.get("ADSP_LIBRARY_PATH") or LIBRARIES,
     }
     return {name: str(value) for name, value in variables.items() if value}
@@ -52,7 +52,7 @@ def driver_variables(settings: ModelSettings) -> dict[str, str]:
 
 @cache
 def devices_of(backend: str, servers: tuple[str, ...]) -> list[Device]:
-    """A backend's own name for itself is not its library's, so its devices are the new ones."""
+    """The devices that loading the backend adds. Its ggml name differs from its library's name."""
     known = len(from_json(bridge.kw_devices()))
     try:
         load(backend)
@@ -66,7 +66,7 @@ def devices_of(backend: str, servers: tuple[str, ...]) -> list[Device]:
 
 @cache
 def load_cpu() -> Path:
-    """The library that suits this processor."""
+    """Load the CPU variant that suits this processor, and return its path."""
     if "blas" in backend_libraries():
         load("blas")
     return load("cpu")

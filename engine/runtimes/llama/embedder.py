@@ -14,7 +14,7 @@ from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.events import Embeddings
 
 TEXTS_IN_A_STEP = 16
-TOKENS_IN_A_STEP = 512  # attention within a step costs its square
+TOKENS_IN_A_STEP = 512  # attention's cost grows with the square of a step's tokens
 
 
 class Embedder:

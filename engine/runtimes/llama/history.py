@@ -1,7 +1,7 @@
-"""Histories as clients send them, reshaped for a template that raises on them or drops parts.
+"""Reshape a client's history for a chat template that would raise on it or drop parts of it.
 
-What a template can take is found by trying it, once, and only when a history needs to know.
-A message is reshaped where it stands, so the turns before it stay cached.
+We learn what a template supports by rendering a sample, once, when a history first needs it.
+A message is reshaped in place, so the turns before it do not change and stay cached.
 """
 
 import json
@@ -81,7 +81,7 @@ class TemplateCaps:
 
 def reshape(messages: Sequence[Message], can: TemplateCaps) -> list[Message]:
     shaped: list[Message] = []
-    spoken = False  # by anyone but the system
+    spoken = False  # whether a message other than a system or developer one has come
     for message in with_calls_shaped(messages, can):
         last = shaped[-1] if shaped else None
         if message.role in INSTRUCTIONS:
@@ -128,7 +128,7 @@ def with_calls_shaped(messages: Sequence[Message], can: TemplateCaps) -> Iterato
 
 
 def one_call_at_a_time(messages: Sequence[Message]) -> Iterator[Message]:
-    """Each later call of a turn is put just before its result."""
+    """Give each parallel call after the first its own assistant message, just before its result."""
     put_off: dict[str, ToolCall] = {}
     for message in messages:
         if call := put_off.pop(message.tool_call_id, None):

@@ -1,4 +1,4 @@
-"""A model's outputs on a fixed text, by which one backend is compared with another."""
+"""A model's outputs on a fixed text, for comparing one backend with another."""
 
 from dataclasses import replace
 
@@ -15,8 +15,8 @@ TEXT = (
     "and went below again before anyone could thank him for it."
 )
 CONTEXT = 256
-DECODES = 3  # backends have other kernels for one token than for many
-KEPT = 2048  # logits of a position
+DECODES = 3  # single-token steps, since backends use different kernels for one token and for many
+KEPT = 2048  # about how many logits are kept for each position
 
 
 def outputs(load: Load) -> list[list[float]]:

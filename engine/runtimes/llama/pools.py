@@ -15,7 +15,7 @@ class Pools:
         self._retired: list[int] = []
 
     def resize(self, decode: Threads, prefill: Threads) -> None:
-        """From any thread, for the next step."""
+        """Takes effect at the next step. Safe to call from any thread."""
         self._wanted = decode, prefill
 
     def attach(self, context: int, decoding: bool) -> None:
@@ -28,7 +28,7 @@ class Pools:
         bridge.kw_use_threads(context, self._handles[phase], self._running[phase].count)
 
     def free_retired(self) -> None:
-        """Only after a step, for that is when a context lets go of the pool that it had."""
+        """Call this only after a step: until then, the context still refers to its old pool."""
         while self._retired:
             bridge.kw_threads_free(self._retired.pop())
 

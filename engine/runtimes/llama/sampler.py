@@ -17,7 +17,7 @@ from keepwarm.engine.types.settings import overlay
 
 LogitsOf = Callable[[int], object]  # from a row of the last step, to a pointer to its floats
 
-SEEDS = 0xFFFFFFFF  # the next value means a random seed
+SEEDS = 0xFFFFFFFF  # seeds are taken modulo this, as llama.cpp takes this value to mean random
 PENALTY_WINDOW = 64
 ADVICE_KEYS = {
     "temperature": "temp",
@@ -84,7 +84,7 @@ class LlamaSampler:
     def forced(self) -> list[int]:
         if self.shortlist:  # then it has no grammar
             return []
-        # A grammar that fails ahead is reported when sampling gets there.
+        # If the grammar fails while we look ahead, sampling reports that when it gets there.
         text = json.loads(bridge.kw_forced_text(self._handle, self._vocabulary.handle) or "null")
         return self._vocabulary.tokenize(text, whole=False) if text else []
 

@@ -1,4 +1,4 @@
-"""Refuse a JSON schema that llama.cpp's grammar would loosen without a word."""
+"""Refuse a JSON schema that llama.cpp's grammar would silently enforce only in part."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -49,7 +49,7 @@ def require_enforceable(schema: Schema, param: str) -> None:
 
 
 def for_llama_cpp(schema: Schema) -> Schema:
-    """It takes the empty schema for none, and cannot follow a reference to the root."""
+    """llama.cpp treats an empty schema as no schema, and cannot follow a reference to the root."""
     copy = json.loads(to_json(schema))
     if recursive := [part for _, part in subschemas(copy, "#") if part.get("$ref") == "#"]:
         for part in recursive:
@@ -82,7 +82,7 @@ def subschemas(schema: Any, path: str) -> Iterator[tuple[str, Schema]]:
 
 
 def loosened(schema: Schema) -> Iterator[tuple[str, str]]:
-    """Each keyword that would not hold, and a few words on why."""
+    """Each keyword that would not be enforced, and a few words on why."""
     yield from ((k, "") for k, v in schema.items() if k in NEVER_ENFORCED and v is not False)
     for low, high in RANGES:
         pair = schema.get(low), schema.get(high)
@@ -128,6 +128,6 @@ def is_of(value: object, kinds: list[object]) -> bool:
 
 
 def is_supported_pattern(pattern: object) -> bool:
-    """llama.cpp makes any other pattern into a plain string."""
+    """llama.cpp turns a pattern that it does not support into a rule for any string."""
     grammar = bridge.kw_schema_grammar(to_json({"type": "string", "pattern": pattern}))
     return grammar is None or "\nroot ::= string\n" not in "\n" + from_json(grammar)

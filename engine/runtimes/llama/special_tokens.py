@@ -1,8 +1,8 @@
-"""Markers, such as <|im_end|>, that someone has typed and that must stay text.
+"""Keep a special token in a user's text, such as <|im_end|>, from being tokenised as one.
 
-One is broken by a Unicode noncharacter after its first character. The template then sees no
-marker, wherever and however it copies the text, and nor does the tokenizer, which drops the
-noncharacter once it has found the real ones (patches/0004).
+We insert a Unicode noncharacter, BREAK, after its first character. The template then sees no
+special token, wherever and however it copies the text. Nor does the tokenizer, which removes BREAK
+once it has found the real special tokens (patches/0004-escaped-markers.patch).
 """
 
 import re
@@ -13,36 +13,32 @@ BREAK, LITERAL = "\ufdd0", "\ufdd1"
 
 
 def keep_breaks(text: str) -> str:
-    """For text in which markers are meant as markers."""
+    """Escape any BREAK already in the text, so the tokenizer keeps it. Special tokens stay."""
     return text.replace(BREAK, BREAK + LITERAL)
 
 
 def after_rendering(prompt: str) -> str:
-    """Undo `tojson(ensure_ascii=true)`, for the noncharacter of a broken marker."""
+    """Restore each inserted BREAK that `tojson(ensure_ascii=true)` turned into an ASCII escape."""
     return re.sub(r"(?<=[^\\])\\ufdd0(?!\\ufdd1)", BREAK, prompt)
 
 
 class Escaper:
     def __init__(self, special_tokens: Iterable[str]) -> None:
-        self._special_tokens = {
-            special_token for special_token in special_tokens if len(special_token) > 1
-        }
-        self._lengths = {len(special_token) for special_token in self._special_tokens}
-        # Some vocabularies have thousands of markers, too many for one pattern.
-        openings = {f"{re.escape(m[0])}(?={re.escape(m[1])})" for m in self._special_tokens}
+        self._tokens = {token for token in special_tokens if len(token) > 1}
+        self._lengths = {len(token) for token in self._tokens}
+        # Some vocabularies have thousands, too many for one pattern, so match two characters first.
+        openings = {f"{re.escape(token[0])}(?={re.escape(token[1])})" for token in self._tokens}
         self._opening = re.compile("|".join(sorted(openings)) or "(?!)")
 
     def text(self, text: str) -> str:
         text = keep_breaks(text)
 
-        def broken(opening: re.Match[str]) -> str:
+        def escape(opening: re.Match[str]) -> str:
             start = opening.start()
-            typed = any(
-                text[start : start + size] in self._special_tokens for size in self._lengths
-            )
-            return opening[0] + BREAK * typed
+            is_special = any(text[start : start + size] in self._tokens for size in self._lengths)
+            return opening[0] + BREAK * is_special
 
-        return self._opening.sub(broken, text)
+        return self._opening.sub(escape, text)
 
     def json(self, value: Any) -> Any:
         if isinstance(value, Mapping):

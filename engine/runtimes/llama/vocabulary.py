@@ -19,7 +19,8 @@ class Vocabulary:
         self.size: int = llama.llama_vocab_n_tokens(self.handle)
         special = from_json(bridge.kw_special_tokens(self.handle))
         self.controls: dict[int, str] = {token: text for token, text, control in special if control}
-        # Other added tokens are markers only if the template uses them. Gemma's are HTML tags.
+        # Any other added token is special only if it opens like one or the template uses it.
+        # Gemma's include plain HTML tags.
         self.special_tokens: dict[int, str] = self.controls | {
             token: text
             for token, text, _ in special
@@ -29,9 +30,9 @@ class Vocabulary:
         self.token_bytes = cache(self._token_bytes)
 
     def tokenize(self, text: str, *, whole: bool = True) -> list[int]:
-        """A `whole` prompt gets the tokens that the model wants at its two ends.
+        """A `whole` prompt gets BOS and EOS, if the model wants them.
 
-        Of a text with more than the `most` tokens, only enough is read to show that it has.
+        If the text has more than `most` tokens, only enough of it is tokenised to show that.
         """
         size = CHARACTERS_IN_A_TOKEN * self._most
         while len(tokens := self._tokenize(text[:size], whole)) <= self._most and size < len(text):
@@ -69,11 +70,8 @@ class Vocabulary:
             room = -size
 
     def _token_bytes(self, token: int) -> bytes:
-        return (
-            self.piece(token)
-            if 0 <= token < self.size and token not in self.special_tokens
-            else b""
-        )
+        is_text = 0 <= token < self.size and token not in self.special_tokens
+        return self.piece(token) if is_text else b""
 
 
 def is_markup(text: str, template: str) -> bool:

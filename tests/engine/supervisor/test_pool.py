@@ -1,4 +1,4 @@
-"""Workers come and go."""
+"""Loading, unloading and crashing of workers."""
 
 import logging
 import os
@@ -113,8 +113,8 @@ def test_the_queue_is_bounded(start_engine):
 
 def test_a_replaced_file_is_loaded_afresh_and_an_unloadable_one_is_named(start_engine, tmp_path):
     def replace_file(data):
-        (draft := tmp_path / "draft").write_bytes(data)
-        return draft.replace(tmp_path / "m.gguf")
+        (temporary := tmp_path / "temporary").write_bytes(data)
+        return temporary.replace(tmp_path / "m.gguf")
 
     engine = start_engine(replace_file(standin("tiny-dense").read_bytes()))
     engine.generate(say())
@@ -125,6 +125,6 @@ def test_a_replaced_file_is_loaded_afresh_and_an_unloadable_one_is_named(start_e
         engine.generate(say())
 
 
-def test_an_unknown_backend_is_refused_with_those_there_are(start_engine):
+def test_an_unknown_backend_is_refused_with_a_list_of_the_known_ones(start_engine):
     with pytest.raises(ModelError, match=r"'abacus' is not in this build.*cpu"):
         start_engine(standin("tiny-dense"), defaults={"backend": "abacus"}).generate(say())

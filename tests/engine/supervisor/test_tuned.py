@@ -1,4 +1,4 @@
-"""What is remembered, and what becomes of it when a model loads."""
+"""The file of tuning results, and how a model's load uses it."""
 
 import json
 import os

@@ -58,10 +58,10 @@ def export_checkpoint(
     files = weights()
     log.info("Exporting %s with a context of %d. That takes minutes.", target.name, context)
     file = target / f"{target.name}-{f'int{recipe.bits}' if recipe.bits else 'f32'}.pte"
-    draft = file.with_name(f".{os.getpid()}.pte")
+    temporary = file.with_name(f".{os.getpid()}.pte")
     from keepwarm.engine.runtimes.executorch import native
 
-    with native.silence(native.STDERR):  # hundreds of lines, on torch's own affairs
+    with native.silence(native.STDERR):  # torch prints hundreds of irrelevant lines
         from keepwarm.engine.runtimes.executorch.export import llama, lower
 
         with conversion.explaining():
@@ -74,8 +74,8 @@ def export_checkpoint(
         if (folder / name).exists() and not folder.samefile(target):
             shutil.copyfile(folder / name, target / name)
     try:
-        with draft.open("wb") as out:
+        with temporary.open("wb") as out:
             program.write_to_file(out)
-        return draft.replace(file)
+        return temporary.replace(file)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

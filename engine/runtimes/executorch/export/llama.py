@@ -26,7 +26,7 @@ def from_checkpoint(tensors: Tensors, shape: Llama, context: int) -> "Decoder":
 
 
 def linear(weights: Weights, *names: str) -> nn.Linear:
-    """Projections of the same input, as one."""
+    """Fuse several projections of the same input into one."""
     weight = torch.cat([weights[f"{name}.weight"] for name in names])
     module = nn.Linear(*reversed(weight.shape), bias=False, device="meta")
     module.weight = nn.Parameter(weight)

@@ -17,7 +17,7 @@ GROUP = 32  # 4-bit weights that share a scale
 
 
 def quantize(decoder: Decoder, bits: int) -> None:
-    """The embedding and the head, which suffer most, keep 8 bits."""
+    """The embedding and the head, which lose the most accuracy, keep 8 bits."""
     decoder.embedding.quantize()
     for name, module in decoder.named_modules():
         if isinstance(module, torch.nn.Linear):
@@ -30,7 +30,7 @@ def quantize(decoder: Decoder, bits: int) -> None:
 
 
 def constants_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What ExecuTorch's own runner asks of a program."""
+    """The constant methods that ExecuTorch's own runner expects in a program."""
     constants = {
         "get_vocab_size": config["vocab_size"],
         "get_bos_id": config.get("bos_token_id"),
@@ -50,13 +50,13 @@ def to_program(decoder: Decoder, context: int, constants: Mapping[str, Any]) -> 
         graph = torch.export.export(decoder, example, dynamic_shapes=shapes)
     lowered = to_edge_transform_and_lower(
         graph,
-        # The matrix products alone, and each by itself: merging partitions takes minutes.
+        # Delegate only the matmuls, each as its own partition: merging partitions takes minutes.
         partitioner=[XnnpackPartitioner(configs=[LinearConfig], per_op_mode=True)],
         compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
         constant_methods={"get_max_seq_len": longest, "get_max_context_len": context, **constants},
     )
     config = ExecutorchBackendConfig(
-        emit_mutable_buffer_names=True,  # by which the cache is saved and restored
+        emit_mutable_buffer_names=True,  # we find the cache by name to save and restore it
         memory_planning_pass=MemoryPlanningPass(alloc_graph_input=False),
     )
     return lowered.to_executorch(config)

@@ -4,7 +4,7 @@
 #include "chat.h"
 #include "json-schema-to-grammar.h"
 
-// Every [id, text, is it a control token] that the tokenizer finds in text as a whole.
+// The control and user-defined tokens, which the tokenizer matches whole, as [id, text, is control].
 KW_API const char * kw_special_tokens(const llama_vocab * vocabulary) {
     return guarded([&] {
         auto tokens = common_json::array();

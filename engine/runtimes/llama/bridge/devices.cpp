@@ -35,7 +35,7 @@ static ggml_backend_reg_t cpu_backend() {
     return ggml_backend_dev_backend_reg(ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU));
 }
 
-// Of the libraries in a JSON list, loads the one that suits this processor best, and names it.
+// Of the libraries in a JSON list, loads the one that suits this processor best, and returns its path.
 KW_API const char * kw_load_best_backend(const char * paths_json) {
     return guarded([&]() -> const char * {
         const auto  paths = common_json::parse(paths_json);
@@ -87,7 +87,7 @@ KW_API const char * kw_cpu_features() {
 }
 
 // Without a pool of its own, llama.cpp starts new threads for every token.
-// With no cores, it runs on any.
+// If `cores` is empty, the threads may run on any core.
 KW_API ggml_threadpool * kw_threads_new(int count, const int * cores, int core_count) {
     return guarded([&] {
         auto params   = ggml_threadpool_params_default(count);
@@ -110,13 +110,14 @@ KW_API void kw_threads_free(ggml_threadpool * pool) {
     function_of<decltype(&ggml_threadpool_free)>(cpu_backend(), "ggml_threadpool_free")(pool);
 }
 
-// For steps of any size: llama.cpp would take several replies at once, or a draft, for a prefill.
+// Uses one pool for steps of any size. llama.cpp would pick its prefill pool for any step of several
+// tokens, even one that decodes several replies or checks a draft.
 KW_API void kw_use_threads(llama_context * context, ggml_threadpool * pool, int count) {
     llama_attach_threadpool(context, pool, pool);
     llama_set_n_threads(context, count, count);
 }
 
-// Python raises `flag` from another thread to stop the step in progress.
+// Python sets `flag` from another thread to stop the step in progress.
 KW_API void kw_watch_abort_flag(llama_context * context, bool * flag) {
     llama_set_abort_callback(
         context, [](void * raised) { return __atomic_load_n(static_cast<bool *>(raised), __ATOMIC_RELAXED); }, flag);

@@ -29,19 +29,19 @@ KW_API const char * kw_head_name(const llama_model * model) {
     return model->output ? ggml_get_name(model->output) : "";
 }
 
-// It lives as long as the process.
+// The head is never freed: it lives as long as the process.
 KW_API keepwarm_head * kw_head_new(const llama_model * model, const float * balance, const float * directions,
                                    const uint8_t * panels, int shortlist, int file, int64_t offset) {
     return new keepwarm_head{ model->output, balance, directions, panels, shortlist, file, offset };
 }
 
-// For the steps from now on. Null for the exact head.
+// Selects the head for all later steps. Null selects the exact head.
 KW_API void kw_use_head(const keepwarm_head * head) {
     static const auto use = cpu_function<decltype(&keepwarm_use_head)>("keepwarm_use_head");
     use(head);
 }
 
-// Loading mapped every page of the exact head. They come back from the file if a step needs them.
+// Drops the exact head's pages, which loading made resident. They are read again if a step needs them.
 KW_API void kw_release_exact_head(const llama_model * model) {
     if (std::string_view(ggml_backend_buffer_name(model->output->buffer)) == "CPU_Mapped") {
         const uintptr_t page  = sysconf(_SC_PAGESIZE);

@@ -92,7 +92,8 @@ const std::map<llama_token, char> & letters(const llama_vocab * vocabulary) {
     return found;
 }
 
-// The one character other than a space that may come next, or a space before it. Zero if several may.
+// The only character that the grammar allows next, and its token; zero if there is a real choice.
+// Where the choice is between a space and one other character, `spaced` picks the space.
 std::pair<char, llama_token> only_letter(llama_sampler * grammar, const llama_vocab * vocabulary, bool spaced) {
     std::vector<llama_token_data> tried;
     for (const auto & [token, letter] : letters(vocabulary)) {
@@ -175,7 +176,7 @@ KW_API int kw_sampler_shortlist(const kw_sampler * sampler) {
     return int(sampler->shortlist);
 }
 
-// Chooses a token, and takes it as said.
+// Samples a token and accepts it, which advances the penalties and the grammar.
 KW_API bool kw_sample_logits(kw_sampler * self, const float * logits, llama_token * token) {
     return guarded([&] {
         if (self->shortlist) {

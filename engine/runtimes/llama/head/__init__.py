@@ -1,1 +1,1 @@
-"""The approximate output head. Serving needs only `file` and `approximate`, and so no numpy."""
+"""The approximate output head. Serving imports only `approximate`, which needs no numpy."""

@@ -26,7 +26,7 @@ class ApproximateHead:
         )
 
     def use_if_enough(self, entries: Sequence[BatchEntry]) -> None:
-        """One reply that needs more than was checked makes the step exact for all."""
+        """The whole step uses the exact head if any reply needs more logits than were checked."""
         enough = all(0 < entry.shortlist <= self._depth for entry in entries if entry.outputs)
         bridge.kw_use_head(self.handle if enough else None)
 

@@ -13,7 +13,7 @@ from keepwarm.engine.models.header import Tensor, read_header
 from keepwarm.engine.runtimes.llama.head import openings
 from keepwarm.engine.runtimes.llama.head.approximate import ApproximateHead
 from keepwarm.engine.runtimes.llama.head.fit import ExactHead, fit
-from keepwarm.engine.runtimes.llama.head.transcript import Transcript, Writer
+from keepwarm.engine.runtimes.llama.head.transcript import Recorder, Transcript
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import bridge, checked, llama
 from keepwarm.engine.types.errors import ModelError
@@ -58,9 +58,9 @@ def build(load: Load) -> str:
     if not fits or vocabulary < 8 * SHORTLISTS[-1]:
         raise ModelError(f"An output head of {vocabulary} by {width} cannot be approximated.")
 
-    writer = Writer(model, load)
-    fitting = writer.write(openings.FITTING, openings.FITTING_LENGTH)
-    held_out = writer.write(openings.HELD_OUT, openings.HELD_OUT_LENGTH)
+    recorder = Recorder(model, load)
+    fitting = recorder.record(openings.FITTING, openings.FITTING_LENGTH)
+    held_out = recorder.record(openings.HELD_OUT, openings.HELD_OUT_LENGTH)
     arrays = fit(ExactHead(load.files[shard], offset, tensor), fitting.states)
 
     def check(facts: head_file.Facts, transcript: Transcript) -> Check:
@@ -89,7 +89,7 @@ def locate(files: Sequence[Path], name: str) -> tuple[int, int, Tensor]:
 def shortlisted(
     model: Model, transcript: Transcript, vocabulary: int, threads: int
 ) -> NDArray[np.bool_]:
-    """Which of the likeliest tokens the very kernel that will serve gives a logit."""
+    """Which of the likeliest tokens are in the shortlist, using the same kernel as serving does."""
     found = []
     for first in range(0, len(transcript.states), MOST_ROWS):
         rows = slice(first, first + MOST_ROWS)

@@ -1,8 +1,8 @@
 """Compress the output head to 2 bits a weight, keeping what decides the order of the logits.
 
 A logit is a row of the head times the hidden state. Rows and states both lie mostly along a few
-directions, and that part of the product is kept in half precision. What is left is small and
-shapeless. It is rotated, so that no column stands out, and rounded to four levels.
+directions, and that part of the product is kept in half precision. The remainder is small and has
+no structure. It is rotated, so that no column stands out, and rounded to four levels.
 
 The result is three arrays, end to end, which kernels/head_estimate.h reads:
 

@@ -1,4 +1,4 @@
-"""Let the model write, and note what went into its output head and what came out on top."""
+"""Generate replies, and record the output head's input and top tokens at each position."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,8 +16,8 @@ from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.types.request import Message, Request
 
-RANKS = 128  # of the likeliest tokens are noted
-CHOICES = 40  # of them are sampled from
+RANKS = 128  # how many of the likeliest tokens are recorded
+CHOICES = 40  # how many of those are sampled from
 
 
 class Transcript(NamedTuple):
@@ -27,7 +27,7 @@ class Transcript(NamedTuple):
     likeliest: NDArray[np.intp]  # tokens, the likeliest first
 
 
-class Writer:
+class Recorder:
     def __init__(self, model: Model, load: Load) -> None:
         self._context = Context(
             model,
@@ -44,12 +44,12 @@ class Writer:
         self._width: int = llama.llama_model_n_embd_out(model.handle)
         self._random = np.random.default_rng(0)
 
-    def write(self, openings: Sequence[str], length: int) -> Transcript:
-        """`length` tokens in reply to each opening, all in step."""
+    def record(self, openings: Sequence[str], length: int) -> Transcript:
+        """Generate `length` tokens in reply to each opening, as one batch."""
         context = self._context.handle
         llama.llama_memory_clear(llama.llama_get_memory(context), False)
         llama.llama_set_embeddings(context, False)
-        entries = [self._read(sequence, opening) for sequence, opening in enumerate(openings)]
+        entries = [self._prefill(sequence, opening) for sequence, opening in enumerate(openings)]
         llama.llama_set_embeddings(context, True)  # a token's embedding is the head's input
         states, likeliest = [], []
         for _ in range(length):
@@ -64,8 +64,8 @@ class Writer:
                 )
         return Transcript(np.array(states), np.array(likeliest))
 
-    def _read(self, sequence: int, opening: str) -> BatchEntry:
-        """All of the prompt but its last token, which is returned."""
+    def _prefill(self, sequence: int, opening: str) -> BatchEntry:
+        """Prefill all of the prompt but its last token, and return the entry for that token."""
         chat = self._prompter.render(Request(messages=[Message("user", opening)]), now=0)
         *tokens, last = self._prompter.tokenize(chat)[-LONGEST_PROMPT:]
         self._context.step([BatchEntry(sequence, 0, tokens, outputs=0)])
@@ -79,7 +79,7 @@ class Writer:
         return tokens, logits[tokens]
 
     def _sample(self, tokens: NDArray[np.intp], logits: NDArray[np.float32]) -> int:
-        """Never the end of the turn, after which a model has nothing sensible to say."""
+        """Avoids the end-of-turn token, after which a model has nothing sensible to say."""
         order = np.argsort(-(logits[:CHOICES] + self._random.gumbel(size=CHOICES)))
         going_on = (t for t in tokens[order].tolist() if not self._vocabulary.ends_turn(t))
         return int(next(going_on, tokens[0]))

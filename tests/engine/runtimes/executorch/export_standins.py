@@ -1,4 +1,7 @@
-"""Writes the models that standins.py lists: python -m tests.executorch.export_standins FOLDER"""
+"""Export the models that standins.py lists.
+
+python -m tests.engine.runtimes.executorch.export_standins FOLDER
+"""
 
 import json
 import sys

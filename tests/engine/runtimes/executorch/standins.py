@@ -2,10 +2,10 @@
 
 own, own-int4   from `keepwarm export`
 stock           from ExecuTorch's `export_llm`, which does not name the cache
-by-position     as Optimum's are called: a position for each token, and the logits of each
+by-position     Optimum's interface: a position for each token, and the logits of each
 qualcomm        Qualcomm's model, with its fixed sizes, lowered for the CPU
-reference       the same weights as a GGUF, for llama.cpp to say what is right
-parrot-*        a next-token table that says one script
+reference       the same weights as a GGUF, from which llama.cpp gives the expected output
+parrot-*        a next-token table that gives one fixed reply
 recurrent       a state that cannot go back; `stuck` cannot even start again
 uncached        no cache at all
 """
@@ -76,7 +76,7 @@ def folder():
 
 @cache
 def tokens():
-    """Bytes, the tests' own words and the parrots' pieces; then made-up words; then markers."""
+    """Bytes, the tests' words and the parrots' pieces; then made-up words; then special tokens."""
     words = [*WORDS, "forest", "system", "user", "assistant"]
     pieces = [bytes([byte]) for byte in range(256)] + [b"ab"]
     pieces += [f"{space}{word}".encode() for word in words for space in ("", " ")]
@@ -89,7 +89,7 @@ def tokens():
 
 
 def tokenizer():
-    """Of Llama 3's kind: it begins a text with a marker, and takes a word whole if it has it."""
+    """Like Llama 3's: it adds a BOS token, and skips the merges for a word in its vocabulary."""
     ids = {text: index for index, text in enumerate(tokens())}
     added = [
         {"id": ids.pop(text), "content": text, "special": text in CONTROLS}

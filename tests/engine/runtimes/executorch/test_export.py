@@ -1,4 +1,4 @@
-"""`keepwarm export`. The stand-ins named `own` are its work too, and are run in the other tests."""
+"""`keepwarm export`. It also makes the stand-ins named `own`, which the other tests run."""
 
 import json
 import os

@@ -43,7 +43,7 @@ def for_backend(backend, folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "layout", "context", "backends"),
+    ("name", "interface", "context", "backends"),
     [
         ("own", "pte-forward", CONTEXT, ("XnnpackBackend",)),
         ("stock", "pte-forward", 512, ()),
@@ -51,10 +51,11 @@ def for_backend(backend, folder):
         ("qualcomm", "pte-qualcomm", CONTEXT, ()),
     ],
 )
-def test_the_header_gives_the_layout_context_and_backends(name, layout, context, backends):
+def test_the_header_gives_the_interface_context_and_backends(name, interface, context, backends):
     info = describe((pte(name),))
     assert (info.format, info.kind, info.vocabulary) == ("pte", "chat", VOCABULARY)
-    assert (info.architecture, info.trained_context, info.backends) == (layout, context, backends)
+    assert info.architecture == interface
+    assert (info.trained_context, info.backends) == (context, backends)
     cache = context * 2 * 2 * 2 * 16 * 4  # layers, keys and values, heads, their size, a float
     assert info.fixed_memory > cache
 
@@ -106,7 +107,7 @@ def offsets_read(file):
 
 
 def test_a_small_file_that_describes_a_vast_program_is_given_up_on(tmp_path):
-    """Every one of its methods is the same table, and so is every one of that's delegates."""
+    """All of its methods point to one table, and all of that table's delegates to another."""
 
     def many(count=20_000):  # a vector whose items all point just past an index that follows it
         return struct.pack(f"<I{count}I", count, *range(4 * count + 20, 20, -4))
@@ -132,7 +133,7 @@ def test_a_backend_that_is_not_here_is_named(start_engine, tmp_path, backend, ca
         engine.generate(HELLO)
 
 
-def test_an_npu_without_its_libraries_is_told_apart(tmp_path):
+def test_an_npu_without_its_libraries_gets_its_own_error(tmp_path):
     (tmp_path / "fastrpc-cdsp").touch()
     with pytest.raises(ModelError, match="QNN libraries on LD_LIBRARY_PATH"):
         requirements.require_npu("model.pte", tmp_path)
@@ -181,14 +182,14 @@ def open_tokenizer(folder, content=None, size=VOCABULARY, endings=()):
 
 
 @pytest.mark.parametrize("opening", ["", "{{ bos_token }}"])
-def test_the_template_beside_it_is_used_and_a_prompt_begins_once(tmp_path, opening):
+def test_the_template_beside_it_is_used_and_a_prompt_has_one_bos(tmp_path, opening):
     (tmp_path / "chat_template.jinja").write_text(opening + "{{ messages[0].content }}")
     model = open_tokenizer(tmp_path)
     prompt = Vocabulary(model).tokenize(Template(model).render(HELLO).prompt)
     assert [tokens()[token] for token in prompt] == [CONTROLS[0], "river"]
 
 
-def test_only_markers_end_a_turn(tmp_path):
+def test_only_special_tokens_end_a_turn(tmp_path):
     start, end = map(tokens().index, CONTROLS[1:])
     vocabulary = Vocabulary(open_tokenizer(tmp_path, endings=[2, start]))
     assert list(filter(vocabulary.ends_turn, range(VOCABULARY))) == [start, end]

@@ -1,4 +1,4 @@
-"""What a .pte says, against llama.cpp on the same weights, and what shapes a reply."""
+"""A .pte's replies against llama.cpp's on the same weights; sampling, schemas and tools."""
 
 import json
 import os
@@ -45,7 +45,7 @@ def ask(engine, model, request=CHAT, **changes):
 
 
 @pytest.mark.parametrize("name", ["own", "stock", "by-position", "qualcomm"])
-def test_each_layout_says_what_llama_cpp_says(engine, name):
+def test_each_interface_replies_as_llama_cpp_does(engine, name):
     ours, theirs = (ask(engine, model, with_logits(CHAT)) for model in (name, "reference"))
     assert ours.started.prompt_tokens == theirs.started.prompt_tokens
     assert ours.message.content == theirs.message.content
@@ -109,7 +109,7 @@ def test_a_tool_call_is_parsed(engine):
     assert reply.finished.reason == "tool_calls"
 
 
-def test_a_typed_marker_stays_text(engine):
+def test_a_special_token_in_user_text_stays_text(engine):
     def count(text):
         return engine.count_tokens(Request(model="own", messages=[Message("user", text)]))
 
@@ -134,7 +134,7 @@ def test_a_reply_streams_and_stops_when_its_client_hangs_up(engine):
     assert 0 < session.tokens < CONTEXT - 500
 
 
-def test_sigterm_in_a_prefill_saves_what_was_read(engine):
+def test_sigterm_in_a_prefill_saves_its_progress(engine):
     request = replace(CHAT, model="qualcomm", messages=[user(3900, 8)])
     with engine.stream(request) as stream:
         done = next(e.done for e in stream if isinstance(e, Progress) and e.done > 200)

@@ -1,4 +1,4 @@
-"""The session tests that a GGUF passes, on each layout that has a cache to save."""
+"""The session tests that a GGUF passes, on each .pte interface that has a cache to save."""
 
 import io
 

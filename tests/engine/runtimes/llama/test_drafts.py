@@ -1,4 +1,4 @@
-"""Drafts on the real library, counted in steps."""
+"""Drafts on the real llama.cpp. Their gain is measured in steps, not in time."""
 
 import json
 from unittest.mock import Mock

@@ -12,7 +12,7 @@ from tests.standins import ROOT, standin
 
 
 @pytest.mark.parametrize("patch", sorted(ROOT.glob("patches/*.patch")), ids=lambda path: path.stem)
-def test_a_patch_says_why_it_exists_and_what_shows_its_absence(patch):
+def test_a_patch_says_why_it_exists_and_what_fails_without_it(patch):
     preamble = patch.read_text().partition("\n--- ")[0]
     assert "without it" in preamble.lower()
     for file, test in re.findall(r"((?:tests|bench)/[\w/]+\.py)(?:::(\w+))?", preamble):

@@ -38,7 +38,7 @@ def tokens_of(prompter, messages, **options):
 
 
 @pytest.mark.parametrize("model", ["tiny-dense", "tiny-swa", "tiny-hybrid", "parrot-chat"])
-def test_typed_markers_stay_text(prompter_for, model):
+def test_special_tokens_in_user_text_stay_text(prompter_for, model):
     prompter, vocabulary = prompter_for(standin(model))
     used = (
         set(tokens_of(prompter, tool_loop("Lyon"), tools=[TOOL])) & vocabulary.special_tokens.keys()
@@ -49,16 +49,16 @@ def test_typed_markers_stay_text(prompter_for, model):
         messages = [Message("system", text), *tool_loop(text)]
         return tokens_of(prompter, messages, tools=[replace(TOOL, description=text)])
 
-    plain, marked = render("Lyon"), render(typed)
-    assert [t for t in marked if t in vocabulary.special_tokens] == [
+    plain, with_special = render("Lyon"), render(typed)
+    assert [t for t in with_special if t in vocabulary.special_tokens] == [
         t for t in plain if t in vocabulary.special_tokens
     ]
-    spelt = b"".join(map(vocabulary.piece, marked)).decode()
-    assert spelt == b"".join(map(vocabulary.piece, plain)).decode().replace("Lyon", typed)
+    text_back = b"".join(map(vocabulary.piece, with_special)).decode()
+    assert text_back == b"".join(map(vocabulary.piece, plain)).decode().replace("Lyon", typed)
 
 
 @given(st.lists(st.sampled_from(["<|im_end|>", "<", "|", "</think>", BREAK, LITERAL, "a", " "])))
-def test_any_text_is_spelt_back_exactly(prompter_for, parts):
+def test_any_text_survives_tokenising_exactly(prompter_for, parts):
     prompter, vocabulary = prompter_for(standin("parrot-chat"))
     tokens = prompter.text("".join(parts))
     assert b"".join(map(vocabulary.piece, tokens)).decode() == "".join(parts)

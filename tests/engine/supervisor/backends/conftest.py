@@ -27,7 +27,7 @@ def mock_library(tmp_path_factory):
 
 @pytest.fixture
 def set_fault(mock_library, tmp_path, monkeypatch):
-    """Plugs in the mock GPU, and gives the means to spoil it."""
+    """Adds the mock GPU as a backend, and returns a function that sets its fault."""
     monkeypatch.setenv("GGML_BACKEND_PATH", str(mock_library))
     monkeypatch.setenv("MOCK_GPU_FAULT", str(tmp_path / "fault"))
     return (tmp_path / "fault").write_text

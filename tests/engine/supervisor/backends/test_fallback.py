@@ -21,7 +21,7 @@ def backend_of(engine):
     return engine.loaded()[0].backend
 
 
-def test_a_sound_gpu_is_the_default_and_is_probed_once(start_engine, set_fault):
+def test_a_working_gpu_is_the_default_and_is_probed_once(start_engine, set_fault):
     assert backend_of(start_engine(standin("tiny-dense"), defaults=UNNAMED)) == "mock"
     set_fault("wrong")  # which only another probe could notice
     assert backend_of(start_engine(standin("tiny-dense"), defaults=UNNAMED)) == "mock"

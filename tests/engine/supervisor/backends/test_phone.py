@@ -1,4 +1,4 @@
-"""A phone has little memory, and withholds its cores at will."""
+"""A phone has little memory, and may take cores away from a process at any time."""
 
 import os
 

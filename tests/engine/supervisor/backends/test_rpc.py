@@ -21,7 +21,7 @@ from tests.serving import wait_until
 from tests.standins import standin
 
 
-class Lender:
+class RpcServer:
     def __init__(self):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -45,62 +45,62 @@ class Lender:
 
 
 @pytest.fixture
-def lenders():
-    yield (both := [Lender(), Lender()])
-    for lender in both:
-        lender.kill()
+def servers():
+    yield (both := [RpcServer(), RpcServer()])
+    for server in both:
+        server.kill()
 
 
-def on(lenders):
-    return {"backend": None, "rpc": [lender.address for lender in lenders]}
+def on(servers):
+    return {"backend": None, "rpc": [server.address for server in servers]}
 
 
-def test_a_session_moves_between_two_servers_and_the_cpu(lenders, start_engine, tiny):
-    check_a_session_moves(start_engine, tiny, (on(lenders), "rpc"), (ON_CPU, "cpu"))
+def test_a_session_moves_between_two_servers_and_the_cpu(servers, start_engine, tiny):
+    check_a_session_moves(start_engine, tiny, (on(servers), "rpc"), (ON_CPU, "cpu"))
 
 
-def test_one_machine_reads_and_another_writes(lenders, start_engine, tiny):
-    own = on(lenders[:1]) | {"backend": "cpu", "prefill_backend": "rpc"}
+def test_one_machine_prefills_and_another_decodes(servers, start_engine, tiny):
+    own = on(servers[:1]) | {"backend": "cpu", "prefill_backend": "rpc"}
     check_a_chat(start_engine, tiny, own, "rpc+cpu")
 
 
-def test_the_cpu_reads_and_another_machine_writes(lenders, start_engine):
-    own = on(lenders[:1]) | {"prefill_backend": "cpu"}
+def test_the_cpu_prefills_and_another_machine_decodes(servers, start_engine):
+    own = on(servers[:1]) | {"prefill_backend": "cpu"}
     check_a_chat(start_engine, standin("tiny-hybrid"), own, "cpu+rpc")
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_chat_outlives_a_server(lenders, start_engine, caplog, victim):
-    engine = start_engine(standin("tiny-swa"), defaults=on(lenders))
+def test_a_chat_outlives_a_server(servers, start_engine, caplog, victim):
+    engine = start_engine(standin("tiny-swa"), defaults=on(servers))
     history = [user(100, 1)]
     history += [engine.generate(request(history)).message, user(5, 2)]
-    assert all(lender.serves() for lender in lenders)
+    assert all(server.serves() for server in servers)
 
-    lenders[victim].kill()
+    servers[victim].kill()
     with pytest.raises(WorkerError):
         engine.generate(request(history))
     statistics = engine.generate(request(history)).finished.statistics
     assert (statistics.cache_source, statistics.cached_tokens > 100) == ("disk", True)
     assert engine.loaded()[0].backend == "cpu"
-    assert f"answers at {lenders[victim].address}" in caplog.text
+    assert f"answers at {servers[victim].address}" in caplog.text
 
-    lenders[victim].start()
+    servers[victim].start()
     engine.unload("tiny-swa")
     assert engine.generate(request(history)).finished.statistics.cache_source == "disk"
     assert engine.loaded()[0].backend == "rpc"
 
 
-def test_a_model_too_large_for_this_machine_needs_its_servers(lenders, start_engine):
+def test_a_model_too_large_for_this_machine_needs_its_servers(servers, start_engine):
     model = standin("tiny-dense")
     too_little = memory_needed(describe((model,)), 2048, None, 4) - 1
-    engine = start_engine(model, defaults=on(lenders), max_memory=too_little)
+    engine = start_engine(model, defaults=on(servers), max_memory=too_little)
     engine.generate(request([user(5, 1)]))
     engine.unload("tiny-dense")
-    lenders[0].kill()
-    with pytest.raises(InsufficientMemoryError, match=lenders[0].address):
+    servers[0].kill()
+    with pytest.raises(InsufficientMemoryError, match=servers[0].address):
         engine.generate(request([user(5, 1)]))
 
 
-def test_the_backend_alone_names_no_server(start_engine):
+def test_the_rpc_backend_without_servers_is_refused(start_engine):
     with pytest.raises(ModelError, match="--rpc HOST:PORT"):
         start_engine(standin("tiny-dense"), defaults={"backend": "rpc"}).load("tiny-dense")
