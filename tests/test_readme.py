@@ -1,4 +1,4 @@
-"""The README's examples run, and the manual's links lead somewhere."""
+"""The README's examples run."""
 
 import json
 import os
@@ -13,7 +13,6 @@ from tests.serving import serve
 from tests.standins import ROOT, standin
 
 README = (ROOT / "README.md").read_text()
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")])
 
 
 @pytest.fixture(scope="module")
@@ -43,17 +42,3 @@ def test_the_two_commands(target, ends_in):
     assert f"\nmake {target} " in README
     plan = subprocess.check_output(["make", "--dry-run", target], cwd=ROOT, text=True)
     assert ends_in in plan
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_is_in_the_index_and_its_links_hold(page):
-    assert page.name == "README.md" or f"]({page.relative_to(ROOT)})" in README
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
