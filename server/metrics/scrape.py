@@ -1,39 +1,28 @@
 """The meters and the engine's present state, in Prometheus's text format."""
 
 from collections.abc import Iterator
-from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from keepwarm.engine import Engine, ModelStatus
-from keepwarm.server.metrics.meters import BUCKETS, Durations, Meter, Meters
+from keepwarm.server.metrics.meters import PREFIX, Meters
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-PREFIX = "keepwarm_"
 
 
-class Scrape(Collector):
+def scrape(engine: Engine, meters: Meters) -> bytes:
+    return generate_latest(meters.registry) + generate_latest(EngineState(engine, meters))
+
+
+class EngineState(Collector):
+    """The values that the engine keeps itself, read at each scrape."""
+
     def __init__(self, engine: Engine, meters: Meters) -> None:
         self._engine, self._meters = engine, meters
 
-    def text(self) -> bytes:
-        registry = CollectorRegistry()
-        registry.register(self)
-        return generate_latest(registry)
-
     def collect(self) -> Iterator[Metric]:
-        for meter in vars(self._meters).values():
-            if isinstance(meter, Meter):
-                yield counter(meter)
-            elif isinstance(meter, Durations):
-                yield histogram(meter)
         yield from self._models()
         yield from self._store()
 
@@ -66,18 +55,3 @@ class Scrape(Collector):
 
 def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
-
-
-def counter(meter: Meter) -> Metric:
-    family = CounterMetricFamily(PREFIX + meter.name, meter.meaning, labels=meter.labels)
-    for labels, value in meter.read().items():
-        family.add_metric(labels, value)
-    return family
-
-
-def histogram(meter: Durations) -> Metric:
-    family = HistogramMetricFamily(PREFIX + meter.name, meter.meaning, labels=meter.labels)
-    bounds = [*map(str, BUCKETS), "+Inf"]
-    for labels, (counts, total) in meter.read().items():
-        family.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), total)
-    return family

@@ -47,7 +47,7 @@ def create_embeddings(body: EmbeddingBody, http: Request) -> Response:
     encode = _base64 if body.encoding_format == "base64" else list
     tokens = embeddings.prompt_tokens
     note(http, f"{embeddings.model}: {tokens} tokens in {len(texts)} inputs")
-    meters_of(http).embedded.add(tokens, embeddings.model)
+    meters_of(http).embedded.labels(embeddings.model).inc(tokens)
     data = [
         {"object": "embedding", "index": index, "embedding": encode(vector)}
         for index, vector in enumerate(vectors)

@@ -130,6 +130,11 @@ def test_the_manual_names_every_metric(http):
     assert [name for name in names if f"`{name}" not in MANUAL] == []
 
 
-def test_prometheus_is_not_imported_at_the_start():
-    script = "import sys, server.app; sys.exit('prometheus_client' in sys.modules)"
+def test_no_series_has_a_created_twin(http):
+    http.get("/health")
+    assert "_created" not in http.get("/metrics").text
+
+
+def test_importing_prometheus_does_not_delay_the_start_of_a_models_load():
+    script = "import sys, keepwarm.server.cli.serving; sys.exit('prometheus_client' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
