@@ -5,19 +5,12 @@ from starlette.middleware import Middleware
 
 from keepwarm.engine import Engine
 from keepwarm.server import web
-from keepwarm.server.api import anthropic
-from keepwarm.server.api.admin import health, metrics, sessions
-from keepwarm.server.api.openai import chat, completions, embeddings, models, responses
+from keepwarm.server.api.routes import ROUTERS
 from keepwarm.server.config.settings import ServerSettings
 from keepwarm.server.http import access, errors
 from keepwarm.server.http.jsontext import JsonResponse
 from keepwarm.server.http.log import RequestLog
 from keepwarm.server.metrics.meters import Meters
-
-FAMILIES = (
-    *(chat, completions, responses, anthropic, embeddings),
-    *(models, sessions, health, metrics, web),
-)
 
 
 def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
@@ -34,6 +27,6 @@ def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.error_response),
     )
     app.state.engine, app.state.meters = engine, meters
-    for family in FAMILIES:
-        app.include_router(family.router)
+    for router in (*ROUTERS, web.router):
+        app.include_router(router)
     return app

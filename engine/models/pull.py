@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from keepwarm.engine.models.hub import RemoteFile, Repository
+from keepwarm.engine.models.hub import RefusedError, RemoteFile, Repository
 from keepwarm.engine.models.naming import model_id, shard_names
+from keepwarm.engine.models.starter import SECOND_CHOICE, STARTER
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.units import format_size
 
@@ -42,6 +43,15 @@ def pull(reference: str, folder: Path) -> Path:
             with scratch_in(folder / name) as scratch:
                 return convert(repository, files, quantization, scratch)
     raise NotFoundError(f"{name} holds no GGUF or safetensors model. Look for a GGUF build of it.")
+
+
+def pull_starter(folder: Path) -> Path:
+    log.info("There is no chat model yet, so keepwarm is fetching %s", STARTER)
+    try:
+        return pull(STARTER, folder)
+    except RefusedError:
+        log.info("The hub refused that model, so keepwarm is fetching %s", SECOND_CHOICE)
+        return pull(SECOND_CHOICE, folder)
 
 
 def gguf_models(paths: Collection[str]) -> list[PurePosixPath]:

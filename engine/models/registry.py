@@ -3,7 +3,8 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -12,7 +13,7 @@ from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import Shards, discover
 from keepwarm.engine.models.naming import model_id, printable
 from keepwarm.engine.models.stamps import Stamp, stamp
-from keepwarm.engine.types.errors import ModelError, NotFoundError
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 
 log = logging.getLogger("keepwarm.models")
@@ -72,6 +73,21 @@ class Registry:
         if info.problem:
             raise ModelError(info.problem, "model")
         return info
+
+    def default(self, kind: ModelKind, preferred: Iterable[str | None]) -> ModelInfo:
+        """For a request that names no model: the first usable of `preferred`, else the only one."""
+        for name in filter(None, preferred):
+            with suppress(NotFoundError, ModelError):
+                if (info := self.find(name)).kind == kind:
+                    return info
+        found = [info for info in self.scan() if info.kind == kind]
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            remedy = "keepwarm pull --starter" if kind == "chat" else "keepwarm pull ORG/REPO"
+            raise NotFoundError(f"There is no {kind} model. Get one with `{remedy}`.", "model")
+        names = ", ".join(info.id for info in found[:MOST_LISTED])
+        raise InvalidRequestError(f"Name a model. There are several: {names}.", "model")
 
     def _resolve(self, name: str) -> str | None:
         names = dict(self._aliases) | {known: known for known in self._ids}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from keepwarm.engine.engine import Engine
 from keepwarm.engine.supervisor import tuned
+from keepwarm.engine.tuning.conditions import check_conditions
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, StateError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.request import Request, Sampling
@@ -41,8 +42,14 @@ class Run(NamedTuple):
 
 
 def benchmark(
-    info: ModelInfo, settings: Settings, tokens: int, announce: Callable[[str], None]
+    info: ModelInfo,
+    settings: Settings,
+    tokens: int,
+    announce: Callable[[str], None],
+    *,
+    beside_server: bool,
 ) -> Figures:
+    check_conditions(info, settings, beside_server)
     with tempfile.TemporaryDirectory(prefix="keepwarm-bench-") as scratch:
         Path(scratch, tuned.FOLDER).symlink_to(settings.state.absolute() / tuned.FOLDER)
         # Drafts would guess the whole of so regular a reply.

@@ -15,32 +15,34 @@ from keepwarm.engine.worker.scheduler.pacing import ALONE
 OTHER_BATCHES = (128, 2048)
 
 
-def tune(search: Search, own: ModelSettings, backends: Sequence[str], lossy_kv: bool) -> Choice:
+def choose(search: Search, own: ModelSettings, backends: Sequence[str], lossy_kv: bool) -> Choice:
     """What the user has set is not varied. The first of `backends` is the default."""
     names = [named] if (named := named_backend(own)) else backends
-    reader = own.prefill_backend and own.prefill_backend.lower()
+    prefill = own.prefill_backend and own.prefill_backend.lower()
     while True:
-        entrants = {name: Choice(backend=name, prefill_backend=reader) for name in names}
-        backend = search.hold("backend", entrants)
-        if not reader:
-            backend = split(search, backend, list(entrants.values()))
+        candidates = {name: Choice(backend=name, prefill_backend=prefill) for name in names}
+        backend = search.compare("backend", candidates)
+        if not prefill:
+            backend = split(search, backend, list(candidates.values()))
         try:
             return refine(search, backend, own, lossy_kv)
         except EngineError:
             if search.speed(backend):
                 raise
-            search.contests.clear()  # the winner has crashed since, so another gets its turn
+            search.comparisons.clear()  # the winner has crashed since, so another gets its turn
 
 
 def split(search: Search, best: Choice, tried: Sequence[Choice]) -> Choice:
     """If one backend reads fastest and another writes fastest, each may do its own part."""
     speeds = {choice.backend: speed for choice in tried if (speed := search.speed(choice))}
-    reader = max(speeds, key=lambda backend: speeds[backend].prefill)
-    writer = max(speeds, key=lambda backend: speeds[backend].decode)
-    if reader == writer:
+    prefill = max(speeds, key=lambda backend: speeds[backend].prefill)
+    decode = max(speeds, key=lambda backend: speeds[backend].decode)
+    if prefill == decode:
         return best
-    both = Choice(backend=writer, prefill_backend=reader)
-    return search.hold("two backends", {f"{best.backend} alone": best, f"{reader}+{writer}": both})
+    both = Choice(backend=decode, prefill_backend=prefill)
+    return search.compare(
+        "two backends", {f"{best.backend} alone": best, f"{prefill}+{decode}": both}
+    )
 
 
 def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> Choice:
@@ -48,7 +50,7 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
     assert speed
 
     def vary(setting: str, default: str, others: dict[str, Choice]) -> Choice:
-        return search.hold(setting, {default: best} | others) if others else best
+        return search.compare(setting, {default: best} | others) if others else best
 
     on_cpu = "cpu" in (best.backend, best.prefill_backend)
     if not own.threads and (on_cpu or own.gpu_layers is not None):
@@ -65,15 +67,15 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
 
 
 def tune_threads(search: Search, base: Choice) -> Choice:
-    """The phases do not affect each other, so one trial serves both contests."""
-    entrants = {str(threads.usual()): base} | {
+    """The phases do not affect each other, so one trial serves both comparisons."""
+    candidates = {str(threads.usual()): base} | {
         str(other): replace(base, decode_threads=other, prefill_threads=other)
         for other in threads.alternatives()
     }
-    if len(entrants) == 1:
+    if len(candidates) == 1:
         return base
-    prefill = search.hold("prefill threads", entrants, attrgetter("prefill"))
-    decode = search.hold("decode threads", entrants, attrgetter("decode"))
+    prefill = search.compare("prefill threads", candidates, attrgetter("prefill"))
+    decode = search.compare("decode threads", candidates, attrgetter("decode"))
     return replace(prefill, decode_threads=decode.decode_threads)
 
 

@@ -7,10 +7,10 @@ from keepwarm.engine.hardware import android, host, threads
 from keepwarm.engine.hardware.libraries import accelerators, backend_libraries, patches
 from keepwarm.engine.ipc.probe_tasks import DescribeCpu, ListDevices
 from keepwarm.engine.supervisor import probe_cache, probes
-from keepwarm.engine.supervisor.backend_selection import default_backends
+from keepwarm.engine.supervisor.backend_selection import backends_to_try, default_backends
 from keepwarm.engine.supervisor.plan import memory_budget
 from keepwarm.engine.types.errors import EngineError
-from keepwarm.engine.types.settings import Settings, named_backend
+from keepwarm.engine.types.settings import ModelSettings, Settings, named_backend
 
 OPTIONAL = ("cuda", "vulkan", "opencl", "hexagon", "rpc")
 
@@ -41,8 +41,22 @@ class Findings:
     patches: list[str]
     advice: list[str]
 
+    def describe_cores(self) -> str:
+        allowed, big = threads.spans(self.allowed_cores), threads.spans(self.big_cores)
+        return f"{self.cores}; allowed {allowed}; big {big}; threads {self.threads}"
 
-def diagnose(settings: Settings) -> Findings:
+
+def describe_backends(settings: ModelSettings) -> str:
+    """The order in which a model that has not been tuned tries the backends."""
+    order = backends_to_try(named_backend(settings))
+    prefill = f"; prompts on {settings.prefill_backend}" if settings.prefill_backend else ""
+    return ", or else ".join(order) + prefill
+
+
+def diagnose(settings: Settings, *, forget_probes: bool = False) -> Findings:
+    """`forget_probes` gives the backends that failed their probe another try."""
+    if forget_probes:
+        probe_cache.forget(settings.state)
     cpu = probes.run(DescribeCpu(), probes.TIMEOUT)
     names = dict.fromkeys([*accelerators(), *OPTIONAL])
     return Findings(

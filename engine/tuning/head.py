@@ -34,8 +34,8 @@ def tune_head(search: Search, trials: Trials, best: Choice) -> tuple[Choice, str
             return best, str(error)
 
     approximate = replace(best, approximate_head=True)
-    entrants = {"exact": best, "approximate": approximate}
-    if wanted or search.hold("output head", entrants, attrgetter("decode")) == approximate:
+    candidates = {"exact": best, "approximate": approximate}
+    if wanted or search.compare("output head", candidates, attrgetter("decode")) == approximate:
         return approximate, f"{finding} It takes {format_size(size)} in the state folder."
     trials.head_path.unlink(missing_ok=True)
     return best, f"{finding} But it was not clearly faster."

@@ -1,6 +1,6 @@
 """Which choice is fastest, given a way to time one. One setting varies at a time.
 
-Timings swing with heat and with other programs. So a rival replaces the holder only by winning
+Timings swing with heat and with other programs. So a rival replaces the best only by winning
 every one of several rounds clearly, each round a pair of trials side by side.
 """
 
@@ -27,7 +27,7 @@ class Speed(NamedTuple):
 Score = Callable[[Speed], float]
 
 
-def turns_a_second(speed: Speed) -> float:
+def turns_per_second(speed: Speed) -> float:
     return 1 / (PROMPT_TOKENS / speed.prefill + REPLY_TOKENS / speed.decode)
 
 
@@ -44,7 +44,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     label: str
     speed: Speed | None
     failure: EngineError | None
@@ -53,59 +53,59 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Comparison:
     setting: str
-    entrants: Sequence[Entrant]  # the default first
+    candidates: Sequence[Candidate]  # the default first
 
 
 class Search:
     def __init__(self, measure: Callable[[Choice], Speed], announce: Callable[[str], None]) -> None:
         self._measure, self.announce = measure, announce
         self._records: dict[Choice, Record] = {}
-        self.contests: list[Contest] = []
+        self.comparisons: list[Comparison] = []
 
-    def hold(
-        self, setting: str, entrants: dict[str, Choice], score: Score = turns_a_second
+    def compare(
+        self, setting: str, candidates: dict[str, Choice], score: Score = turns_per_second
     ) -> Choice:
-        """The winner. The first entrant is the default. Raises its failure if none can run."""
-        default, *rivals = entrants
+        """The winner. The first candidate is the default. Raises its failure if none can run."""
+        default, *rivals = candidates
 
         def trial(label: str, again: bool) -> float:
-            record = self._records.setdefault(entrants[label], Record())
+            record = self._records.setdefault(candidates[label], Record())
             if not record.failure and (again or not record.speeds):
                 self.announce(f"{setting}: {label}")
                 try:
-                    record.speeds.append(self._measure(entrants[label]))
+                    record.speeds.append(self._measure(candidates[label]))
                 except EngineError as error:
                     record.failure = error
             return 0 if record.failure else score(record.speeds[-1])
 
-        def wins(rival: str, holder: str) -> bool:
+        def wins(rival: str, best: str) -> bool:
             return all(
-                MARGIN * trial(holder, again=done > 0) < trial(rival, again=done > 0)
+                MARGIN * trial(best, again=done > 0) < trial(rival, again=done > 0)
                 for done in range(ROUNDS)
             )
 
         # The most promising goes first, which spares the others their further rounds.
-        first_scores = {label: trial(label, again=False) for label in entrants}
-        holder = default
+        first_scores = {label: trial(label, again=False) for label in candidates}
+        best = default
         for rival in sorted(rivals, key=first_scores.__getitem__, reverse=True):
-            if wins(rival, holder):
-                holder = rival
+            if wins(rival, best):
+                best = rival
 
-        records = {label: self._records[choice] for label, choice in entrants.items()}
+        records = {label: self._records[choice] for label, choice in candidates.items()}
         scores = {label: score(r.speed) for label, r in records.items() if r.speed}
-        if failure := records[holder].failure:
+        if failure := records[best].failure:
             if not scores:
                 raise failure
-            holder = next(iter(scores))
+            best = next(iter(scores))
         fastest = max(scores, key=scores.__getitem__)
         results = [
-            Entrant(label, r.speed, r.failure, label == fastest, label == holder)
+            Candidate(label, r.speed, r.failure, label == fastest, label == best)
             for label, r in records.items()
         ]
-        self.contests.append(Contest(setting, results))
-        return entrants[holder]
+        self.comparisons.append(Comparison(setting, results))
+        return candidates[best]
 
     def speed(self, choice: Choice) -> Speed | None:
         return self._records[choice].speed if choice in self._records else None

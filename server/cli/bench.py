@@ -26,9 +26,11 @@ def run(arguments: Namespace, config: Config) -> None:
     if arguments.tokens < FEWEST_TOKENS:
         raise CommandError(f"--tokens must be at least {FEWEST_TOKENS}.")
     info = measuring.find_model(arguments.model, config.engine)
-    measuring.check_conditions(info, config.engine)
     logging.getLogger("keepwarm.engine").setLevel(logging.CRITICAL)  # it loads again and again
-    figures = benchmark(info, config.engine, arguments.tokens, measuring.progress())
+    beside_server = measuring.server_is_running(config.engine)
+    figures = benchmark(
+        info, config.engine, arguments.tokens, measuring.progress(), beside_server=beside_server
+    )
     if arguments.json:
         print(json.dumps(asdict(figures), indent=2))
         return

@@ -32,12 +32,10 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from keepwarm.engine.supervisor import probe_cache
     from keepwarm.engine.tuning.diagnostics import diagnose
 
-    if arguments.forget:
-        probe_cache.forget(config.engine.state)
-    findings, file = diagnose(config.engine), config_path(vars(arguments).get("config"))
+    findings = diagnose(config.engine, forget_probes=arguments.forget)
+    file = config_path(vars(arguments).get("config"))
     folders = [
         *(describe_folder("models", folder) for folder in config.engine.models),
         describe_folder("state", config.engine.state),
@@ -55,11 +53,8 @@ def run(arguments: Namespace, config: Config) -> None:
 
 
 def lines(found: "Findings") -> Iterator[tuple[str, str]]:
-    from keepwarm.engine.hardware.threads import spans
-
-    cores = f"{found.cores}; allowed {spans(found.allowed_cores)}; big {spans(found.big_cores)}"
     yield "processor", found.processor
-    yield "cores", f"{cores}; threads {found.threads}"
+    yield "cores", found.describe_cores()
     yield "cpu", f"{found.cpu_library}: {' '.join(found.instruction_sets)}"
     for backend in found.backends:
         unused = backend.unused_because and f"Unused. {backend.unused_because}"

@@ -4,9 +4,8 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from keepwarm.engine.supervisor.backend_selection import backends_to_try
+from keepwarm.engine.tuning.diagnostics import describe_backends
 from keepwarm.engine.types.model_info import RUNNABLE
-from keepwarm.engine.types.settings import ModelSettings, named_backend
 from keepwarm.engine.types.status import ModelStatus
 from keepwarm.engine.types.units import format_size
 from keepwarm.server.config.load import Config
@@ -24,7 +23,7 @@ def greeting(address: str, models: Sequence[ModelStatus], config: Config) -> str
         "Page": [f"{address}/"],
         "API": [f"{address}/v1"],
         "Models": model_lines(usable),
-        "Backend": [backend_line(config.engine.for_model(chat or ""))],
+        "Backend": [describe_backends(config.engine.for_model(chat or ""))],
         "State": [str(config.engine.state)],
     }
     lines = [f"keepwarm is listening on {address}"]
@@ -45,13 +44,6 @@ def model_lines(models: Sequence[ModelStatus]) -> list[str]:
     if len(models) > MOST_MODELS:
         lines.append(f"and {len(models) - MOST_MODELS} more, which `keepwarm models` shows")
     return lines
-
-
-def backend_line(settings: ModelSettings) -> str:
-    """What will be tried, where tuning has not chosen. The log says what a model came to use."""
-    order = backends_to_try(named_backend(settings))
-    reader = f"; prompts on {settings.prefill_backend}" if settings.prefill_backend else ""
-    return ", or else ".join(order) + reader
 
 
 def curl_line(address: str, model_id: str, needs_key: bool) -> str:

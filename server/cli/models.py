@@ -47,14 +47,14 @@ def run(arguments: Namespace, config: Config) -> None:
 
 
 def gather(config: Config) -> list[dict[str, Any]]:
-    from keepwarm.engine.models.registry import Registry
+    from keepwarm.engine.models.catalog import list_models
 
     known: list[ModelStatus] = []
     with suppress(StateLockedError), owner(config) as engine:  # a chat may have it
         known = engine.models()
     # A server lists only what a client can use, and only from its own folders.
     ids = {model.info.id for model in known}
-    others = [info for info in Registry([], config.engine.models, {}).scan() if info.id not in ids]
+    others = [info for info in list_models(config.engine) if info.id not in ids]
     return [asdict(model.info) | asdict(model) for model in known] + [
         asdict(info) | {"state": "unloaded"} for info in others
     ]

@@ -31,12 +31,12 @@ def run(arguments: Namespace, config: Config) -> None:
 
 def ensure_chat_model(files: Sequence[Path], settings: Settings) -> Path | None:
     """The starter model, if it had to be fetched."""
-    from keepwarm.engine.models.describe import describe
-    from keepwarm.engine.models.discover import discover
-    from keepwarm.engine.models.starter import pull_starter
+    from keepwarm.engine.models.catalog import has_chat_model
 
-    if any(describe(shards).kind == "chat" for shards in discover(files, settings.models)):
+    if has_chat_model(files, settings):
         return None
+    from keepwarm.engine.models.pull import pull_starter  # httpx is slow to import
+
     return pull_starter(destination(settings))
 
 

@@ -1,17 +1,14 @@
 """A server's life: its checks, its start, its greeting and its end."""
 
 import logging
-import re
 import signal
 from collections.abc import Sequence
 from itertools import filterfalse
 from pathlib import Path
 from queue import SimpleQueue
 
-from keepwarm.engine.engine import Engine, is_path
-from keepwarm.engine.models.describe import describe
-from keepwarm.engine.models.discover import claims_model, discover
-from keepwarm.engine.models.registry import require_runnable
+from keepwarm.engine import Engine
+from keepwarm.engine.models.catalog import check_files, check_models, is_path
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.status import ModelStatus
 from keepwarm.server.cli.common import CommandError, require_model_folders
@@ -22,8 +19,6 @@ from keepwarm.server.config.load import Config
 from keepwarm.server.listener import Listener, ListenError
 
 log = logging.getLogger("keepwarm.serve")
-
-REPOSITORY = re.compile(r"\w[\w.-]*/[\w.:-]+")
 
 
 def serve(named: Sequence[str], config: Config, starter: bool) -> None:
@@ -44,8 +39,7 @@ def serve(named: Sequence[str], config: Config, starter: bool) -> None:
         Engine(*named, settings=config.engine) as engine,
         advertised(config.engine.state, listener.address),
     ):
-        for name in filterfalse(is_path, named):
-            require_runnable(engine.model(name).info)
+        check_models(engine.model(name).info for name in filterfalse(is_path, named))
         engine.preload()
         listener.start(engine, on_exit=lambda: stop.put(None))
         models = engine.models()
@@ -57,14 +51,6 @@ def serve(named: Sequence[str], config: Config, starter: bool) -> None:
     listener.stop()
     if listener.failure:
         raise listener.failure
-
-
-def check_files(files: Sequence[Path]) -> None:
-    for file in files:
-        if REPOSITORY.fullmatch(str(file)) and not (claims_model(file) or file.parent.exists()):
-            raise CommandError(f"{file} does not exist. To download it: keepwarm pull {file}")
-    for shards in discover(files, folders=()):
-        require_runnable(describe(shards))
 
 
 def warn_of_strays(settings: Settings, models: Sequence[ModelStatus]) -> None:

@@ -13,10 +13,8 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 from keepwarm.engine import Engine, Message, NotFoundError, Request, Sampling
-from keepwarm.engine.models.discover import claims_model, has_magic
+from keepwarm.engine.models.catalog import is_model_file, require_chat
 from keepwarm.engine.models.naming import model_id
-from keepwarm.engine.models.registry import require
-from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from keepwarm.server.cli.chat import ENGINE_SETTINGS, screen
@@ -44,7 +42,7 @@ def start(arguments: Namespace, config: Config) -> None:
     words = list(arguments.words)
     if len(words) > 2:
         raise CommandError("Put the prompt in quotes, after the model if you name one.")
-    named_file = str(Path(words[0]).absolute()) if words and is_model_file(words[0]) else None
+    named_file = str(Path(words[0]).absolute()) if words and names_a_file(words[0]) else None
     file = named_file or (resumed.file if resumed else None)
 
     keep_the_screen_clear()
@@ -105,11 +103,9 @@ def as_text(argument: str) -> str:
     return os.fsencode(argument).decode(errors="replace")
 
 
-def is_model_file(word: str) -> bool:
-    path = Path(word)
-    if claims_model(path) and (NAME.fullmatch(word) or stamp(path).mode):
-        return True
-    return has_magic(path, stamp(path))
+def names_a_file(word: str) -> bool:
+    """A prompt may end in ".gguf" too, so a missing file counts only if it looks like a name."""
+    return is_model_file(Path(word), may_be_missing=bool(NAME.fullmatch(word)))
 
 
 def is_model(word: str, host: Owner, config: Config) -> bool:
@@ -134,8 +130,7 @@ def find_model(host: Owner, name: str | None, file: str | None) -> str:
             f"The running server does not have {name}. Put it in a models folder, "
             "or stop that server."
         ) from None
-    require(info, "chat")
-    return info.id
+    return require_chat(info).id
 
 
 def with_system(messages: Sequence[Message], system: str | None) -> Sequence[Message]:

@@ -5,8 +5,7 @@ import pytest
 from keepwarm.engine.models import hub as hub_module
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.hub import HubError, RefusedError
-from keepwarm.engine.models.pull import pull
-from keepwarm.engine.models.starter import pull_starter
+from keepwarm.engine.models.pull import pull, pull_starter
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from tests.engine.models.checkpoints import llama_checkpoint
 from tests.engine.models.mock_hub import MockHub, reply, serving

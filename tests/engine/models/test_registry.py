@@ -193,6 +193,6 @@ def test_only_the_starter_has_thinking_off(tmp_path, registry):
 
 def test_finding_a_model_imports_nothing_slow():
     script = """import sys
-from keepwarm.engine.models import footprint, registry, starter
+from keepwarm.engine.models import catalog, footprint, registry, starter
 print({"gguf", "httpx", "numpy", "pydantic"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"set()\n"

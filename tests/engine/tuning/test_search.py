@@ -9,7 +9,7 @@ from keepwarm import ModelSettings, WorkerError
 from keepwarm.engine.hardware import threads
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.supervisor.tuned import Choice
-from keepwarm.engine.tuning.choices import tune
+from keepwarm.engine.tuning.choices import choose
 from keepwarm.engine.tuning.search import Search, Speed
 
 FEW, MANY = Threads(2, (6, 7)), Threads(8)
@@ -23,7 +23,7 @@ def phone(monkeypatch):
 
 
 def tuned(measure, backends=("cpu",), lossy_kv=False, **own):
-    return tune(Search(measure, lambda _: None), ModelSettings(**own), backends, lossy_kv)
+    return choose(Search(measure, lambda _: None), ModelSettings(**own), backends, lossy_kv)
 
 
 def test_each_phase_gets_its_own_threads():

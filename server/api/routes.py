@@ -1,0 +1,17 @@
+"""Every router of the API. To add a route, put it in one of these, or list its new router here."""
+
+from keepwarm.server.api import anthropic
+from keepwarm.server.api.admin import health, metrics, sessions
+from keepwarm.server.api.openai import chat, completions, embeddings, models, responses
+
+ROUTERS = (
+    chat.router,
+    completions.router,
+    responses.router,
+    anthropic.router,
+    embeddings.router,
+    models.router,
+    sessions.router,
+    health.router,
+    metrics.router,
+)
