@@ -24,9 +24,13 @@ jobs:
         with:
           python-version: "3.11"
       - run: sudo apt-get update && sudo apt-get install -y ccache
+      # Objects are compiled with -march=native, and the runners' processors differ.
+      - name: Identify the processor
+        id: cpu
+        run: echo "id=$(c++ -march=native -Q --help=target | sha256sum | cut -c1-16)" >>"$GITHUB_OUTPUT"
       - uses: actions/cache@v4
         with:
           path: ~/.cache/ccache
-          key: ccache-${{ hashFiles('**/CMakeLists.txt', 'cmake/*', 'patches/*', 'vendor/*/pin.toml', 'engine/**/*.cpp', 'engine/**/*.h') }}
-          restore-keys: ccache-
+          key: ccache-${{ steps.cpu.outputs.id }}-${{ hashFiles('**/CMakeLists.txt', 'cmake/*', 'patches/*', 'vendor/*/pin.toml', 'engine/**/*.cpp', 'engine/**/*.h') }}
+          restore-keys: ccache-${{ steps.cpu.outputs.id }}-
       - run: make test
