@@ -37,8 +37,7 @@ jobs:
           pip install --upgrade pip scikit-build-core patch-ng
           pip install dist/*.whl --group dev
           python vendor/fetch.py  # the stand-in models take their vocabularies from it
-          rm -r engine server  # so that only the wheel can be imported
-          pytest tests/platforms/wheel.py tests/engine/runtimes/llama/kernels
+          pytest tests/platforms/wheel.py tests/platforms/test_package.py tests/engine/runtimes/llama/kernels
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

@@ -18,11 +18,14 @@ X86_VARIANTS = {"x64", "sse42", "haswell", "alderlake", "cascadelake"}
 ARM_VARIANTS = {"armv8", "dotprod", "i8mm"}
 
 
-def test_it_holds_the_packages_without_their_c_sources():
-    tracked = subprocess.check_output(["git", "ls-files", "engine", "server"], cwd=ROOT, text=True)
-    wanted = {
-        name for name in tracked.splitlines() if not re.search(r"\.(c|cpp|h|cmake|txt)$", name)
-    }
+def tracked(*paths):
+    return subprocess.check_output(["git", "ls-files", *paths], cwd=ROOT, text=True).splitlines()
+
+
+def test_it_holds_the_package_without_its_c_sources_and_the_alias():
+    names = [*tracked("engine", "server"), "__init__.py", "__main__.py", "py.typed"]
+    sources = re.compile(r"\.(c|cpp|h|cmake|txt)$")
+    wanted = {"engine.py", *(f"keepwarm/{name}" for name in names if not sources.search(name))}
     elsewhere = (NATIVE, "keepwarm-", "../")  # the metadata, and the command
     assert {name for name in FILES if not name.startswith(elsewhere)} == wanted
 
