@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.scenarios import SCENARIOS
+from bench.scenarios import LONG_PROMPT, REPLY_PROMPT, Scenario, scenarios
 from bench.server import KEEPWARM, running
 
 OURS = "keepwarm"
@@ -29,14 +29,14 @@ class Result(NamedTuple):
 
 
 def race(
-    models: list[Path], servers: dict[str, str], run: list[str], rounds: int
+    models: list[Path], servers: dict[str, str], run: list[Scenario], rounds: int
 ) -> Iterator[Result]:
     for turn in range(rounds):
         for model in models:
             for scenario in run:
                 for name in list(servers)[:: -1 if turn % 2 else 1]:
                     with running(servers[name], model) as server:
-                        for measure, value in SCENARIOS[scenario](server).items():
+                        for measure, value in scenario(server).items():
                             yield Result(measure, model.stem, name, round(value, 2))
 
 
@@ -80,14 +80,20 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--run", nargs="+", choices=SCENARIOS, required=True)
+    parser.add_argument("--run", nargs="+", choices=scenarios(), required=True)
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     parser.add_argument("--flags", default="", help="more flags for keepwarm serve")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--long-prompt", type=int, default=LONG_PROMPT, help="long_chat's tokens")
+    parser.add_argument(
+        "--reply-prompt", type=int, default=REPLY_PROMPT, help="last_event's tokens"
+    )
     options = parser.parse_args()
+    known = scenarios(options.long_prompt, options.reply_prompt)
+    run = [known[name] for name in options.run]
     servers = {OURS: f"{KEEPWARM} {options.flags}"} | dict(p.split("=", 1) for p in options.peer)
     results = []
-    for result in race(options.models, servers, options.run, options.rounds):
+    for result in race(options.models, servers, run, options.rounds):
         print(json.dumps(result), file=sys.stderr, flush=True)
         results.append(result)
     print(*table(results), sep="\n")

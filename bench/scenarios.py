@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import xxhash
@@ -12,8 +13,10 @@ import xxhash
 from bench.server import Message, Server, prose, say
 
 Figures = dict[str, float]  # names that end in "/s" are better high, all others better low
+Scenario = Callable[[Server], Figures]
 
 STORY = " Write a long story about these things."
+LONG_PROMPT, REPLY_PROMPT, REPLY = 24_000, 2000, 96  # tokens
 SAMPLED = {"temperature": 0.7, "top_k": 40}
 PASSAGE = """\
 def parse_duration(text):
@@ -34,6 +37,19 @@ def format_duration(seconds):
 
 def warm(server: Server) -> None:
     server.chat([say("user", "Hello.")], 4)
+
+
+def warm_for(server: Server, tokens: int) -> None:
+    """Run the kernels of a long prompt and its reply once, and leave next to no KV behind."""
+    ask = [say("user", prose(min(tokens // 4, 600), 1) + STORY)]
+    server.chat(ask, 16, cache_prompt=False, seed=1, **SAMPLED)
+    warm(server)  # a first save; llama-server moves the long one out of its KV cache now
+    time.sleep(1)
+
+
+def story_prompt(server: Server, tokens: int, seed: int) -> list[Message]:
+    markup = server.chat([say("user", prose(1, seed) + STORY)], 1, cache_prompt=False).prompt
+    return [say("user", prose(tokens - markup + 1, seed) + STORY)]
 
 
 def restart(server: Server) -> None:
@@ -120,6 +136,43 @@ def repeat(server: Server) -> Figures:
     return {f"same {n} tokens, ms": 1000 * server.chat(p, 2).first for n, p in prompts.items()}
 
 
+def long_chat(server: Server, tokens: int) -> Figures:
+    """A cold long prompt, and that chat's next turn after SIGKILL, with the model loaded again."""
+    history = story_prompt(server, tokens, 11)
+    warm_for(server, tokens)
+    cold = server.chat(history, 8)
+    restart(server)
+    resumed = server.chat([*history, say("assistant", cold.text), say("user", "And then?")], 8)
+    return {
+        f"cold {tokens:,} tokens, first token, ms": 1000 * cold.first,
+        f"cold {tokens:,} tokens, last event, ms": 1000 * cold.end,
+        f"{tokens:,}-token chat after a kill, ms": 1000 * resumed.first,
+        f"{tokens:,}-token chat after a kill, tokens prefilled": resumed.prompt - resumed.cached,
+    }
+
+
+def last_event(server: Server, tokens: int) -> Figures:
+    """The same 96-token reply, unsaved and then saved, from its first token to the last event."""
+
+    def seconds(ask: list[Message], save: bool) -> float | None:
+        reply = server.chat(ask, REPLY, cache_prompt=save, seed=1, **SAMPLED)
+        return reply.end - reply.first if reply.generated == REPLY else None
+
+    warm_for(server, tokens)
+    # A real model may stop early, and banning its end token would change how keepwarm samples.
+    for seed in range(12, 32):
+        ask = story_prompt(server, tokens, seed)
+        # An unsaved request leaves no KV behind, so in this order both find the same cache.
+        if (unsaved := seconds(ask, save=False)) and (saved := seconds(ask, save=True)):
+            name = f"{REPLY} tokens after {tokens:,}"
+            return {
+                f"{name}, to the last event, tokens/s": (REPLY - 1) / saved,
+                f"{name}, unsaved, tokens/s": (REPLY - 1) / unsaved,
+                f"{name}, time as % of unsaved": 100 * saved / unsaved,
+            }
+    raise RuntimeError(f"The model ended every reply before {REPLY} tokens.")
+
+
 def wear(server: Server) -> Figures:
     """What goes to storage over twenty turns."""
 
@@ -153,7 +206,12 @@ def hang_up(server: Server) -> Figures:
     return {"processor time after a hang-up, ms": 1000 * (samples[-1] - samples[0])}
 
 
-SCENARIOS: dict[str, Callable[[Server], Figures]] = {
-    scenario.__name__: scenario
-    for scenario in (short, deep, copy, greedy, resume, cold_start, repeat, wear, hang_up)
-}
+def scenarios(
+    long_prompt: int = LONG_PROMPT, reply_prompt: int = REPLY_PROMPT
+) -> dict[str, Scenario]:
+    fixed = (short, deep, copy, greedy, resume, cold_start, repeat, wear, hang_up)
+    return {
+        **{scenario.__name__: scenario for scenario in fixed},
+        "long_chat": partial(long_chat, tokens=long_prompt),
+        "last_event": partial(last_event, tokens=reply_prompt),
+    }

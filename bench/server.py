@@ -40,6 +40,7 @@ class Reply:
     text: str = ""
     first: float = 0  # seconds to the first token
     last: float = 0
+    end: float = 0  # seconds to the stream's last event, which may wait for a save
     prompt: int = 0
     cached: int = 0
     generated: int = 0
@@ -57,7 +58,8 @@ class Server:
         self.state, self._log = scratch / "state", scratch / "log"
         self._command, self._model = command, model
         limits = httpx.Limits(max_keepalive_connections=0)  # some peers drop a kept connection
-        self.http = httpx.Client(timeout=900, trust_env=False, limits=limits)
+        # A long prompt on a CPU sends nothing for an hour or more.
+        self.http = httpx.Client(timeout=4 * 3600, trust_env=False, limits=limits)
         self.state.mkdir(exist_ok=True)
 
     def start(self) -> None:
@@ -107,6 +109,8 @@ class Server:
         reply, began = Reply(), time.perf_counter()
         with self.http.stream("POST", "/v1/chat/completions", json=body | fields) as response:
             for line in response.raise_for_status().iter_lines():
+                if line.startswith("data: "):
+                    reply.end = time.perf_counter() - began
                 if line.startswith("data: {"):
                     take_chunk(reply, json.loads(line.removeprefix("data: ")), began)
         return reply
