@@ -10,6 +10,7 @@ import argparse
 import json
 import statistics
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -29,13 +30,13 @@ class Result(NamedTuple):
 
 
 def race(
-    models: list[Path], servers: dict[str, str], run: list[Scenario], rounds: int
+    models: list[Path], servers: dict[str, str], run: list[Scenario], rounds: int, probes: Path
 ) -> Iterator[Result]:
     for turn in range(rounds):
         for model in models:
             for scenario in run:
                 for name in list(servers)[:: -1 if turn % 2 else 1]:
-                    with running(servers[name], model) as server:
+                    with running(servers[name], model, probes) as server:
                         for measure, value in scenario(server).items():
                             yield Result(measure, model.stem, name, round(value, 2))
 
@@ -93,9 +94,10 @@ def main() -> None:
     run = [known[name] for name in options.run]
     servers = {OURS: f"{KEEPWARM} {options.flags}"} | dict(p.split("=", 1) for p in options.peer)
     results = []
-    for result in race(options.models, servers, run, options.rounds):
-        print(json.dumps(result), file=sys.stderr, flush=True)
-        results.append(result)
+    with tempfile.TemporaryDirectory() as probes:
+        for result in race(options.models, servers, run, options.rounds, Path(probes)):
+            print(json.dumps(result), file=sys.stderr, flush=True)
+            results.append(result)
     print(*table(results), sep="\n")
 
 

@@ -1,4 +1,4 @@
-"""What a race measures. Each scenario gets a fresh server and an empty state folder."""
+"""What a race measures. Each scenario gets a fresh server and no stored session."""
 
 import statistics
 import time

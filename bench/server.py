@@ -3,6 +3,7 @@
 import json
 import random
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -137,12 +138,17 @@ def take_chunk(reply: Reply, chunk: dict[str, Any], began: float) -> None:
 
 
 @contextmanager
-def running(command: str, model: Path) -> Iterator[Server]:
+def running(command: str, model: Path, probes: Path | None = None) -> Iterator[Server]:
+    """`probes` passes keepwarm's checks of a GPU on to later servers, to save two loads each."""
     with tempfile.TemporaryDirectory() as scratch:
         server = Server(command, model, Path(scratch))
         try:
+            if probes:
+                shutil.copytree(probes, server.state / "tuning")
             server.start()
             yield server
+            if probes:
+                shutil.copytree(server.state / "tuning", probes, dirs_exist_ok=True)
         except Exception:
             print(server.log()[-2000:], file=sys.stderr)
             raise
