@@ -50,7 +50,11 @@ add_subdirectory(${LLAMA_DIR})
 add_subdirectory(engine/runtimes/llama/bridge)
 add_library(keepwarm-strings MODULE engine/models/strings.c)  # the registry loads no llama.cpp
 
-install(TARGETS keepwarm keepwarm-strings llama ggml ggml-base ${GGML_AVAILABLE_BACKENDS}
+add_library(keepwarm-checksums MODULE engine/sessions/format/checksums.c)  # nor does the supervisor
+target_include_directories(keepwarm-checksums PRIVATE ${LLAMA_DIR}/vendor/hash/xxhash)
+
+install(TARGETS keepwarm keepwarm-strings keepwarm-checksums
+        llama ggml ggml-base ${GGML_AVAILABLE_BACKENDS}
         LIBRARY DESTINATION ${NATIVE_DIR}/lib COMPONENT keepwarm
         PUBLIC_HEADER DESTINATION include COMPONENT unused)
 if(GGML_RPC)  # beside the backends, which is where it looks for them
@@ -71,5 +75,6 @@ install(FILES ${PROJECT_BINARY_DIR}/patches.txt DESTINATION ${NATIVE_DIR} COMPON
 set(LICENSES ${SKBUILD_METADATA_DIR}/licenses)
 install(FILES ${LLAMA_DIR}/LICENSE ${LLAMA_DIR}/licenses/LICENSE-jsonhpp
         DESTINATION ${LICENSES}/llama.cpp COMPONENT keepwarm)
+install(FILES ${LLAMA_DIR}/vendor/hash/xxhash/LICENSE DESTINATION ${LICENSES}/xxhash COMPONENT keepwarm)
 install(FILES ${LLAMA_DIR}/bindings/LICENSE.md
         DESTINATION ${LICENSES}/llama-cpp-python COMPONENT keepwarm)

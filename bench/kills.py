@@ -1,7 +1,7 @@
 """SIGKILL at random instants, in mid-conversation: python -m bench.kills MODEL_FILE [KILLS]
 
 After each kill, the last turn that was finished must come from the cache with the logits of an
-unbroken run, and no draft file or process may be left. Use an F16 model: see `TOLERANCE`.
+unbroken run, and no temporary file or process may be left. Use an F16 model: see `TOLERANCE`.
 """
 
 import random
@@ -93,9 +93,9 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def is_ours(server: Server, draft: Path) -> bool:
-    """A draft is named for its writer, which may be at work on it now."""
-    return any(draft.suffixes[-2] == f".{process.pid}" for process in server.processes())
+def is_ours(server: Server, temporary: Path) -> bool:
+    """A temporary file is named for its writer, which may be at work on it now."""
+    return any(temporary.suffixes[-2] == f".{process.pid}" for process in server.processes())
 
 
 if __name__ == "__main__":

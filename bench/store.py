@@ -11,15 +11,18 @@ from pathlib import Path
 
 from bench.server import KEEPWARM, prose, running, say
 from keepwarm import Engine, Request, Sampling, Settings
-from keepwarm.engine.ipc.quota import Tag
+from keepwarm.engine.ipc.quota import Claim, Tag
 from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.models.registry import Registry
 from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
 from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.sessions.format import container, disk
-from keepwarm.engine.sessions.format.names import ROOT, Segment
+from keepwarm.engine.sessions.cache.writer import Save, Snapshot
+from keepwarm.engine.sessions.format import disk, segment_file
+from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_path
+from keepwarm.engine.sessions.format.names import ROOT, Segment, new_id
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
+from keepwarm.engine.state.files import write_atomically, write_json
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice
 
@@ -33,20 +36,30 @@ def milliseconds(work: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - began)
 
 
-def restoring(runtime: LlamaRuntime, store: Store, folder: Path) -> None:
-    tokens, tag = list(range(1000, 1000 + TOKENS)), Tag("1" * 16, "")
+def restoring(runtime: LlamaRuntime, store: Store) -> None:
+    kv_cache, tokens, folder = (
+        runtime.kv_cache,
+        list(range(1000, 1000 + TOKENS)),
+        store.catalog.folder,
+    )
+    save = Save(0, tokens, Tag("1" * 16, ""))
     for start in range(0, TOKENS, TURN):
         runtime.step([BatchEntry(0, start, tokens[start : start + TURN], outputs=0)])
-        store.save(0, tokens[: start + TURN], tag)
-    for older in sorted(folder.glob("*.ckpt"), key=lambda f: int(f.stem.partition("-")[2]))[:-1]:
-        older.unlink()
-    files, point = [*folder.glob("*.seg"), *folder.glob("*.ckpt")], store.resumable(tokens)
+        save.wanted = start + TURN
+        if kv_cache.spec.checkpoints and save.wanted == TOKENS:
+            save.snapshots.append(Snapshot(TOKENS, kv_cache.export_checkpoint(0)))
+        store.writer.conclude(save, wait=True)
+    files, plan = [*folder.glob("*.seg"), *folder.glob("*.ckpt")], store.plan(tokens)
+
+    def restore() -> None:
+        assert store.restore(plan).advance(0, tokens, seconds=60) == "restored"
+
     rounds = []
     for _ in range(REPEATS):
-        runtime.kv_cache.wipe()  # so that its pages are untouched, as after a start
-        fresh = milliseconds(lambda: store.restore(0, point))
-        runtime.kv_cache.truncate(0, 0)
-        used = milliseconds(lambda: store.restore(0, point))
+        kv_cache.wipe()  # so that its pages are untouched, as after a start
+        fresh = milliseconds(restore)
+        kv_cache.truncate(0, 0)
+        used = milliseconds(restore)
         rounds.append((fresh, used, milliseconds(lambda: [file.read_bytes() for file in files])))
     fresh, used, read = map(statistics.median, zip(*rounds, strict=True))
     size = sum(file.stat().st_size for file in files) / 1e6
@@ -54,41 +67,56 @@ def restoring(runtime: LlamaRuntime, store: Store, folder: Path) -> None:
     print(f"reading the files: {read:.1f} ms")
 
 
-def plant(folder: Path, row_size: int) -> list[list[int]]:
-    """1,000 chats of ten segments. Their rows are holes, which a lookup never reads."""
-    luck, chats = random.Random(0), []
+def plant(folder: Path) -> list[list[int]]:
+    """1,000 chats of ten segments, on one opening. A lookup reads no rows, so they have none."""
+    luck, chats, opening = random.Random(0), [], [1, 2, 3]
+
+    def write(parent: str, tokens: list[int], start: int, session: str) -> str:
+        segment = Segment.of(parent, tokens, start, len(tokens), session)
+        identity, no_rows = disk.identity(folder, segment), memoryview(bytearray())
+        write_atomically(
+            folder / segment.name, segment_file.encode(identity, tokens[start:], no_rows)
+        )
+        return segment.id
+
+    root = write(ROOT, opening, 0, new_id())
     for _ in range(SEGMENTS // 10):
-        parent, session = ROOT, luck.randbytes(8).hex()
-        chats.append(tokens := [luck.randrange(1000, 40_000) for _ in range(TOKENS)])
-        for start in range(0, TOKENS, TURN):
-            segment = Segment.of(parent, start, run := tokens[start : start + TURN], session)
-            with (folder / segment.name).open("wb") as file:
-                file.writelines(
-                    container.encode(disk.identity(folder.name, segment), run, row_size, [])
-                )
-                file.truncate(container.size_of(TURN, row_size))
-            parent = segment.id
+        parent, session = root, new_id()
+        chats.append(tokens := opening + [luck.randrange(1000, 40_000) for _ in range(TOKENS)])
+        for start in range(len(opening), len(tokens), TURN):
+            parent = write(parent, tokens[: start + TURN], start, session)
+        write_json(metadata_path(folder, session), SessionMetadata().to_json())
     return chats
 
 
-def lookups(store: Store, chats: list[list[int]]) -> None:
-    store.reload()
-    tag = Tag("1" * 16, "")
+def full_store(runtime: LlamaRuntime, state: Path) -> None:
+    fingerprint = runtime.kv_cache.spec.fingerprint
+    (folder := state / SESSIONS / fingerprint).mkdir(parents=True)
+    chats, used = plant(folder), StorageManager(state, None).usage().used
+    lease = (storage := StorageManager(state, cap=used)).open(fingerprint, "")
+    catalog = Store(state / SESSIONS, runtime.kv_cache, lease).catalog
 
     def look_up(chat: list[int]) -> None:
-        assert store.deepest(store.align_tokens(chat, tag)[1]).position == TOKENS
+        assert catalog.cover(catalog.align_tokens(chat, "")[1])[-1].end == len(chat)
+
+    def claim() -> None:
+        size, tag = 10 * disk.DISK_BLOCK, Tag(new_id(), "")
+        assert lease.reserve(Claim(new_id(), tag, ROOT, 0, size, size)).result().size == size
 
     times = [milliseconds(partial(look_up, chat)) for chat in chats[:99]]
     print(f"a lookup among {SEGMENTS} segments: {statistics.median(times):.2f} ms")
+    storage.usage()
+    times = [milliseconds(claim) for _ in range(99)]
+    print(f"evicting a chat there, beside the step loop: {statistics.median(times):.2f} ms")
 
 
-def start_up(model: Path, row_size: int, fingerprint: str) -> None:
+def start_up(model: Path, fingerprint: str) -> None:
     command = f"{KEEPWARM} --max-disk 1TB"
     with running(command, model) as empty, running(command, model) as full:
         for server in (empty, full):
             server.chat([say("user", prose(5, 0))], 1)
             server.kill()
-        plant(full.state / SESSIONS / fingerprint, row_size)
+        plant(full.state / SESSIONS / fingerprint)
         times: list[list[float]] = [[], []]
         for _ in range(5):
             for server, samples in zip((empty, full), times, strict=True):
@@ -134,10 +162,9 @@ def main() -> None:
         runtime = LlamaRuntime(load, lambda *_: None, lambda: weights_digest(info.files))
         spec = runtime.kv_cache.spec
         quota = StorageManager(state, cap=10**12).open(spec.fingerprint, info.id)
-        store = Store(state / SESSIONS, runtime.kv_cache, quota)
-        restoring(runtime, store, folder := state / SESSIONS / spec.fingerprint)
-        lookups(store, plant(folder, spec.row_size))
-        start_up(model, spec.row_size, spec.fingerprint)
+        restoring(runtime, Store(state / SESSIONS, runtime.kv_cache, quota))
+        full_store(runtime, state / "full")
+        start_up(model, spec.fingerprint)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,21 @@ from keepwarm.engine.models.discover import claims_model
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
+from keepwarm.engine.sessions.format.migration import migrate
 from keepwarm.engine.sessions.manager import archive
 from keepwarm.engine.sessions.manager.blobs import BlobStore
-from keepwarm.engine.sessions.manager.storage import StorageManager
+from keepwarm.engine.sessions.manager.sessions import Sessions
+from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
 from keepwarm.engine.state import last_chat, lock
 from keepwarm.engine.supervisor.pool import Pool
 from keepwarm.engine.supervisor.stream import Stream, gather
-from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, NotFoundError
+from keepwarm.engine.types.errors import (
+    EngineError,
+    InvalidRequestError,
+    ModelError,
+    NotFoundError,
+    StateError,
+)
 from keepwarm.engine.types.events import Embeddings, Reply, Statistics
 from keepwarm.engine.types.model_info import ModelInfo, ModelKind
 from keepwarm.engine.types.request import Request
@@ -49,10 +57,12 @@ class Engine:
         self._settings = settings = settings or Settings()
         files = [Path(model) for model in models if is_path(model)]
         self._named = [model_id(Path(m).name) if is_path(m) else str(m) for m in models]
-        aliases = {alias: name for name, own in settings.model.items() for alias in own.aliases}
-        self._registry = Registry(files, settings.models, aliases)
-        self._ownership = lock.own(settings.state)
-        self._storage = StorageManager(settings.state, settings.max_disk)
+        self._aliases = {a: name for name, own in settings.model.items() for a in own.aliases}
+        self._registry = Registry(files, settings.models, self._aliases)
+        self._ownership = lock.Ownership(settings.state)
+        migrate(settings.state / SESSIONS)
+        self._storage = StorageManager(settings.state, settings.max_disk, self._ownership.require)
+        self._sessions = Sessions(self._storage)
         self._pool = Pool(settings, self._storage)
         self.records = BlobStore(self._storage)
         self._closing = threading.Event()
@@ -132,20 +142,30 @@ class Engine:
         """Waits for its open requests."""
         self._pool.unload(self._registry.find(model).id)
 
-    def sessions(self) -> list[Session]:
-        """The one used last comes first."""
-        return self._storage.sessions()
+    def sessions(self, limit: int | None = None, after: str | None = None) -> list[Session]:
+        """The one used last comes first. `after` is the id of the last one on the page before."""
+        return self._sessions.page(limit, after)
+
+    def count_sessions(self) -> int:
+        return self._sessions.count()
+
+    def session(self, session: str) -> Session:
+        """Here and below, the beginning of an id is enough if only one session has it."""
+        return self._sessions.describe(session)
 
     def pin_session(self, session: str, pinned: bool = True) -> Session:
         """A pinned session is neither evicted nor expired."""
-        return self._storage.pin(session, pinned)
+        return self._sessions.pin(session, pinned)
 
     def delete_session(self, session: str) -> None:
-        self._storage.delete(session)
+        self._sessions.delete(session)
 
-    def delete_sessions(self) -> None:
-        """All of them, pinned or not, and all else that tells of them."""
-        self._storage.delete_all()
+    def delete_sessions(self, model: str | None = None) -> None:
+        """Those of a model, pinned or not. Without one, all of them and all that tells of them."""
+        if model is not None:
+            self._sessions.delete_of_model(self._aliases.get(model, model))
+            return
+        self._sessions.delete_all()
         self.records.clear()
         self._pool.savings.clear()
         last_chat.delete(self._settings.state)
@@ -194,10 +214,11 @@ class Engine:
             expiry = self._settings.expire_after
             if rounds % TIDY_EVERY == 0 or (expiry and expiry < 3600):
                 try:
-                    self._storage.tidy(expiry)
+                    self._sessions.tidy(expiry)
                     if expiry:
                         self.records.expire(expiry)
                         last_chat.expire(self._settings.state, expiry)
-                except OSError as error:
+                except (OSError, StateError) as error:
                     log.warning("The state folder could not be tidied: %s", error)
+            self._storage.sync_when_quiet(self._closing)
             rounds += 1

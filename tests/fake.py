@@ -4,22 +4,29 @@ So a wrong, missing or foreign row changes the reply. It asserts what llama.cpp 
 """
 
 import itertools
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
 import xxhash
 
 from keepwarm import Finished, Request
-from keepwarm.engine.ipc.messages import Forget
+from keepwarm.engine.ipc.messages import ClearMemory
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt
 from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.sessions.cache.writer import NotSavedError
+from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError
+from keepwarm.engine.sessions.format.migration import migrate
+from keepwarm.engine.sessions.manager.sessions import Sessions
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
 from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
 
 PART = 128  # bytes in each half of a row: that of full layers, and that of windowed ones
 WINDOW = 12
-VOCABULARY = 50
+VOCABULARY = 50  # of the tokens that it says: "0 " to "49 "
+SPECIAL = 200  # from here on, tokens have no text
+OPENING = [SPECIAL, 45, 46, SPECIAL + 1]  # of every chat, as a template has one
 SPECS = {
     "dense": KVCacheSpec("d" * 32, 2 * PART),
     "window": KVCacheSpec("e" * 32, 2 * PART, window=WINDOW),
@@ -37,6 +44,7 @@ class Cells:
     full: list = field(default_factory=list)
     windowed: dict = field(default_factory=dict)
     recurrent: bytes = b""
+    recurrent_at: int = 0
 
 
 class FakeRuntime:
@@ -78,7 +86,8 @@ class FakeRuntime:
         cells.full.append(seen)
         cells.windowed[position] = digest(seen)
         if self.spec.checkpoints:
-            cells.recurrent = digest(seen, cells.recurrent)
+            assert cells.recurrent_at == position
+            cells.recurrent, cells.recurrent_at = digest(seen, cells.recurrent), position + 1
         return self.choose(seen, position)
 
     def recycle(self, cells):
@@ -91,7 +100,10 @@ class FakeRuntime:
         self.aborting = abort
 
     def token_bytes(self, token):
-        return b""
+        """Some text has two tokenisations: 100 + n is n without its space, and 199 is the space."""
+        if token < 100:
+            return b"%d " % token
+        return b"" if token >= SPECIAL else b" " if token == 199 else b"%d" % (token - 100)
 
     def holds_rows(self, sequence, start):
         cells = self.cells[sequence]
@@ -99,12 +111,20 @@ class FakeRuntime:
 
     def truncate(self, sequence, length):
         cells = self.cells[sequence]
-        assert not (self.spec.checkpoints and 0 < length < len(cells.full))
+        assert not self.spec.checkpoints or length in (0, cells.recurrent_at)
         windowed = {p: row for p, row in cells.windowed.items() if p < length}
-        self.cells[sequence] = Cells(cells.full[:length], windowed, cells.recurrent * bool(length))
+        self.cells[sequence] = Cells(
+            cells.full[:length], windowed, cells.recurrent * bool(length), length
+        )
 
     def wipe(self):
         self.cells = [Cells() for _ in self.cells]
+
+    def allocate(self, size):
+        return memoryview(bytearray(size))
+
+    def finish_copies(self):
+        pass
 
     def export_rows(self, sequence, start, rows):
         cells, positions = self.cells[sequence], range(start, start + len(rows) // (2 * PART))
@@ -116,12 +136,13 @@ class FakeRuntime:
         for index in range(len(tokens)):
             row = bytes(rows[2 * PART * index : 2 * PART * (index + 1)])
             cells.full.append(row[:PART])
-            cells.windowed[start + index] = row[PART:]
+            if not self.spec.window or start + index >= length - WINDOW:
+                cells.windowed[start + index] = row[PART:]
         for other in self.cells:
             self.recycle(other)
         assert sum(len(other.full) for other in self.cells) <= self.context
 
-    def export_checkpoint(self, sequence, scratch):
+    def export_checkpoint(self, sequence):
         cells = self.cells[sequence]
         rows = [] if self.spec.row_size else cells.full
         return memoryview(bytearray().join([cells.recurrent, *rows]))
@@ -131,7 +152,10 @@ class FakeRuntime:
         cells.recurrent, *rows = (bytes(state[at : at + PART]) for at in range(0, len(state), PART))
         if rows:
             cells.full, cells.windowed = rows, dict(enumerate(map(digest, rows)))
-        return len(cells.full) == length
+        assert len(cells.full) >= length
+        cells.recurrent_at = length
+        self.truncate(sequence, length)
+        return True
 
     def sample(self, row):
         assert self.logits[row] is not None
@@ -141,7 +165,7 @@ class FakeRuntime:
         return []
 
     def text(self, token):
-        return f"{token} ".encode()
+        return self.token_bytes(token)
 
 
 def unbroken(kind, prompt, count):
@@ -170,32 +194,52 @@ class Asked:
         return [int(word) for word in "".join(getattr(e, "text", "") for e in self.events).split()]
 
 
+EXPECTED = NotSavedError, DamagedError, NewerFormatError
+
+
+class Inline(Executor):
+    """Runs each task at once, so that a test has one thread and one order of events."""
+
+    def submit(self, task, *arguments):
+        future = Future()
+        try:
+            future.set_result(task(*arguments))
+        except Exception as error:
+            if type(error) not in EXPECTED and not isinstance(error, OSError):
+                raise
+            future.set_exception(error)
+        return future
+
+
+INLINE = Inline()
+
+
 class Rig:
-    """The real scheduler, store and ledger, in one thread, over the fake."""
+    """The real scheduler, store and storage manager over the fake, by default in one thread."""
 
-    def __init__(self, kind, state, cap=None, **options):
+    def __init__(self, kind, state, cap=None, executor=INLINE, prefill_rate=None, **options):
         state.mkdir(parents=True, exist_ok=True)
-        self.runtime, self.storage = FakeRuntime(kind, **options), StorageManager(state, cap)
-        self.storage.sync = lambda path: None
+        migrate(state / SESSIONS)
+        self.runtime = FakeRuntime(kind, **options)
+        self.storage = StorageManager(state, cap, executor=executor and INLINE)
+        self.sessions = Sessions(self.storage)
         self.folder = state / SESSIONS / self.runtime.spec.fingerprint
-        lease = self.storage.open(self.folder.name, "fake", self.on_change)
-        self.store = Store(state / SESSIONS, self.runtime, lease)
-        self.scheduler = Scheduler(self.runtime, self.store, self.deliver)
+        self.lease = self.storage.open(self.folder.name, "fake", lambda c: self.scheduler.submit(c))
+        self.store = Store(state / SESSIONS, self.runtime, self.lease, executor)
+        self.scheduler = Scheduler(self.runtime, self.store, self.deliver, prefill_rate)
         self.asked, self.numbers = {}, itertools.count()
-
-    def on_change(self, names):
-        self.scheduler.submit(Forget(names))
 
     def deliver(self, batch):
         for number, event in batch:
             self.asked[number].events.append(event)
 
-    def ask(self, prompt, count=4, session="1", **prompt_options):
+    def ask(self, prompt, count=4, session="1", as_text=False, **prompt_options):
         asked = Asked(RequestHandle(next(self.numbers)), list(prompt), count)
         self.asked[asked.handle.id] = asked
         rendered = Prompt(asked.prompt, self.runtime, **{"branch_points": [-1]} | prompt_options)
-        tag = session and Tag(session.rjust(16, "0"), f"chat {session}")
-        self.scheduler.submit(Job(asked.handle, Request(prompt=asked.prompt), rendered, tag, count))
+        tag = session and Tag(id_of(session), f"chat {session}")
+        request = Request(prompt="text" if as_text else asked.prompt)
+        self.scheduler.submit(Job(asked.handle, request, rendered, tag, count))
         return asked
 
     def drain(self):
@@ -210,19 +254,28 @@ class Rig:
         return asked
 
     def forget_memory(self):
-        self.on_change(None)
+        self.scheduler.submit(ClearMemory())
         self.drain()
 
     def labels(self):
-        return sorted(session.label.removeprefix("chat ") for session in self.storage.sessions())
+        return sorted(session.label.removeprefix("chat ") for session in self.sessions.page())
 
     def tokens_decoded(self):
         return sum(len(entry.tokens) for entries in self.runtime.steps for entry in entries)
 
 
+def id_of(session):
+    return session.rjust(16, "0")
+
+
 def words(count, seed):
-    """A prompt that starts like no other seed's."""
+    """Tokens that start like no other seed's."""
     return [seed, *(digest(bytes([seed, i % 256]))[0] % VOCABULARY for i in range(count - 1))]
+
+
+def opening(count, seed):
+    """A chat's first prompt. It shares its first tokens with every other chat's."""
+    return OPENING + words(count - len(OPENING), seed)
 
 
 def bytes_in(folder):

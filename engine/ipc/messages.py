@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.ipc.quota import Claim, Notice
+from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import Embeddings, Event
 from keepwarm.engine.types.request import Request
@@ -31,6 +31,8 @@ class Load:
     sessions: Path
     heads: Path  # the folder of approximate output heads
     weights_digest: str | None = None  # if it is known already
+    weights_stamp: str | None = None  # of the files that had that digest
+    prefill_rate: float | None = None  # tokens a second, in earlier runs
 
 
 @dataclass(frozen=True)
@@ -72,15 +74,18 @@ class Cancel:
 
 
 @dataclass(frozen=True)
-class Granted:
-    size: int
+class FilesChanged:
+    """By name. A segment that was renamed is in both lists."""
+
+    removed: Sequence[str]
+    added: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Forget:
-    """Stored files have gone. Without names: list them afresh, and empty the memory too."""
+class ClearMemory:
+    """Forget the conversations in memory, and save nothing more of those that were deleted."""
 
-    names: list[str] | None = None
+    deleted: Sequence[str] | None = ()  # sessions; None: all of them
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,8 @@ class Stop:
     """Save, and exit."""
 
 
-Command = Ask | Cancel | Granted | Forget | Rethread | Stop  # after the first, which is a `Load`
+# The first message is a `Load`, and then any of these.
+Command = Ask | Cancel | Granted | FilesChanged | ClearMemory | Rethread | Stop
 
 # Reports.
 
@@ -104,6 +110,7 @@ class Ready:
     backend: str
     fingerprint: str | None = None
     weights_digest: str | None = None
+    weights_stamp: str | None = None
 
 
 Answer = Event | Embeddings | int | EngineError

@@ -1,8 +1,14 @@
-"""What a worker's store asks of, and tells, the ledger that owns the state folder."""
+"""What a writer of sessions asks of the storage manager, and what it tells it."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
+
+# Why a turn was not saved.
+NO_ROOM = "the disk cap (max_disk) leaves no room"
+DISK_FULL = "the disk is full"
+DELETED = "its session has been deleted"
 
 
 @dataclass(frozen=True)
@@ -14,39 +20,74 @@ class Tag:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """Room for one file that hangs on `parent` at `position`. `Published` ends the claim."""
+class Hold:
+    """A session is using the path through `segment`, up to `position`."""
 
+    session: str
+    segment: str
+    position: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Room for one file, which continues the path at `parent` and `position`."""
+
+    name: str
     session: Tag
     parent: str
     position: int
     size: int
-    least: int  # less than this is of no use
-    disk_full: bool = False  # evict as much even if the cap has room
+    least: int  # refuse, and evict nothing, unless this much can be had
+    disk_full: bool = False  # evict `size` bytes even if the cap has room
+
+
+@dataclass(frozen=True)
+class Granted:
+    """The answer to the claim of this name. A grant lasts until `Published`."""
+
+    claim: str
+    size: int
+    refusal: str | None = None  # why the size is 0
 
 
 @dataclass(frozen=True)
 class Published:
-    name: str | None  # None: nothing was written
+    claim: str
+    name: str | None = None  # None: nothing was written
+    size: int = 0
 
 
 @dataclass(frozen=True)
 class Damaged:
+    """The file is missing, or failed a check. The manager looks for itself before it deletes."""
+
     name: str
 
 
 @dataclass(frozen=True)
+class Adopted:
+    """The tokens that this segment follows were lost, and `parent` now holds them again."""
+
+    segment: str
+    parent: str
+
+
+@dataclass(frozen=True)
 class Used:
-    session: str
+    """A client's request has ended. `anchor` is where its system prompt ends, if that is known."""
+
+    session: Tag
     reused: bool
+    anchor: int | None = None
 
 
 @dataclass(frozen=True)
 class Holding:
-    """The last segments of the sequences in memory."""
+    """What a worker has in memory. Running requests' paths are not evicted."""
 
-    running: Sequence[str]
-    idle: Sequence[str]
+    paths: Sequence[Hold] = ()
+    running: Sequence[str] = ()  # sessions
+    idle: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -59,18 +100,16 @@ class Dated:
 
 
 @dataclass(frozen=True)
-class Anchored:
-    """The session's instructions end at this checkpoint, which new chats need: never thin it."""
-
-    session: str
-    position: int
+class Cleared:
+    """The worker has heard of a deletion, so its claims are those of later requests again."""
 
 
-Notice = Published | Damaged | Used | Holding | Dated | Anchored
+Notice = Published | Damaged | Adopted | Used | Holding | Dated | Cleared
 
 
 class Quota(Protocol):
-    def reserve(self, claim: Claim) -> int:
-        """The bytes granted: 0, or from `least` to `size`."""
+    """Neither method waits. Claims and notices are handled in the order in which they are made."""
+
+    def reserve(self, claim: Claim) -> Future[Granted]: ...
 
     def tell(self, notice: Notice) -> None: ...

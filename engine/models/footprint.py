@@ -10,7 +10,7 @@ KV_TYPES = {kind.name.lower(): kind for kind in TENSOR_TYPES.values()}
 FLOAT = 4
 BATCH = 512  # tokens that go through the graph at once
 CELL_PADDING = 256
-WORKER = 64 << 20  # the interpreter and the libraries
+WORKER = 96 << 20  # the interpreter, the libraries, and the buffers for saving and restoring
 TORCH = 192 << 20  # which ExecuTorch's bindings load
 VOCABULARY_ENTRY = 400  # a token's text, merges and index, as llama.cpp holds them
 
@@ -27,7 +27,8 @@ def memory_needed(
     window_cells = min(context, info.window * parallel + batch + CELL_PADDING)
     elements = context * info.kv_per_token - (context - window_cells) * info.windowed_kv_per_token
     kv = KV_TYPES[kv_type or "f16"].size(elements)
-    sequences = parallel * FLOAT * (info.state_per_sequence + 4 * info.vocabulary)
+    # A sequence's recurrent state is also kept as it was before the last reply.
+    sequences = parallel * FLOAT * (2 * info.state_per_sequence + 4 * info.vocabulary)
     compute = batch * FLOAT * (8 * info.width + 3 * info.feed_forward + context)
     return loaded + kv + sequences + compute
 

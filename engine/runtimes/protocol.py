@@ -23,6 +23,8 @@ class KVCacheSpec:
     window: int = 0
     checkpoints: bool = False
     why_unsaved: str | None = None  # if the state cannot be exported at all
+    copy_size: int = 2 << 20  # the bytes of rows that are best imported at once
+    pinned: bool = False  # its buffers are pinned for a GPU
 
 
 class KVCache(Protocol):
@@ -32,36 +34,43 @@ class KVCache(Protocol):
     def spec(self) -> KVCacheSpec: ...
 
     def token_bytes(self, token: int) -> bytes:
-        """A token's text. Markers, and ids that are no token, spell nothing."""
+        """A token's text. Empty for special tokens, and for ids that are no token."""
 
     def holds_rows(self, sequence: int, start: int) -> bool:
         """Whether its rows from `start` on are all still there, for a window lets old ones go."""
 
     def truncate(self, sequence: int, length: int) -> None:
-        """With checkpoints, only to nothing or to its present length."""
+        """With checkpoints, only to nothing or to the position of its recurrent state."""
 
     def wipe(self) -> None:
         """Empty every sequence, and leave none of their bytes behind."""
 
-    def export_rows(self, sequence: int, start: int, rows: memoryview) -> None: ...
+    def allocate(self, size: int) -> memoryview:
+        """A buffer for rows, of the kind that this cache copies fastest."""
+
+    def export_rows(self, sequence: int, start: int, rows: memoryview) -> None:
+        """Start the copy. The rows are there after `finish_copies`."""
+
+    def finish_copies(self) -> None:
+        """From any thread."""
 
     def import_rows(
         self, sequence: int, start: int, tokens: list[int], rows: memoryview, length: int
     ) -> None:
         """Append a row for each token to a sequence that is being restored to `length`."""
 
-    def export_checkpoint(self, sequence: int, scratch: memoryview) -> memoryview:
-        """In `scratch`, if it fits."""
+    def export_checkpoint(self, sequence: int) -> memoryview: ...
 
-    def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool: ...
+    def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:
+        """The sequence must have its first `length` rows, and loses any others."""
 
 
 class Sampler(Protocol):
     def sample(self, row: int) -> int:
-        """Choose a token from the logits of the last step's `row`, and take it as said."""
+        """Choose a token from the logits of the last step's `row`, and accept it."""
 
     def forced(self) -> list[int]:
-        """A likely spelling of the text that a grammar is about to insist on."""
+        """Likely tokens for the text that a grammar is about to insist on."""
 
     def logprob(self, row: int, token: int, alternatives: int) -> Logprob: ...
 
@@ -125,7 +134,7 @@ class Runtime(Protocol):
         """The length of the prompt, which may be somewhat over the context."""
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
-        """Rows number the tokens of all feeds in order. False if aborted: then truncate them."""
+        """Rows number the tokens of all entries in order. False if aborted: then truncate them."""
 
     def set_abort(self, abort: bool) -> None:
-        """From any thread. Only for memory without checkpoints, which an abort cannot spoil."""
+        """From any thread. Only for a cache without checkpoints, which an abort cannot spoil."""

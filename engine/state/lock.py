@@ -1,15 +1,42 @@
 """One engine a state folder, under a lock that dies with its process."""
 
+import errno
 import fcntl
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from keepwarm.engine.state.files import TEMPORARY_SUFFIX, open_private
+from keepwarm.engine.state.files import TEMPORARY_SUFFIX, is_disk_full, open_private
 from keepwarm.engine.types.errors import StateError, StateLockedError
 
+log = logging.getLogger("keepwarm.engine")
+
 ABANDONED_AFTER = 60  # seconds
+
+
+class Ownership:
+    """On a disk so full that the folder cannot be made, the engine serves until it can."""
+
+    def __init__(self, state: Path) -> None:
+        self._state = state
+        self._lock: BinaryIO | None = None
+        try:
+            self._lock = own(state)
+        except OSError:
+            log.warning("The disk is full: conversations cannot be saved in %s for now.", state)
+
+    def require(self) -> None:
+        """Raises OSError unless the folder is ours."""
+        try:
+            self._lock = self._lock or own(self._state)
+        except StateError as error:
+            raise OSError(errno.EBUSY, "the state folder could not be locked") from error
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.close()
 
 
 def own(state: Path) -> BinaryIO:
@@ -19,6 +46,8 @@ def own(state: Path) -> BinaryIO:
         state.chmod(0o700)
         lock = open(state / "lock", "ab", opener=open_private)  # noqa: SIM115
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise StateError(
             f"The state folder {state} cannot be used: {error.strerror}. "
             "Name one that you own with --state."

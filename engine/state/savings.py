@@ -42,6 +42,9 @@ class Savings:
         seconds = sum((tally.tokens / tally.rate for tally in tallies if tally.rate), 0.0)
         return Saved(sum(tally.tokens for tally in tallies), seconds)
 
+    def prefill_rate(self, model: str) -> float | None:
+        return self._tallies.get(model, Tally()).rate or None
+
     def add(self, model: str, reply: Statistics) -> None:
         """Called by the thread that delivers tokens, so it does not wait for the disk."""
         with self._lock:

@@ -87,9 +87,9 @@ def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
 def name_backends(info: ModelInfo, chosen: ModelSettings) -> ModelSettings:
     if info.format == "pte":  # it names its own
         return replace(chosen, backend="cpu", prefill_backend=None)
-    backend, reader = named_backend(chosen), (chosen.prefill_backend or "").lower() or None
-    apart = reader != backend and info.kind != "embedding"
-    return replace(chosen, backend=backend, prefill_backend=reader if apart else None)
+    backend, prefill = named_backend(chosen), (chosen.prefill_backend or "").lower() or None
+    apart = prefill != backend and info.kind != "embedding"
+    return replace(chosen, backend=backend, prefill_backend=prefill if apart else None)
 
 
 def thread_pools(tuned: Choice, count: int | None) -> tuple[Threads, Threads]:

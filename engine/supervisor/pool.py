@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.threads import pinned
-from keepwarm.engine.ipc.messages import Forget, Ready, Result, Work
+from keepwarm.engine.ipc.messages import ClearMemory, Ready, Result, Work
 from keepwarm.engine.models.stamps import files_stamp
 from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state.digest_cache import DigestCache
@@ -105,7 +105,7 @@ class Pool:
 
     def forget(self) -> None:
         for resident in self._active().values():
-            resident.worker.send(Forget())
+            resident.worker.send(ClearMemory())
 
     def close(self) -> None:
         with self._lock:
@@ -130,7 +130,12 @@ class Pool:
             for r in self._residents
             if r.worker.retired and (crowded or r.info.id == info.id)
         ]
-        load = replace(plan.load, weights_digest=self.digests.digest(stamp))
+        load = replace(
+            plan.load,
+            weights_digest=self.digests.digest(stamp),
+            weights_stamp=stamp,
+            prefill_rate=self.savings.prefill_rate(info.id),
+        )
         status = ModelStatus(info, load.context, state="weights", threads=load.decode_threads.count)
 
         def observe(message: Ready | Finished) -> None:
@@ -138,8 +143,8 @@ class Pool:
                 self.last_statistics = message.statistics
                 self.digests.remember(info.id)
                 self.savings.add(info.id, message.statistics)
-            elif message.weights_digest:
-                self.digests.remember(info.id, {stamp: message.weights_digest})
+            elif message.weights_digest and message.weights_stamp:
+                self.digests.remember(info.id, {message.weights_stamp: message.weights_digest})
 
         placement = self._placements.setdefault(stamp, Placement(info, self._settings.state))
         worker = WorkerProcess(

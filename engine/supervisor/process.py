@@ -20,8 +20,6 @@ from keepwarm.engine.ipc.messages import (
     Ask,
     Cancel,
     Command,
-    Forget,
-    Granted,
     Ready,
     Report,
     Result,
@@ -31,7 +29,8 @@ from keepwarm.engine.ipc.messages import (
     Work,
 )
 from keepwarm.engine.ipc.quota import Claim, Notice
-from keepwarm.engine.sessions.manager.storage import StorageManager, WriterLease
+from keepwarm.engine.sessions.manager.leases import WriterLease
+from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.supervisor.backend_selection import Placement, backend_name
 from keepwarm.engine.supervisor.plan import Plan
 from keepwarm.engine.supervisor.probes import ending, environment, was_killed
@@ -42,12 +41,8 @@ from keepwarm.engine.types.status import ModelStatus
 
 log = logging.getLogger("keepwarm.engine")
 
-COMMAND = [
-    sys.executable,
-    "-P",
-    "-m",
-    "keepwarm.engine.worker",
-]  # -P: nothing from the current folder
+# -P: import nothing from the current folder.
+COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker"]
 TIME_TO_SAVE = 3.0  # seconds, after which a worker that was told to stop is killed
 
 
@@ -207,7 +202,7 @@ class WorkerProcess:
                 self._down.put(None)
             status = process.wait()
             if self._lease:
-                self._storage.settle(self._lease, process.pid)
+                self._storage.close_lease(self._lease, process.pid)
         return status, complaint
 
     def _write(self, down: IO[bytes], loaded: SimpleQueue[bool]) -> None:
@@ -230,9 +225,7 @@ class WorkerProcess:
             case Ready(backend, fingerprint):
                 self._is_ready = True
                 if fingerprint:
-                    self._lease = self._storage.open(
-                        fingerprint, self.load.model, lambda names: self.send(Forget(names))
-                    )
+                    self._lease = self._storage.open(fingerprint, self.load.model, self.send)
                 self._status = replace(self._status, state="ready", progress=1, backend=backend)
                 log.info(
                     "Loaded %s in %.1f s: %s, threads %d, context %d",
@@ -242,7 +235,7 @@ class WorkerProcess:
                 self._observe(message)
                 self.settled.set()
             case Claim() if self._lease:
-                self.send(Granted(self._lease.reserve(message)))
+                self._lease.reserve(message).add_done_callback(lambda got: self.send(got.result()))
             case _ if self._lease and isinstance(message, Notice):
                 self._lease.tell(message)
 

@@ -25,10 +25,10 @@ class Session:
     """One stored conversation."""
 
     id: str
-    label: str  # its `Request.label`, or its opening words
+    label: str  # its `Request.label`, or the user's first words
     model: str
     tokens: int
-    size: int  # bytes on disk, counting what it shares with others
+    size: int  # the bytes that deleting it would free
     last_used: float  # Unix time
     pinned: bool
 

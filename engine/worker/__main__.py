@@ -1,4 +1,4 @@
-"""A model's own process. llama.cpp and GPU drivers abort on bad luck, and take only this with them.
+"""A model's own process, so that an abort() in llama.cpp or a driver takes nothing else with it.
 
 The main thread loads the model and then steps it. One thread reads the pipe, and one renders
 requests, so that a cancel or a refusal waits for no step.
@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import BinaryIO, NoReturn
@@ -23,11 +23,11 @@ from keepwarm.engine.ipc.messages import (
     Answers,
     Ask,
     Cancel,
+    ClearMemory,
     Count,
     Embed,
-    Forget,
+    FilesChanged,
     Generate,
-    Granted,
     Load,
     Ready,
     Report,
@@ -36,9 +36,8 @@ from keepwarm.engine.ipc.messages import (
     Stop,
     Work,
 )
-from keepwarm.engine.ipc.quota import Claim, Notice
+from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.models.discover import format_of
-from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.runtimes.llama.embedder import Embedder
 from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.protocol import Runtime
@@ -49,6 +48,7 @@ from keepwarm.engine.types.status import LoadState
 from keepwarm.engine.worker.preprocessor import Preprocessor
 from keepwarm.engine.worker.scheduler.job import RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
+from keepwarm.engine.worker.weights import Weights
 
 
 class Worker:
@@ -59,7 +59,7 @@ class Worker:
         self._sending = threading.Lock()
         self._asks: SimpleQueue[tuple[RequestHandle, Work[object]]] = SimpleQueue()
         self._handles: WeakValueDictionary[int, RequestHandle] = WeakValueDictionary()
-        self._grants: SimpleQueue[int] = SimpleQueue()
+        self._claims: dict[str, Future[Granted]] = {}
         self._scheduler: Scheduler | None = None
         self._stage: tuple[LoadState, int] | None = None
         self._use_threads: Callable[[Threads, Threads], None] | None = None
@@ -75,10 +75,10 @@ class Worker:
                     known.cancelled = True
                     if self._scheduler:
                         self._scheduler.abort_if_unwanted()
-                case Granted(size):
-                    self._grants.put(size)
-                case Forget() as forget if self._scheduler:
-                    self._scheduler.submit(forget)
+                case Granted(claim) as granted:
+                    self._claims.pop(claim).set_result(granted)
+                case FilesChanged() | ClearMemory() as change if self._scheduler:
+                    self._scheduler.submit(change)
                 case Rethread(decode, prefill) if self._use_threads:
                     self._use_threads(decode, prefill)
                 case Stop():
@@ -109,24 +109,27 @@ class Worker:
             self._up.write(line)
             self._up.flush()
 
-    def reserve(self, claim: Claim) -> int:
+    def reserve(self, claim: Claim) -> Future[Granted]:
+        answer = self._claims[claim.name] = Future[Granted]()
         self.send(claim)
-        return self._grants.get()
+        return answer
 
     def tell(self, notice: Notice) -> None:
         self.send(notice)
 
     def _run_chat(self) -> None:
         load = self._load
+        weights = Weights(load)
         with ThreadPoolExecutor(1) as beside_loading:
-            digest = beside_loading.submit(
-                lambda: load.weights_digest or weights_digest(load.files)
-            )
+            digest = beside_loading.submit(weights.digest)
             runtime = self._open_runtime(digest.result)
+        weights.confirm_loaded()
         preprocessor = Preprocessor(runtime, load.settings, load.sessions)
         store = Store(load.sessions, runtime.kv_cache, self)
-        scheduler = self._scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)))
-        self._ready(Ready(runtime.backend, runtime.kv_cache.spec.fingerprint, digest.result()))
+        store.writer.why_stale = weights.why_stale
+        scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
+        self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint
+        self._ready(Ready(runtime.backend, fingerprint, digest.result(), weights.stamp))
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Count):

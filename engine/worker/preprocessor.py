@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -32,7 +33,9 @@ class Preprocessor:
         session = session_of(request, self._fingerprint) if request.cache else None
         now, dated = int(time.time()), self._runtime.reads_clock
         if dated and session and (reply := reply_key(request.messages)):
-            now = read_metadata(self._folder, session.id).dates.get(reply, now)
+            with suppress(OSError):
+                metadata = read_metadata(self._folder, session.id)
+                now = metadata.dates.get(reply, now) if metadata else now
         prompt = self._runtime.prepare(request, now)
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
         return Job(handle, request, prompt, session, limit, now if dated else None)

@@ -1,5 +1,6 @@
 """A state folder has one owner. A command becomes it, or else asks the server that is."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +21,21 @@ Owner: TypeAlias = "Engine | Remote"
 
 ADDRESS_FILE = "address"
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def advertised(state: Path, address: str) -> Iterator[None]:
-    write_atomically(published := state / ADDRESS_FILE, [address.encode()])
+    published = state / ADDRESS_FILE
+    try:
+        published.unlink(missing_ok=True)
+        write_atomically(published, [address.encode()])
+    except OSError as error:
+        log.warning(
+            "Could not write %s: %s. Commands such as `keepwarm sessions` will not find this "
+            "server, but its page and routes work.",
+            *(published, error.strerror),
+        )
     try:
         yield
     finally:

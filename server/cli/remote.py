@@ -91,8 +91,8 @@ class Remote:
     def delete_session(self, session_id: str) -> None:
         self.call("DELETE", session_route(session_id))
 
-    def delete_sessions(self) -> None:
-        self.call("DELETE", "/v1/sessions")
+    def delete_sessions(self, model: str | None = None) -> None:
+        self.call("DELETE", "/v1/sessions", params={} if model is None else {"model": model})
 
     def pin_session(self, session_id: str, pinned: bool) -> None:
         self.call("PATCH", session_route(session_id), json={"pinned": pinned})

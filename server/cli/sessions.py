@@ -1,7 +1,6 @@
 """`keepwarm sessions`"""
 
 import json
-import os
 import time
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
+from keepwarm.engine.state.files import open_private
 from keepwarm.engine.types.status import Session
 from keepwarm.engine.types.units import format_size
 from keepwarm.server.cli.common import Commands, add_command, add_settings, print_table
@@ -16,6 +16,7 @@ from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 Run = Callable[[Namespace, Config], None]
+ID_HELP = "a session's id, or its beginning"
 
 
 def register(commands: Commands) -> None:
@@ -30,18 +31,19 @@ def register(commands: Commands) -> None:
     for parser in sessions, add(actions, "list", "list them (the default)", show):
         parser.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
 
-    parser = add(actions, "delete", "delete one, or all", delete)
+    parser = add(actions, "delete", "delete one, a model's, or all", delete)
     which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("id", nargs="?", metavar="ID")
+    which.add_argument("id", nargs="?", metavar="ID", help=ID_HELP)
+    which.add_argument("--model", dest="of_model", metavar="MODEL", help="its sessions, pinned too")
     which.add_argument("--all", action="store_true", help="every session, pinned or not")
 
     for name, summary in ("pin", "keep one from eviction and expiry"), ("unpin", "undo a pin"):
         parser = add(actions, name, summary, pin)
-        parser.add_argument("id", metavar="ID")
+        parser.add_argument("id", metavar="ID", help=ID_HELP)
         parser.set_defaults(pinned=name == "pin")
 
     parser = add(actions, "export", "write one to a file", export)
-    parser.add_argument("id", metavar="ID")
+    parser.add_argument("id", metavar="ID", help=ID_HELP)
     parser.add_argument("file", metavar="FILE", type=Path)
 
     parser = add(actions, "import", "read an exported file", import_)
@@ -81,8 +83,8 @@ def row(session: Session) -> tuple[object, ...]:
 
 def delete(arguments: Namespace, config: Config) -> None:
     with owner(config) as engine:
-        if arguments.all:
-            engine.delete_sessions()
+        if arguments.id is None:
+            engine.delete_sessions(arguments.of_model)
         else:
             engine.delete_session(arguments.id)
 
@@ -96,12 +98,8 @@ def export(arguments: Namespace, config: Config) -> None:
     with owner(config) as engine:
         chunks = engine.export_session(arguments.id)
         first = next(chunks)  # a wrong id must fail before the file is touched
-        with open(arguments.file, "wb", opener=open_privately) as file:
+        with open(arguments.file, "wb", opener=open_private) as file:
             file.writelines(chain([first], chunks))
-
-
-def open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def import_(arguments: Namespace, config: Config) -> None:

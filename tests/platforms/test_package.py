@@ -19,9 +19,8 @@ RELEASED = """
 """
 # A user's own `engine` and `server`, as the files that hold `MINE`.
 LAYOUTS = {
-    "module": ["engine.py", "server.py"],
-    "package": ["engine/__init__.py", "server/__init__.py"],
-    "namespace": ["engine/parts.py", "server/parts.py"],
+    layout: [f"engine{ending}", f"server{ending}"]
+    for layout, ending in [("module", ".py"), ("package", "/__init__.py"), ("namespace", "/a.py")]
 }
 
 
@@ -82,7 +81,7 @@ def test_the_command_and_its_workers_import_nothing_of_the_users(user, layout):
     assert reply["choices"][0]["message"]["content"] == STORY
 
 
-@pytest.mark.parametrize("files", [[], ["engine/notes.txt"]], ids=["alone", "beside a data folder"])
+@pytest.mark.parametrize("files", [[], ["engine/NOTES"]], ids=["alone", "beside a data folder"])
 def test_the_first_releases_import_name_gives_the_same_objects(tmp_path, files):
     write(tmp_path, files)
     script = f"""

@@ -5,6 +5,7 @@ import xxhash
 from keepwarm.engine.runtimes.executorch.decoder import Decoder
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import KVCacheSpec
+from keepwarm.engine.state.buffers import new_buffer
 
 UNNAMED = "this .pte does not name its KV cache, as one from `keepwarm export` does"
 NOT_ROWS = "this .pte has a sliding window or recurrent layers, whose state cannot be read"
@@ -33,6 +34,12 @@ class PteKVCache:
     def wipe(self) -> None:
         self._decoder.wipe()
 
+    def allocate(self, size: int) -> memoryview:
+        return new_buffer(size)
+
+    def finish_copies(self) -> None:
+        """Each is finished when it returns."""
+
     def export_rows(self, sequence: int, start: int, rows: memoryview) -> None:
         assert self._decoder.cache
         self._decoder.cache.export_rows(start, rows)
@@ -43,7 +50,7 @@ class PteKVCache:
         assert self._decoder.cache
         self._decoder.cache.import_rows(start, len(tokens), rows)
 
-    def export_checkpoint(self, sequence: int, scratch: memoryview) -> memoryview:
+    def export_checkpoint(self, sequence: int) -> memoryview:
         raise AssertionError(NOT_ROWS)
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:

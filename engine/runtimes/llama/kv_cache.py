@@ -1,30 +1,39 @@
 """llama.cpp's KV cache and recurrent state, as the session store sees them."""
 
 import ctypes
-import json
-
-import xxhash
+from dataclasses import replace
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.runtimes.llama.fingerprint import Fingerprint
 from keepwarm.engine.runtimes.llama.model import Context
 from keepwarm.engine.runtimes.llama.native import bridge, checked, from_json, llama, pointer_to
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import KVCacheSpec
+from keepwarm.engine.state.buffers import new_buffer
+
+GPU_COPY_SIZE = 32 << 20  # a copy takes two calls for each layer, whatever its size
 
 
 class LlamaKVCache:
     def __init__(self, context: Context, vocabulary: Vocabulary, load: Load, weights: str) -> None:
         self._context, self._vocabulary = context.handle, vocabulary
         self._memory = llama.llama_get_memory(context.handle)
-        facts = from_json(bridge.kw_memory_layout(context.handle))
+        self._queue: int | None = bridge.kw_copy_queue_new(context.handle)
+        facts, settings = from_json(bridge.kw_kv_cache_spec(context.handle)), load.settings
         row_size, checkpoints = facts["row_size"], facts["checkpoints"]
         # Rows are in our format, and hold on any backend. Checkpoints are in llama.cpp's.
-        decisive = [weights, load.settings.kv_type or "f16", row_size, facts["rotation"]]
-        decisive += [facts["long_rope"], facts["state_version"] if checkpoints else None]
-        if not row_size:
-            decisive += [load.settings.flash_attention, load.settings.backend]
-        fingerprint = xxhash.xxh3_128_hexdigest(json.dumps(decisive).encode())
-        self.spec = KVCacheSpec(fingerprint, row_size, facts["window"], checkpoints)
+        fingerprint = Fingerprint(
+            weights=weights,
+            kv_type=settings.kv_type or "f16",
+            row_size=row_size,
+            rotation=facts["rotation"],
+            long_rope=facts["long_rope"],
+            state_version=facts["state_version"] if checkpoints else None,
+            placement=() if row_size else (settings.flash_attention, settings.backend),
+        )
+        self.spec = KVCacheSpec(fingerprint.digest(), row_size, facts["window"], checkpoints)
+        if (settings.backend or "cpu") != "cpu":
+            self.spec = replace(self.spec, copy_size=GPU_COPY_SIZE, pinned=bool(self._queue))
         self._checkpoint_flags = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if row_size else 0
 
     def token_bytes(self, token: int) -> bytes:
@@ -35,48 +44,63 @@ class LlamaKVCache:
         return not window or 0 <= llama.llama_memory_seq_pos_min(self._memory, sequence) <= start
 
     def truncate(self, sequence: int, length: int) -> None:
-        # After an abort, a window's cache may hold less than the others.
-        if not (self.spec.checkpoints and length and length == self._length(sequence)):
+        self.finish_copies()  # the cells may be reused
+        if self.spec.row_size or not length:  # state without rows has nothing past its position
             checked(llama.llama_memory_seq_rm(self._memory, sequence, length, -1))
 
     def wipe(self) -> None:
+        self.finish_copies()
         llama.llama_memory_clear(self._memory, True)
 
+    def allocate(self, size: int) -> memoryview:
+        if not self._queue:
+            return new_buffer(size)
+        address = checked(bridge.kw_pinned_buffer(self._queue, size))
+        return memoryview((ctypes.c_uint8 * size).from_address(address)).cast("B")
+
     def export_rows(self, sequence: int, start: int, rows: memoryview) -> None:
-        count = len(rows) // self.spec.row_size
-        checked(bridge.kw_export_rows(self._context, sequence, start, count, pointer_to(rows)))
+        count, data = len(rows) // self.spec.row_size, pointer_to(rows)
+        checked(bridge.kw_export_rows(self._context, self._queue, sequence, start, count, data))
+        if self.spec.window:  # the next step may reuse the cells
+            self.finish_copies()
+
+    def finish_copies(self) -> None:
+        if self._queue:
+            bridge.kw_finish_copies(self._queue)
 
     def import_rows(
         self, sequence: int, start: int, tokens: list[int], rows: memoryview, length: int
     ) -> None:
         count, ids = len(tokens), (ctypes.c_int32 * len(tokens))(*tokens)
-        data = pointer_to(rows)
-        checked(bridge.kw_import_rows(self._context, sequence, start, count, ids, data, length))
+        place = self._context, self._queue, sequence, start, count
+        checked(bridge.kw_import_rows(*place, ids, pointer_to(rows), length))
+        self.finish_copies()
 
-    def export_checkpoint(self, sequence: int, scratch: memoryview) -> memoryview:
-        return self._export(sequence, scratch, self._checkpoint_flags)
+    def export_checkpoint(self, sequence: int) -> memoryview:
+        return self._export(sequence, self._checkpoint_flags)
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:
-        imported = self._import(sequence, state, self._checkpoint_flags)
-        return imported and self._length(sequence) == length
+        if not self._import(sequence, state, self._checkpoint_flags):
+            return False
+        if llama.llama_memory_seq_pos_max(self._memory, sequence) + 1 != length:
+            return False
+        self.truncate(sequence, length)
+        return True
 
     def copy_whole(self, sequence: int, target: "LlamaKVCache") -> None:
-        checked(target._import(sequence, self._export(sequence, memoryview(b""), 0), 0))
+        checked(target._import(sequence, self._export(sequence, 0), 0))
 
-    def _export(self, sequence: int, scratch: memoryview, flags: int) -> memoryview:
+    def _export(self, sequence: int, flags: int) -> memoryview:
         context = self._context
-        size = llama.llama_state_seq_get_size_ext(context, sequence, flags)
-        state = scratch[:size] if size <= len(scratch) else memoryview(bytearray(size))
+        state = new_buffer(size := llama.llama_state_seq_get_size_ext(context, sequence, flags))
         checked(
             llama.llama_state_seq_get_data_ext(context, pointer_to(state), size, sequence, flags)
         )
         return state
 
     def _import(self, sequence: int, state: memoryview, flags: int) -> bool:
+        self.finish_copies()
         read = llama.llama_state_seq_set_data_ext(
             self._context, pointer_to(state), len(state), sequence, flags
         )
         return bool(read == len(state))
-
-    def _length(self, sequence: int) -> int:
-        return int(llama.llama_memory_seq_pos_max(self._memory, sequence)) + 1

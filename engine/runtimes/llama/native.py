@@ -3,7 +3,7 @@
 import ctypes
 import json
 import os
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from keepwarm.engine.hardware.libraries import library_folder
@@ -29,9 +29,12 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_use_head": (None, c_void_p),
     "kw_release_exact_head": (None, c_void_p),
     "kw_run_head": (c_bool, c_void_p, c_void_p, c_int, c_void_p, c_int),
-    "kw_memory_layout": (c_char_p, c_void_p),
-    "kw_export_rows": (c_bool, c_void_p, c_int, c_int, c_int, c_void_p),
-    "kw_import_rows": (c_bool, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p, c_int),
+    "kw_kv_cache_spec": (c_char_p, c_void_p),
+    "kw_export_rows": (c_bool, c_void_p, c_void_p, c_int, c_int, c_int, c_void_p),
+    "kw_import_rows": (c_bool, c_void_p, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p, c_int),
+    "kw_copy_queue_new": (c_void_p, c_void_p),
+    "kw_pinned_buffer": (c_void_p, c_void_p, c_size_t),
+    "kw_finish_copies": (None, c_void_p),
     "kw_special_tokens": (c_char_p, c_void_p),
     "kw_templates_new": (c_void_p, c_void_p, c_char_p),
     "kw_templates_source": (c_char_p, c_void_p),

@@ -65,9 +65,13 @@ class Prompter:
             )
             for tool in request.tools
         ]
+        messages = [self._escaped(message) for message in request.messages]
+        if request.continue_final_message and (last := messages[-1]).content and last.reasoning:
+            reasoning = last.reasoning.removesuffix(self._space_after_reasoning)
+            messages[-1] = replace(last, reasoning=reasoning)
         safe = replace(
             request,
-            messages=reshape([self._escaped(m) for m in request.messages], self.template_caps),
+            messages=reshape(messages, self.template_caps),
             tools=tools,
             template_kwargs=escape.json(request.template_kwargs),
         )
@@ -137,12 +141,20 @@ class Prompter:
         )
 
     def _arguments(self, call: ToolCall) -> str:
-        """The template may parse them, and JSON has many ways to spell a marker."""
+        """The template may parse them, and JSON has many ways to write a special token."""
         with suppress(ValueError, RecursionError):
             parsed = json.loads(call.arguments)
             if (escaped := self._escaper.json(parsed)) != parsed:
                 return json.dumps(escaped, ensure_ascii=False)
         return self._escaper.text(call.arguments)
+
+    @cached_property
+    def _space_after_reasoning(self) -> str:
+        """The template adds it to a continued reply, whose reasoning was streamed with it too."""
+        messages = [*GREETING.messages, Message("assistant", "Hi", PLACEHOLDER)]
+        prompt = self._try_render(Request(messages=messages, continue_final_message=True))
+        after = (prompt or "").partition(PLACEHOLDER)[2]
+        return after.removesuffix(after.lstrip())
 
     @cached_property
     def _reply_escaper(self) -> Escaper:

@@ -35,14 +35,14 @@ class LlamaRuntime:
         kv_cache = LlamaKVCache(self._context, vocabulary, load, weights_digest())
         kv_cache.truncate(0, 0)
         self.kv_cache: KVCache = kv_cache
-        if reader := load.settings.prefill_backend:
-            load = replace(load, settings=replace(load.settings, backend=reader))
+        if prefill_backend := load.settings.prefill_backend:
+            load = replace(load, settings=replace(load.settings, backend=prefill_backend))
             self._contexts.append(context := self._open_context(Model(load, report), load))
             copy = LlamaKVCache(context, vocabulary, load, weights_digest())
             self.kv_cache = split = SplitPrefill(
                 (context, copy), (self._context, kv_cache), self.batch
             )
-            self.backend, self._step = f"{reader}+{model.backend}", split.step
+            self.backend, self._step = f"{prefill_backend}+{model.backend}", split.step
             split.warm_up()
         # Recurrent state cannot take back a wrong guess.
         drafts = load.settings.drafts is not False and not self.kv_cache.spec.checkpoints

@@ -1,8 +1,8 @@
-"""Prompts read on one device, and replies written on another.
+"""Prefill on one device, and decode on another.
 
-Each device has the model and a context of its own. The writer's memory is the true one: it alone
-is saved and restored. Each of the reader's sequences is a prefix of the writer's, which is brought
-up to date before it reads, and what it reads is handed over within the same step.
+Each device has the model and a context of its own. Only the decode context's KV cache is saved and
+restored. Each sequence in the prefill context is a prefix of the same sequence there. It is brought
+up to date before a prefill, whose rows are copied back within the same step.
 """
 
 from collections import defaultdict
@@ -14,53 +14,57 @@ from keepwarm.engine.runtimes.llama.model import Context
 from keepwarm.engine.runtimes.llama.native import checked
 from keepwarm.engine.runtimes.protocol import BatchEntry, KVCacheSpec
 
-SHORTEST_SPLIT = 32  # tokens; fewer are read sooner than they are handed over
+SHORTEST_SPLIT = 32  # tokens; fewer are prefilled sooner than they are copied
 
 
 class SplitPrefill:
-    """Stands in for the writer's memory, to learn of every change to it."""
+    """Stands in for the decode context's KV cache, to learn of every change to it."""
 
     def __init__(
         self,
-        reader: tuple[Context, LlamaKVCache],
-        writer: tuple[Context, LlamaKVCache],
+        prefill: tuple[Context, LlamaKVCache],
+        decode: tuple[Context, LlamaKVCache],
         batch: int,
     ) -> None:
-        (self._reader, self._copy), (self._writer, self._kv_cache) = reader, writer
+        (self._prefill, self._copy), (self._decode, self._kv_cache) = prefill, decode
         self._batch = batch
         self._tokens: dict[int, list[int]] = defaultdict(list)  # a row is imported with its token
-        self._copied: dict[int, int] = defaultdict(int)  # the lengths of the reader's sequences
+        self._copied: dict[int, int] = defaultdict(
+            int
+        )  # the lengths of the prefill context's sequences
 
     def warm_up(self) -> None:
-        """A reader that cannot read or hand over had better fail before there is a request."""
+        """A device that cannot prefill or copy its rows had better fail before any request."""
         self.step([BatchEntry(0, 0, [0] * SHORTEST_SPLIT, outputs=1)])
         self.truncate(0, 0)
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
-        read = self._to_read(entries)
-        written = [entry for entry in entries if entry not in read]
+        prefilled = self._to_prefill(entries)
+        decoded = [entry for entry in entries if entry not in prefilled]
         for entry in entries:
             self._tokens[entry.sequence][entry.start :] = entry.tokens
         places = {}
-        for context, own in (self._writer, written), (self._reader, read):
+        for context, own in (self._decode, decoded), (self._prefill, prefilled):
             rows = count()
             for entry in own:
                 places[entry.sequence] = [(context.handle, next(rows)) for _ in entry.tokens]
-        self._writer.moved_rows = [place for entry in entries for place in places[entry.sequence]]
-        return (not written or self._writer.step(written)) and (not read or self._read(read))
+        self._decode.moved_rows = [place for entry in entries for place in places[entry.sequence]]
+        return (not decoded or self._decode.step(decoded)) and (
+            not prefilled or self._prefill_apart(prefilled)
+        )
 
-    def _to_read(self, entries: Sequence[BatchEntry]) -> list[BatchEntry]:
+    def _to_prefill(self, entries: Sequence[BatchEntry]) -> list[BatchEntry]:
         prompts = [entry for entry in entries if len(entry.tokens) > entry.outputs]
         # One hand-over could take the cells of another's rows that have left the window unsaved.
         if self.spec.window and len(prompts) > 1:
             return []
         return [entry for entry in prompts if len(entry.tokens) >= SHORTEST_SPLIT]
 
-    def _read(self, entries: list[BatchEntry]) -> bool:
+    def _prefill_apart(self, entries: list[BatchEntry]) -> bool:
         for sequence, start, tokens, *_ in entries:
             self._hand_over(self._kv_cache, self._copy, sequence, self._copied[sequence], start)
             self._copied[sequence] = start + len(tokens)  # if aborted, a truncation follows
-        if done := self._reader.step(entries):
+        if done := self._prefill.step(entries):
             for sequence, start, tokens, *_ in entries:
                 self._hand_over(self._copy, self._kv_cache, sequence, start, start + len(tokens))
         return done
@@ -79,9 +83,10 @@ class SplitPrefill:
             tokens = self._tokens[sequence][first : min(first + self._batch, end)]
             rows = memoryview(bytearray(len(tokens) * row_size))
             source.export_rows(sequence, first, rows)
+            source.finish_copies()
             target.import_rows(sequence, first, tokens, rows, length=first)
         if self.spec.checkpoints:
-            state = source.export_checkpoint(sequence, memoryview(b""))
+            state = source.export_checkpoint(sequence)
             checked(target.import_checkpoint(sequence, end, state))
 
     def truncate(self, sequence: int, length: int) -> None:
@@ -117,8 +122,16 @@ class SplitPrefill:
     def export_rows(self, sequence: int, start: int, rows: memoryview) -> None:
         self._kv_cache.export_rows(sequence, start, rows)
 
-    def export_checkpoint(self, sequence: int, scratch: memoryview) -> memoryview:
-        return self._kv_cache.export_checkpoint(sequence, scratch)
+    def allocate(self, size: int) -> memoryview:
+        return self._kv_cache.allocate(size)
+
+    def finish_copies(self) -> None:
+        self._kv_cache.finish_copies()
+
+    def export_checkpoint(self, sequence: int) -> memoryview:
+        return self._kv_cache.export_checkpoint(sequence)
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:
-        return self._kv_cache.import_checkpoint(sequence, length, state)
+        if imported := self._kv_cache.import_checkpoint(sequence, length, state):
+            self.truncate(sequence, length)
+        return imported

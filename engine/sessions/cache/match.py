@@ -1,7 +1,7 @@
 """How far stored tokens agree with a prompt.
 
 A reply that a client sends back is tokenised afresh, and seldom as it was sampled. So where ids
-differ, the bytes that they spell are compared. Markers spell nothing, and agree only by id.
+differ, the tokens' bytes are compared. Special tokens have no bytes, and agree only by id.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ TokenBytes = Callable[[int], bytes]
 
 
 def by_id(_token: int) -> bytes:
-    """The spelling under which only equal ids agree."""
+    """With this in place of the tokens' bytes, only equal ids agree."""
     return b""
 
 
@@ -23,9 +23,14 @@ class Cursor(NamedTuple):
     partial: int = 0  # and bytes of the next one
     joint: tuple[int, int] = (0, 0)  # (whole, position) where both last ended on a token
 
+    @classmethod
+    def at(cls, position: int) -> "Cursor":
+        """After tokens that agree id for id."""
+        return cls(position, position, 0, (position, position))
+
 
 def text_ahead(prompt: list[int], cursor: Cursor, size: int, token_bytes: TokenBytes) -> bytes:
-    """At least `size` bytes of the prompt from the cursor on, unless a marker or its end comes."""
+    """At least `size` bytes of the prompt from the cursor on, up to a special token."""
     text, index = b"", cursor.whole
     while len(text) < cursor.partial + size and index < len(prompt):
         if not (piece := token_bytes(prompt[index])):
@@ -55,6 +60,6 @@ def follow(prompt: list[int], cursor: Cursor, stored: list[int], token_bytes: To
 def align_tokens(
     prompt: list[int], stored: list[int], token_bytes: TokenBytes
 ) -> tuple[int, list[int]]:
-    """How many prompt tokens `stored` covers, and the prompt with those spelt as stored."""
+    """How many prompt tokens `stored` covers, and the prompt with those in their place."""
     whole, position = follow(prompt, Cursor(), stored, token_bytes).joint
     return whole, stored[:position] + prompt[whole:]

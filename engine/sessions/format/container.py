@@ -1,6 +1,6 @@
-"""The bytes of every stored file: a header, tokens, and rows in checksummed blocks.
+"""Format 1, of checkpoints and exports: a header, tokens, and rows in checksummed blocks.
 
-docs/guides/sessions.md gives the format. No byte is handed on before its checksum has passed.
+docs/reference/session-format.md gives it. No byte is handed on before its checksum has passed.
 """
 
 import struct
@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 import xxhash
 
+from keepwarm.engine.state.files import Data
+
 VERSION = 1
 MAGIC = b"KWS"
 HEADER = struct.Struct("<B3sIQ")  # version, magic, rows, bytes in a row
@@ -16,11 +18,16 @@ CHECKSUM_SIZE = 8
 TOKEN_SIZE = 4
 BLOCK_SIZE = 1 << 20  # small enough to be read, checked and used while in the processor's cache
 
-Data = bytes | bytearray | memoryview
-
 
 class DamagedError(Exception):
     """The bytes are not what was written."""
+
+
+class NewerFormatError(Exception):
+    """A later release may have written it."""
+
+    def __init__(self, found: int, known: int) -> None:
+        super().__init__(f"it has format {found}, and this keepwarm reads {known}")
 
 
 def rows_in_block(row_size: int) -> int:
@@ -30,11 +37,6 @@ def rows_in_block(row_size: int) -> int:
 def size_of(count: int, row_size: int) -> int:
     blocks = -(-count // rows_in_block(row_size))
     return HEADER.size + count * (TOKEN_SIZE + row_size) + (1 + blocks) * CHECKSUM_SIZE
-
-
-def rows_that_fit(size: int, row_size: int) -> int:
-    room = size - size_of(1, 0)
-    return max(0, room // (TOKEN_SIZE + row_size + CHECKSUM_SIZE))
 
 
 def checksum(data: Data, identity: str, index: int) -> bytes:
@@ -70,11 +72,11 @@ class Reader:
     def __init__(self, file: BinaryIO, identity: str, available: int) -> None:
         self._file, self._identity = file, identity
         head = file.read(HEADER.size)
-        if len(head) < HEADER.size or head[1:4] != MAGIC:
+        if len(head) < HEADER.size or head[1:4] != MAGIC or not head[0]:
             raise DamagedError("it is not a keepwarm session file")
         version, _, count, row_size = HEADER.unpack(head)
         if version != VERSION:
-            raise DamagedError(f"it has format {version}, and this keepwarm reads {VERSION}")
+            raise NewerFormatError(version, VERSION)
         self.row_size: int = row_size
         self.size = size_of(count, row_size)
         if self.size > available or not count:

@@ -1,45 +1,73 @@
-"""Private files that appear whole or not at all."""
+"""Opening the files of one fingerprint's folder, which bears its name.
 
-import os
+Two kinds of failure are kept apart. `DamagedError`: the bytes are wrong or gone, for good.
+`UNREADABLE`: they may be sound, so nothing may be deleted.
+"""
+
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, Literal
 
-from keepwarm.engine.sessions.format.container import DamagedError, Reader
-from keepwarm.engine.sessions.format.names import Entry
+from keepwarm.engine.sessions.format import segment_file
+from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError, Reader
+from keepwarm.engine.sessions.format.names import Checkpoint, Entry, Segment
+from keepwarm.engine.sessions.format.segment_file import SegmentFile
+from keepwarm.engine.state.buffers import new_buffer
 
 DISK_BLOCK = 4096
+UNREADABLE = (OSError, NewerFormatError)
 
 
 def on_disk(size: int) -> int:
     return -(-size // DISK_BLOCK) * DISK_BLOCK
 
 
-def sync(path: Path) -> None:
-    for target in (path, path.parent):
-        with suppress(OSError):  # it may have been evicted since
-            descriptor = os.open(target, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+def make_folder(folder: Path) -> None:
+    for path in folder.parent, folder:
+        path.mkdir(mode=0o700, exist_ok=True)
 
 
-def identity(fingerprint: str, entry: Entry) -> str:
-    return f"{fingerprint}/{entry.identity}"
+def identity(folder: Path, entry: Entry) -> str:
+    return f"{folder.name}/{entry.identity}"
 
 
-class DamagedEntryError(DamagedError):
-    def __init__(self, entry: Entry, cause: Exception) -> None:
-        super().__init__(f"{entry.name}: {cause}")
-        self.entry = entry
+def open_entry(folder: Path, entry: Entry, mode: Literal["rb", "r+b"] = "rb") -> BinaryIO:
+    try:
+        return (folder / entry.name).open(mode)
+    except FileNotFoundError:
+        # The manager may have renamed it a moment ago.
+        for renamed in folder.glob(f"{entry.id}-*.seg") if isinstance(entry, Segment) else ():
+            return renamed.open(mode)
+        raise DamagedError("it is missing") from None
 
 
 @contextmanager
-def reading(folder: Path, entry: Entry) -> Iterator[Reader]:
-    """A fingerprint's folder bears its name. Missing, unreadable and damaged are all one."""
+def open_segment(
+    folder: Path, segment: Segment, mode: Literal["rb", "r+b"] = "rb"
+) -> Iterator[SegmentFile]:
+    with open_entry(folder, segment, mode) as file:
+        yield SegmentFile(file, identity(folder, segment))
+
+
+def read_checkpoint(folder: Path, checkpoint: Checkpoint) -> memoryview:
+    with open_entry(folder, checkpoint) as file:
+        size = file.seek(0, 2)
+        file.seek(0)
+        return Reader(file, identity(folder, checkpoint), size).blob(new_buffer(size))
+
+
+def sound_length(folder: Path, segment: Segment) -> int:
+    """How many of its tokens and rows pass their checks."""
     try:
-        with (folder / entry.name).open("rb") as file:
-            yield Reader(file, identity(folder.name, entry), os.fstat(file.fileno()).st_size)
-    except (OSError, DamagedError) as error:
-        raise DamagedEntryError(entry, error) from error
+        with open_segment(folder, segment) as file:
+            length, done = min(len(file.tokens()), segment.length), 0
+            step = max(1, segment_file.FILE_SIZE // max(1, file.row_size))
+            scratch = new_buffer(min(step, length) * file.row_size)
+            while count := min(step, length - done):
+                done += (sound := file.read_rows(done, count, scratch))
+                if sound < count:
+                    break
+            return done
+    except DamagedError:
+        return 0

@@ -17,7 +17,7 @@ class SessionMetadata:
     model: str = ""
     pinned: bool = False
     reused: bool = False
-    anchor: int = 0  # see `quota.Anchored`
+    anchor: int = 0  # the system prompt ends at this checkpoint, so it is never thinned
     dates: dict[str, int] = field(default_factory=dict)  # see `quota.Dated`
 
     def to_json(self) -> dict[str, Any]:
@@ -41,13 +41,18 @@ class SessionMetadata:
         raise ValueError("it does not describe a session")
 
 
+def metadata_name(session: str) -> str:
+    return f"{session}{SESSION_SUFFIX}"
+
+
 def metadata_path(folder: Path, session: str) -> Path:
-    return folder / f"{session}{SESSION_SUFFIX}"
+    return folder / metadata_name(session)
 
 
-def read_metadata(folder: Path, session: str) -> SessionMetadata:
-    """A lost note costs the session its label and pin, but not its tokens."""
+def read_metadata(folder: Path, session: str) -> SessionMetadata | None:
+    """None if it is damaged or missing, which costs the session its label and pin, and no token."""
     try:
-        return SessionMetadata.from_json(read_json(metadata_path(folder, session)))
+        fields = read_json(metadata_path(folder, session), absent=FileNotFoundError)
+        return SessionMetadata.from_json(fields)
     except ValueError:
-        return SessionMetadata()
+        return None

@@ -1,5 +1,6 @@
-"""A stored file's name says where it hangs in the tree, so one listing gives the tree's shape."""
+"""A stored file's name gives its place in the tree, so one listing gives the tree's shape."""
 
+import os
 import re
 from array import array
 from collections.abc import Sequence
@@ -9,14 +10,30 @@ import xxhash
 
 ROOT = "0" * 16  # the parent of a segment that starts at position 0
 SESSION_SUFFIX = ".json"
+FINGERPRINT = re.compile("[0-9a-f]{32}")
 
 ID, NUMBER = "([0-9a-f]{16})", "(0|[1-9][0-9]{0,8})"
-SEGMENT_NAME = re.compile(rf"{ID}-{ID}-{NUMBER}-{NUMBER}-{NUMBER}-{ID}\.seg")
+SEGMENT_NAME = re.compile(rf"{ID}-{ID}-{NUMBER}-{NUMBER}-{NUMBER}-{ID}(?:-{ID})?(?:-{ID})?\.seg")
 CHECKPOINT_NAME = re.compile(rf"{ID}-{NUMBER}\.ckpt")
 
 
+def pack_tokens(tokens: Sequence[int]) -> bytes:
+    return array("i", tokens).tobytes()
+
+
+def prefix_hash(tokens: Sequence[int]) -> str:
+    return xxhash.xxh3_64_hexdigest(pack_tokens(tokens))
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
 class Segment(NamedTuple):
-    """A run of tokens and their KV rows. It follows `start` tokens of its parent's path."""
+    """A run of tokens and their KV rows. It follows `start` tokens of its parent's path.
+
+    Its id never changes. Its length, session and parent may, and the file is then renamed.
+    """
 
     id: str
     parent: str
@@ -24,14 +41,13 @@ class Segment(NamedTuple):
     length: int
     first: int  # token
     session: str
+    prefix: str = ""  # the hash of the tokens before it, by which it outlives its parent
+    first_parent: str = ""  # if another has adopted it
 
     @classmethod
-    def of(cls, parent: str, start: int, tokens: Sequence[int], session: str) -> "Segment":
-        # An id never stands for other tokens, so a child can trust any parent of that id.
-        content = f"{parent}{start}{session}".encode() + array("i", tokens).tobytes()
-        return cls(
-            xxhash.xxh3_64_hexdigest(content), parent, start, len(tokens), tokens[0], session
-        )
+    def of(cls, parent: str, tokens: list[int], start: int, end: int, session: str) -> "Segment":
+        prefix = prefix_hash(tokens[:start])
+        return cls(new_id(), parent, start, end - start, tokens[start], session, prefix)
 
     @property
     def end(self) -> int:
@@ -39,12 +55,16 @@ class Segment(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "-".join(map(str, self)) + ".seg"
+        return "-".join(str(field) for field in self if field != "") + ".seg"
 
     @property
     def identity(self) -> str:
-        """What its checksums are bound to. It outlasts a change of length or of session."""
-        return f"{self.id}-{self.parent}-{self.start}"
+        """What its checksums are bound to, which no renaming changes."""
+        return f"{self.id}-{self.first_parent or self.parent}-{self.start}"
+
+    def holds(self, position: int) -> bool:
+        """Whether a path can leave it, or a checkpoint lie in it, at this position."""
+        return self.start < position <= self.end
 
 
 class Checkpoint(NamedTuple):
@@ -67,8 +87,8 @@ Entry = Segment | Checkpoint
 
 def parse(name: str) -> Entry | None:
     if found := SEGMENT_NAME.fullmatch(name):
-        own, parent, start, length, first, session = found.groups()
-        return Segment(own, parent, int(start), int(length), int(first), session)
+        own, parent, start, length, first, *rest = found.groups("")
+        return Segment(own, parent, int(start), int(length), int(first), *rest)
     if found := CHECKPOINT_NAME.fullmatch(name):
         return Checkpoint(found[1], int(found[2]))
     return None

@@ -5,21 +5,36 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import BinaryIO
 
-from keepwarm.engine.ipc.quota import Claim, Holding, Published, Tag
-from keepwarm.engine.sessions.format import container, disk
-from keepwarm.engine.sessions.format.container import DamagedError, Data, Reader
+import xxhash
+
+from keepwarm.engine.ipc.quota import Claim, Hold, Holding, Published, Tag
+from keepwarm.engine.sessions.format import container, disk, segment_file
+from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError, Reader
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
-from keepwarm.engine.sessions.format.names import ID, ROOT, Checkpoint, Entry, Segment
-from keepwarm.engine.sessions.manager.storage import FINGERPRINT, StorageManager, WriterLease
+from keepwarm.engine.sessions.format.names import (
+    FINGERPRINT,
+    ID,
+    ROOT,
+    Checkpoint,
+    Entry,
+    Segment,
+    pack_tokens,
+)
+from keepwarm.engine.sessions.manager.leases import WriterLease
+from keepwarm.engine.sessions.manager.sessions import Sessions
+from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state import files
+from keepwarm.engine.state.files import Data
 from keepwarm.engine.types.errors import InvalidRequestError, StateError
 from keepwarm.engine.types.status import Session
 
 LARGEST_MANIFEST = 1 << 16
+REPAIR = "Continue its chat once, which stores them again, and then export it."
 
 
 @dataclass(frozen=True)
@@ -53,42 +68,59 @@ class Manifest:
 
 def export_session(storage: StorageManager, session: str) -> Iterator[bytes]:
     with storage.transaction():
-        index = storage.index_of(session)
-        path = index.path(index.tip(session))
+        folder, session = Sessions(storage).find(session)
+        index, path = folder.index, folder.index.path(folder.index.tip(session))
         checkpoints = [c for s, end in path for c in index.checkpoints(s) if c.position <= end]
-        metadata = replace(index.metadata.get(session, SessionMetadata()), pinned=False)
-    manifest = Manifest(index.folder.name, session, metadata, [c.position for c in checkpoints])
-
-    def rows() -> Iterator[Data]:
-        for segment, end in path:
-            with disk.reading(index.folder, segment) as reader:
-                for first, _, block in reader.blocks():
-                    yield block[: max(0, end - segment.start - first) * reader.row_size]
+        positions = [checkpoint.position for checkpoint in checkpoints]
+        manifest = Manifest(folder.path.name, session, index.metadata_of(session), positions)
+    if lost := path[0][0].start:
+        raise StateError(f"The session lacks tokens before token {lost}. {REPAIR}")
 
     def chunks() -> Iterator[Data]:
-        tokens: list[int] = []
-        for segment, end in path:
-            with disk.reading(index.folder, segment) as reader:
-                tokens += reader.tokens[: end - segment.start]
-        blocks = regroup(rows(), len(tokens), reader.row_size)
+        tokens, row_size = tokens_along(folder.path, path)
+        blocks = regroup(rows_along(folder.path, path), len(tokens), row_size)
         yield from container.encode_blob("manifest", manifest.encode())
-        yield from container.encode(f"{manifest.fingerprint}/rows", tokens, reader.row_size, blocks)
+        yield from container.encode(f"{manifest.fingerprint}/rows", tokens, row_size, blocks)
         for checkpoint in checkpoints:
-            with disk.reading(index.folder, checkpoint) as reader:
-                identity = f"{manifest.fingerprint}/{checkpoint.position}"
-                yield from container.encode_blob(identity, reader.blob())
+            identity = f"{manifest.fingerprint}/{checkpoint.position}"
+            yield from container.encode_blob(
+                identity, disk.read_checkpoint(folder.path, checkpoint)
+            )
 
     def guarded() -> Iterator[bytes]:
-        lease = storage.open(manifest.fingerprint, metadata.model)
-        lease.tell(Holding([path[-1][0].id], ()))
+        lease = storage.open(manifest.fingerprint, manifest.metadata.model)
+        lease.tell(Holding([Hold(session, path[-1][0].id, path[-1][1])], [session]))
         try:
             yield from map(bytes, chunks())
         except DamagedError as error:
+            raise StateError(f"Some of the session's tokens are damaged. {REPAIR}") from error
+        except disk.UNREADABLE as error:
             raise StateError(f"The session cannot be exported: {error}.") from error
         finally:
-            storage.settle(lease)
+            storage.close_lease(lease)
 
     return guarded()
+
+
+def tokens_along(folder: Path, path: list[tuple[Segment, int]]) -> tuple[list[int], int]:
+    """And the size of a row."""
+    tokens: list[int] = []
+    for segment, end in path:
+        with disk.open_segment(folder, segment) as file:
+            tokens += file.tokens()[: end - segment.start]
+        if len(tokens) < end:
+            raise DamagedError("a checksum does not match")
+    return tokens, file.row_size
+
+
+def rows_along(folder: Path, path: list[tuple[Segment, int]]) -> Iterator[Data]:
+    for segment, end in path:
+        with disk.open_segment(folder, segment) as file:
+            for first, count in container.spans(end - segment.start, file.row_size):
+                rows = memoryview(bytearray(count * file.row_size))
+                if file.read_rows(first, count, rows) < count:
+                    raise DamagedError("a checksum does not match")
+                yield rows
 
 
 def regroup(rows: Iterable[Data], count: int, row_size: int) -> Iterator[Data]:
@@ -113,45 +145,68 @@ def import_session(storage: StorageManager, file: BinaryIO) -> Session:
 
 
 def checked_size(file: BinaryIO) -> int:
+    """What it will take on disk, at most."""
     size = 0
     try:
-        for _, reader in unpack(file)[1]:
-            size += disk.on_disk(reader.size)
-            for _ in reader.blocks():
-                pass
-    except (DamagedError, ValueError, RecursionError) as error:
+        for position, reader in unpack(file)[1]:
+            if position:
+                size += disk.on_disk(reader.size)
+            for _, count, _ in reader.blocks():
+                if not position:
+                    size += disk.on_disk(segment_file.size_of(count, reader.row_size))
+    except (DamagedError, NewerFormatError, ValueError, RecursionError) as error:
         raise InvalidRequestError(f"This file cannot be imported: {error}.") from error
     return size
 
 
 def take_in(storage: StorageManager, file: BinaryIO, size: int) -> Session:
     manifest, parts = unpack(file)
-    lease = storage.open(manifest.fingerprint, manifest.metadata.model)
+    lease, session = storage.open(manifest.fingerprint, manifest.metadata.model), manifest.session
+    folder, needed = lease.folder, size + 3 * disk.DISK_BLOCK
     try:
         with storage.transaction():
-            index = storage.index(manifest.fingerprint)
-            needed = size + 3 * disk.DISK_BLOCK
             if storage.make_room(needed, needed) < needed:
                 raise StateError(
                     f"The session takes {size:,} bytes, and the disk cap of {storage.cap():,} "
                     "leaves no room for it. Raise max_disk, or delete pinned sessions."
                 )
-        _, rows = next(parts)
-        segment = Segment.of(ROOT, 0, rows.tokens, manifest.session)
-        while index.segments.get(segment.id, segment) != segment:  # imported before, and since cut
-            segment = segment._replace(id=os.urandom(8).hex())
-        store(lease, manifest, segment, rows)
+        segments = list(store_rows(storage, lease, manifest, next(parts)[1]))
         for position, state in parts:
-            store(lease, manifest, Checkpoint(segment.id, position), state)
+            holder = next(segment for segment in segments if segment.holds(position))
+            checkpoint = Checkpoint(holder.id, position)
+            chunks = container.encode_blob(disk.identity(folder.path, checkpoint), state.blob())
+            store(lease, manifest, checkpoint, list(chunks))
         with storage.transaction():
-            pinned = index.metadata.get(manifest.session, SessionMetadata()).pinned
-            index.write_metadata(
-                manifest.session, replace(manifest.metadata, pinned=pinned, reused=True)
-            )
-            storage.changed(index)
-            return index.describe(manifest.session)
+            if not folder.index.has(session):
+                raise StateError("The session was deleted while it was being imported.")
+            pinned = manifest.metadata.pinned or folder.index.metadata_of(session).pinned
+            folder.write_metadata(session, replace(manifest.metadata, pinned=pinned, reused=True))
+            folder.touch(session)
+            return folder.index.describe(session)
     finally:
-        storage.settle(lease, os.getpid())
+        storage.close_lease(lease)
+
+
+def store_rows(
+    storage: StorageManager, lease: WriterLease, manifest: Manifest, reader: Reader
+) -> Iterator[Segment]:
+    """Ids come from the content, so that a second import replaces the files of the first."""
+    parent, start, rows = ROOT, 0, bytearray()
+    for first, count, block in reader.blocks():
+        rows += block
+        if len(rows) < segment_file.FILE_SIZE and first + count < len(reader.tokens):
+            continue
+        segment = Segment.of(parent, reader.tokens, start, first + count, manifest.session)
+        tokens = reader.tokens[start : segment.end]
+        content = f"{manifest.session}{parent}".encode() + pack_tokens(tokens)
+        named = segment._replace(id=xxhash.xxh3_64_hexdigest(content))
+        with storage.transaction():
+            if lease.folder.index.segments.get(named.id, named) == named:  # or it has been cut
+                segment = named
+        identity = disk.identity(lease.folder.path, segment)
+        store(lease, manifest, segment, segment_file.encode(identity, tokens, memoryview(rows)))
+        yield segment
+        parent, start, rows = segment.id, segment.end, bytearray()
 
 
 def unpack(file: BinaryIO) -> tuple[Manifest, Iterator[tuple[int, Reader]]]:
@@ -175,12 +230,16 @@ def unpack(file: BinaryIO) -> tuple[Manifest, Iterator[tuple[int, Reader]]]:
     return manifest, parts()
 
 
-def store(lease: WriterLease, manifest: Manifest, entry: Entry, reader: Reader) -> None:
-    parent, position = entry if isinstance(entry, Checkpoint) else (ROOT, 0)
-    tag = Tag(manifest.session, manifest.metadata.label)
-    if not lease.reserve(Claim(tag, parent, position, reader.size, reader.size)):
-        raise StateError("Other sessions took the room for this one. Import it again.")
-    identity, blocks = disk.identity(manifest.fingerprint, entry), (b for *_, b in reader.blocks())
-    path = lease.storage.index(manifest.fingerprint).folder / entry.name
-    files.write_atomically(path, container.encode(identity, reader.tokens, reader.row_size, blocks))
-    lease.tell(Published(entry.name))
+def store(lease: WriterLease, manifest: Manifest, entry: Entry, chunks: Sequence[Data]) -> None:
+    parent, position = entry if isinstance(entry, Checkpoint) else (entry.parent, entry.start)
+    tag, size = Tag(manifest.session, manifest.metadata.label), sum(map(len, chunks))
+    granted = lease.reserve(Claim(entry.name, tag, parent, position, size, size)).result()
+    if granted.refusal:
+        raise StateError(f"The session could not be stored: {granted.refusal}.")
+    published = Published(entry.name)
+    try:
+        disk.make_folder(lease.folder.path)
+        files.write_atomically(lease.folder.path / entry.name, chunks)
+        published = Published(entry.name, entry.name, size)
+    finally:
+        lease.tell(published)

@@ -27,18 +27,15 @@ class BlobStore:
     def put(self, key: str, data: bytes) -> None:
         packed, path = zlib.compress(data, 1), self._path(key)
         size = disk.on_disk(len(packed))
-        try:
-            with self._storage.transaction():
-                sizes, most = self._index(), self._storage.cap() // SHARE_OF_CAP
-                while size <= most < self._used + size:
-                    self._remove(next(iter(sizes)))
-                if size > most or self._storage.make_room(size, size) < size:
-                    raise StateError("The disk cap leaves no room to store this. Raise max_disk.")
-                files.write_atomically(path, [packed])
-                self._count(path, size)
-                self._storage.sync(path)
-        except OSError as error:
-            raise StateError(f"Could not write to the state folder: {error.strerror}.") from error
+        with self._storage.transaction():
+            sizes, most = self._index(), self._storage.cap() // SHARE_OF_CAP
+            while size <= most < self._used + size:
+                self._remove(next(iter(sizes)))
+            if size > most or self._storage.make_room(size, size) < size:
+                raise StateError("The disk cap leaves no room to store this. Raise max_disk.")
+            files.write_atomically(path, [packed])
+            self._count(path, size)
+            self._storage.unsynced.append(path)
 
     def get(self, key: str) -> bytes | None:
         try:

@@ -1,36 +1,18 @@
 """What to keep when not everything can be kept. Pure functions."""
 
-import heapq
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import pairwise
-from typing import TypeVar
-
-Node = TypeVar("Node", bound=Hashable)
-Rank = tuple[float, ...]
 
 RECENT_CHECKPOINTS = 6
+HEAD_START = 86400  # seconds
 
 
-def eviction_order(
-    parents: Mapping[Node, Node], rank: Callable[[Node], Rank | None]
-) -> Iterator[Node]:
-    """Leaves, lowest rank first. A node of no rank stays, and so do its ancestors."""
-    children = Counter(parents.values())
-    nodes = list(parents)
-    index = {node: number for number, node in enumerate(nodes)}
-    leaves: list[tuple[Rank, int]] = []
+def rank(last_used: float, *, proven: bool, running: bool) -> tuple[bool, float]:
+    """The session of the lowest rank is evicted first.
 
-    def offer(node: Node) -> None:
-        if node in index and not children[node] and (order := rank(node)) is not None:
-            heapq.heappush(leaves, (order, index[node]))
-
-    for node in nodes:
-        offer(node)
-    while leaves:
-        yield (leaf := nodes[heapq.heappop(leaves)[1]])
-        children[parents[leaf]] -= 1
-        offer(parents[leaf])
+    One that is `proven` has been resumed, or is still in memory and has yet to have its chance.
+    Its head start keeps one-off requests from flushing out chats, but not for ever.
+    """
+    return running, last_used + HEAD_START * proven
 
 
 def surplus_checkpoints(positions: list[int]) -> list[int]:

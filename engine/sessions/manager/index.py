@@ -1,245 +1,162 @@
-"""The owner's view of one fingerprint's folder: which files it holds, and for which sessions."""
+"""Which files one fingerprint's folder holds, for which sessions, and who needs them. No I/O.
 
-import json
-import os
-import time
+Invariants:
+- A session lasts as long as it owns a segment.
+- A session needs its own segments and, of their ancestors, only the tokens before its branch.
+- A segment may have lost its parent. Workers still find it, so it is kept like any other.
+"""
+
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Container, Iterable
+from typing import NamedTuple, TypeVar
 
-from keepwarm.engine.sessions.format import container, disk, names
-from keepwarm.engine.sessions.format.container import DamagedError
-from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_path, read_metadata
-from keepwarm.engine.sessions.format.names import (
-    ROOT,
-    SESSION_SUFFIX,
-    Checkpoint,
-    Entry,
-    Segment,
-)
-from keepwarm.engine.sessions.manager.eviction import surplus_checkpoints
-from keepwarm.engine.state import files
-from keepwarm.engine.state.files import TEMPORARY_SUFFIX
+from keepwarm.engine.ipc.quota import Hold
+from keepwarm.engine.sessions.format.disk import on_disk
+from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_name
+from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment
 from keepwarm.engine.types.status import Session
+
+Member = TypeVar("Member")
+
+NO_METADATA = SessionMetadata()
+
+
+class Need(NamedTuple):
+    """A segment must stay up to this position, for this session's sake."""
+
+    position: int
+    session: str
 
 
 class SessionIndex:
-    """Every segment here has its parent here. A session lasts as long as it owns a segment."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self) -> None:
         self.segments: dict[str, Segment] = {}
         self.metadata: dict[str, SessionMetadata] = {}
         self.last_used: dict[str, float] = {}  # by session
         self.written_at: dict[str, float] = {}  # by segment
-        self.used = 0  # bytes
-        self.removed: list[str] = []  # names that the workers have yet to hear of
-        self._sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}  # by name, of every file
+        self.used = 0  # bytes on disk
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._checkpoints: defaultdict[str, set[int]] = defaultdict(set)
         self._owned: defaultdict[str, set[str]] = defaultdict(set)
-        for temporary in folder.glob(f"*{TEMPORARY_SUFFIX}"):
-            temporary.unlink()
-        self.adopt()
 
-    def add(self, entry: Entry, stat: os.stat_result) -> None:
-        """Take in a published file, or delete it if what it hangs on has gone meanwhile."""
-        self._count(entry.name, stat.st_size)
+    def add(self, entry: Entry, size: int, written_at: float) -> None:
+        self.count(entry.name, size)
         if isinstance(entry, Checkpoint):
-            if self.holds(entry.segment, entry.position):
-                return self._checkpoints[entry.segment].add(entry.position)
-        elif self.holds(entry.parent, entry.start) and self.segments.get(entry.id, entry) == entry:
-            self.segments[entry.id], self.written_at[entry.id] = entry, stat.st_mtime
+            self._checkpoints[entry.segment].add(entry.position)
+        else:
+            self.segments[entry.id], self.written_at[entry.id] = entry, written_at
             self._children[entry.parent].add(entry.id)
-            return self._owned[entry.session].add(entry.id)
-        return self._unlink(entry.name)
+            self._owned[entry.session].add(entry.id)
 
     def remove(self, entry: Entry) -> None:
-        """With all that hangs on it."""
+        self.uncount(entry.name)
         if isinstance(entry, Checkpoint):
-            self._checkpoints[entry.segment].discard(entry.position)
-            return self._unlink(entry.name)
-        doomed = [entry] if self.segments.get(entry.id) == entry else []
-        for segment in doomed:
-            doomed += (self.segments[child] for child in self._children.pop(segment.id, ()))
-        for segment in reversed(doomed):
-            for checkpoint in self.checkpoints(segment):
-                self.remove(checkpoint)
-            self._unlink(segment.name)
-            self._disown(segment)
-            self._children.get(segment.parent, set()).discard(segment.id)
-            del (
-                self.segments[segment.id],
-                self.written_at[segment.id],
-                self._checkpoints[segment.id],
-            )
-        return None
+            discard(self._checkpoints, entry.segment, entry.position)
+        elif self.segments.get(entry.id) == entry:
+            del self.segments[entry.id], self.written_at[entry.id]
+            discard(self._children, entry.parent, entry.id)
+            discard(self._owned, entry.session, entry.id)
 
-    def delete(self, session: str, room: int) -> None:
-        """Remove a session's tokens, but for those that other sessions begin with."""
-        most = self.used + room
-        owned = [self.segments[own] for own in self._owned.get(session, ())]
-        for segment in sorted(owned, key=lambda segment: -segment.start):
-            heirs = [self.segments[child] for child in self._children.get(segment.id, ())]
-            if heirs:
-                self._hand_down(segment, max(heirs, key=lambda heir: heir.start), most - self.used)
-            else:
-                self.remove(segment)
+    def count(self, name: str, size: int) -> None:
+        self.uncount(name)
+        self.sizes[name] = size
+        self.used += on_disk(size)
 
-    def thin(self, newest: Checkpoint) -> None:
-        """Drop the session's checkpoints that a new one makes dispensable."""
-        if tip := self.segments.get(newest.segment):
-            path = {
-                checkpoint.position: checkpoint
-                for segment, end in self.path(tip)
-                if segment.session == tip.session
-                for checkpoint in self.checkpoints(segment)
-                if checkpoint.position <= min(end, newest.position)
-            }
-            anchor = self.metadata.get(tip.session, SessionMetadata()).anchor
-            for position in set(surplus_checkpoints(list(path))) - {anchor}:
-                self.remove(path[position])
-
-    def write_metadata(
-        self, session: str, metadata: SessionMetadata, *, durable: bool = False
-    ) -> None:
-        path, data = metadata_path(self.folder, session), json.dumps(metadata.to_json()).encode()
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        files.write_atomically(path, [data], durable=durable)
-        self.metadata[session], self.last_used[session] = metadata, time.time()
-        self._count(path.name, len(data))
-
-    def drop_metadata_if_empty(self, session: str) -> None:
-        if not self.has(session):
-            for table in (self._owned, self.metadata, self.last_used):
-                table.pop(session, None)
-            self._unlink(metadata_path(self.folder, session).name)
-
-    def touch(self, session: str) -> None:
-        if session in self.metadata:
-            self.last_used[session] = time.time()
-            os.utime(metadata_path(self.folder, session))
+    def uncount(self, name: str) -> None:
+        self.used -= on_disk(self.sizes.pop(name, 0))
 
     def holds(self, segment_id: str, position: int) -> bool:
         segment = self.segments.get(segment_id)
-        return (
-            segment.start < position <= segment.end
-            if segment
-            else (segment_id, position) == (ROOT, 0)
-        )
+        return segment.holds(position) if segment else (segment_id, position) == (ROOT, 0)
 
     def has(self, session: str) -> bool:
-        return bool(self._owned.get(session))
+        return session in self._owned
 
     def sessions(self) -> list[str]:
-        return [session for session, owned in self._owned.items() if owned]
+        return list(self._owned)
+
+    def metadata_of(self, session: str) -> SessionMetadata:
+        return self.metadata.get(session, NO_METADATA)
+
+    def used_at(self, session: str) -> float:
+        return self.last_used.get(session) or self.written_at[self.tip(session).id]
+
+    def owned(self, *sessions: str) -> list[Segment]:
+        """Their segments, each before its parent."""
+        found = (self.segments[own] for session in sessions for own in self._owned.get(session, ()))
+        return sorted(found, key=lambda segment: (-segment.start, self.written_at[segment.id]))
+
+    def checkpoints(self, segment: Segment) -> list[Checkpoint]:
+        return [Checkpoint(segment.id, p) for p in sorted(self._checkpoints.get(segment.id, ()))]
+
+    def tip(self, session: str) -> Segment:
+        """The end of the branch that the session took last."""
+        owned = [self.segments[own] for own in self._owned[session]]
+        continued = {(segment.parent, segment.start) for segment in owned}
+        ends = (segment for segment in owned if (segment.id, segment.end) not in continued)
+        return max(ends, key=lambda segment: (self.written_at[segment.id], segment.end))
+
+    def path(self, tip: Segment) -> list[tuple[Segment, int]]:
+        """From the root or a gap to `tip`: each segment, and where the path leaves it."""
+        steps = [(tip, tip.end)]
+        while (child := steps[-1][0]).start and self.holds(child.parent, child.start):
+            steps.append((self.segments[child.parent], child.start))
+        return steps[::-1]
+
+    def need(
+        self, segment: Segment, holds: Iterable[Hold] = (), gone: Container[str] = ()
+    ) -> Need | None:
+        """The most of it that a hold needs, or a child that is not `gone`."""
+        children = (self.segments[c] for c in self._children.get(segment.id, ()) if c not in gone)
+        needs = [(child.start, child.session) for child in children]
+        needs += [(hold.position, hold.session) for hold in holds if hold.segment == segment.id]
+        found = max((need for need in needs if segment.holds(need[0])), default=None)
+        return Need(*found) if found else None
+
+    def size(self, segment: Segment, end: int) -> int:
+        """On disk, of its tokens up to that position, and of their checkpoints."""
+        rows = self.sizes[segment.name] * (end - segment.start) // segment.length
+        kept = (self.sizes[c.name] for c in self.checkpoints(segment) if c.position <= end)
+        return on_disk(rows) + sum(map(on_disk, kept))
+
+    def evictable_size(self, holds: Iterable[Hold]) -> int:
+        """All but what pinned sessions and the holds need."""
+        pinned = [session for session, metadata in self.metadata.items() if metadata.pinned]
+        ends: dict[str, int] = {}
+        tips = [(segment.id, segment.end) for segment in self.owned(*pinned)]
+        for own, end in tips + [(hold.segment, hold.position) for hold in holds]:
+            while own != ROOT and self.holds(own, end) and end > ends.get(own, 0):
+                ends[own] = end
+                own, end = self.segments[own].parent, self.segments[own].start
+        kept = sum(self.size(self.segments[own], end) for own, end in ends.items())
+        owners = {self.segments[own].session for own in ends}
+        return self.used - kept - sum(map(self._metadata_size, owners))
 
     def describe(self, session: str) -> Session:
-        reached: dict[str, Segment] = {}
-        for own in self._owned[session]:
-            while own != ROOT and own not in reached:
-                reached[own] = self.segments[own]
-                own = reached[own].parent
-        metadata = self.metadata.get(session, SessionMetadata())
+        freed, gone = self._metadata_size(session), set[str]()
+        for segment in self.owned(session):
+            freed += self.size(segment, segment.end)
+            if need := self.need(segment, gone=gone):
+                freed -= self.size(segment, need.position)
+            else:
+                gone.add(segment.id)
+        metadata = self.metadata_of(session)
         return Session(
             id=session,
             label=metadata.label,
             model=metadata.model,
             tokens=self.tip(session).end,
-            size=sum(map(self.size, reached.values())),
+            size=freed,
             last_used=self.used_at(session),
             pinned=metadata.pinned,
         )
 
-    def used_at(self, session: str) -> float:
-        return self.last_used.get(session) or self.written_at[self.tip(session).id]
+    def _metadata_size(self, session: str) -> int:
+        return on_disk(self.sizes.get(metadata_name(session), 0))
 
-    def tip(self, session: str) -> Segment:
-        """The end of the branch that the session took last."""
-        owned = (self.segments[own] for own in self._owned[session])
-        return max(owned, key=lambda segment: (self.written_at[segment.id], segment.end))
 
-    def path(self, tip: Segment) -> list[tuple[Segment, int]]:
-        """The segments from the root to `tip`, each with the position where the path leaves it."""
-        steps = [(tip, tip.end)]
-        while (child := steps[-1][0]).parent != ROOT:
-            steps.append((self.segments[child.parent], child.start))
-        return steps[::-1]
-
-    def checkpoints(self, segment: Segment) -> list[Checkpoint]:
-        return [Checkpoint(segment.id, p) for p in sorted(self._checkpoints[segment.id])]
-
-    def size(self, segment: Segment) -> int:
-        entries: list[Entry] = [segment, *self.checkpoints(segment)]
-        return sum(self._sizes[entry.name] for entry in entries)
-
-    def adopt(self) -> None:
-        """Take in the files that are not known yet."""
-        stats = dict(self._files())
-        entries = [entry for name in stats if (entry := names.parse(name))]
-        segments = (entry for entry in entries if isinstance(entry, Segment))
-        for name, stat in stats.items():
-            self._count(name, stat.st_size)
-        # Parents first. A deletion that was interrupted leaves twins, and meant the shorter.
-        for segment in sorted(segments, key=lambda segment: (segment.start, segment.length)):
-            self.add(segment, stats[segment.name])
-        for checkpoint in (entry for entry in entries if isinstance(entry, Checkpoint)):
-            self.add(checkpoint, stats[checkpoint.name])
-        for name, stat in stats.items():
-            if name.endswith(SESSION_SUFFIX):
-                session = name.removesuffix(SESSION_SUFFIX)
-                self.metadata[session] = read_metadata(self.folder, session)
-                self.last_used[session] = stat.st_mtime
-                self.drop_metadata_if_empty(session)
-
-    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
-        with suppress(FileNotFoundError), os.scandir(self.folder) as listing:
-            for file in listing:
-                if file.name not in self._sizes and not file.name.endswith(TEMPORARY_SUFFIX):
-                    yield file.name, file.stat()
-
-    def _hand_down(self, segment: Segment, heir: Segment, room: int) -> None:
-        """Cut a segment where its last branch leaves it, and give it to that branch's session."""
-        kept = segment._replace(length=heir.start - segment.start, session=heir.session)
-        for checkpoint in self.checkpoints(segment):
-            if checkpoint.position > kept.end:
-                self.remove(checkpoint)
-        try:
-            if kept.length == segment.length:
-                (self.folder / segment.name).replace(self.folder / kept.name)
-            else:
-                self._copy_beginning(segment, kept, room)
-        except (OSError, DamagedError):
-            return self.remove(segment)  # the deletion matters more than the other sessions' cache
-        self._unlink(segment.name)
-        self._disown(self.segments.pop(segment.id))
-        written_at = self.written_at[segment.id]
-        os.utime(self.folder / kept.name, (written_at, written_at))
-        return self.add(kept, (self.folder / kept.name).stat())
-
-    def _copy_beginning(self, segment: Segment, kept: Segment, room: int) -> None:
-        with disk.reading(self.folder, segment) as reader:
-            if disk.on_disk(container.size_of(kept.length, reader.row_size)) > room:
-                self._unlink(segment.name)  # the cap comes before safety from a kill just now
-            blocks = (
-                block[: (kept.length - first) * reader.row_size]
-                for first, _, block in reader.blocks()
-                if first < kept.length
-            )
-            identity, tokens = disk.identity(self.folder.name, kept), reader.tokens[: kept.length]
-            chunks = container.encode(identity, tokens, reader.row_size, blocks)
-            files.write_atomically(self.folder / kept.name, chunks, durable=True)
-
-    def _disown(self, segment: Segment) -> None:
-        self._owned[segment.session].discard(segment.id)
-        self.drop_metadata_if_empty(segment.session)
-
-    def _count(self, name: str, size: int) -> None:
-        self.used += disk.on_disk(size) - self._sizes.get(name, 0)
-        self._sizes[name] = disk.on_disk(size)
-
-    def _unlink(self, name: str) -> None:
-        (self.folder / name).unlink(missing_ok=True)
-        self.used -= self._sizes.pop(name, 0)
-        self.removed.append(name)
+def discard(table: defaultdict[str, set[Member]], key: str, member: Member) -> None:
+    table[key].discard(member)
+    if not table[key]:
+        del table[key]

@@ -8,10 +8,12 @@ from keepwarm.engine.types.events import CacheSource
 @dataclass(frozen=True)
 class Reuse:
     source: CacheSource = "none"
-    resumed: int = 0  # tokens that need no reading
+    resumed: int = 0  # the position from which the rest of the prompt is prefilled
     matched: int = 0  # tokens that agree with a stored conversation
     diverged: bool = False  # and that conversation goes on differently
-    damaged: bool = False
+    prefilled: int = 0  # tokens before `resumed`: in a gap, or sooner than the disk gave them
+    fault: str | None = None
+    slow_disk: bool = False
 
     def explain(self, prompt_length: int) -> str:
         if not self.matched:
@@ -22,6 +24,10 @@ class Reuse:
             reason = f"the prompt differs from the stored conversation at token {self.matched}"
         else:
             reason = f"the prompt continues a conversation stored up to token {self.matched}"
-        if self.resumed < min(self.matched, prompt_length - 1):
+        if self.slow_disk:
+            reason += "; the disk was slower than computing some of it again"
+        elif self.prefilled:
+            reason += f"; {self.prefilled} of those tokens had to be computed again"
+        elif self.resumed < min(self.matched, prompt_length - 1) and not self.fault:
             reason += f"; the model's state was last kept at token {self.resumed}"
-        return reason + ("; a damaged or missing file was skipped" if self.damaged else "")
+        return f"{reason}; {self.fault}" if self.fault else reason

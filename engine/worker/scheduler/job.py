@@ -33,9 +33,14 @@ class Job:
 
     tokens: list[int] = field(init=False)
     generated: int = 0
-    reuse: Reuse | None = None  # set when it is first admitted, as are the next three
-    cached: int = 0
+    reuse: Reuse | None = None  # of its first admission
+    reused: bool = False  # it goes on from tokens of its own session
     checkpoints: list[int] = field(default_factory=list)  # positions yet to be reached
+    before_reply: int = 0  # where a regenerated reply would start
+    ending: tuple[FinishReason, float] | None = None  # and when
+    has_ended: bool = False  # or is paused: it only waits for its save
+    was_displaced: bool = False
+    is_deleted: bool = False  # its session, since it began
     admitted_at: float = 0
     first_token_at: float = 0
     saved_at: float = 0
@@ -53,12 +58,17 @@ class Job:
     def may_be_aligned(self) -> bool:
         """Until it has begun, and unless the client gave token ids."""
         is_text = self.request.prompt is None or isinstance(self.request.prompt, str)
-        return is_text and self.reuse is None
+        return is_text and not self.admitted_at
 
     @property
     def prompt_length(self) -> int:
-        """As the runtime holds it, which respelling may have changed."""
+        """As the runtime holds it, which aligning its tokens may have changed."""
         return len(self.tokens) - self.generated
+
+    @property
+    def cached(self) -> int:
+        reuse = self.reuse or Reuse()
+        return max(0, self.as_counted(reuse.resumed) - reuse.prefilled)
 
     def as_counted(self, position: int) -> int:
         """A position in the prompt, in the count that the client is given."""
@@ -80,7 +90,9 @@ class Job:
             "stop" if self.reply.stop else "length" if self.generated >= self.limit else None,
         )
 
-    def finished(self, reason: FinishReason, ended_at: float, save_failure: str | None) -> Finished:
+    def finished(self, save_failure: str | None) -> Finished:
+        assert self.ending
+        reason, ended_at = self.ending
         reuse, first_token_at = self.reuse or Reuse(), self.first_token_at or ended_at
         why = reuse.explain(self.prompt_length) if self.session else "the request turned it off"
         statistics = Statistics(

@@ -1,12 +1,14 @@
-"""The step loop: receive, admit, plan, step, advance."""
+"""The step loop: receive, admit, resume, plan, step, advance, and conclude the saves."""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from keepwarm.engine.ipc.messages import Forget
+from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
+from keepwarm.engine.ipc.quota import Cleared
 from keepwarm.engine.runtimes.protocol import BatchEntry, Runtime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.errors import EngineError
@@ -15,34 +17,46 @@ from keepwarm.engine.worker.scheduler import pacing
 from keepwarm.engine.worker.scheduler.drafts import DraftCost
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.outbox import Batch, Outbox
+from keepwarm.engine.worker.scheduler.resumption import Resumptions
 from keepwarm.engine.worker.scheduler.save_policy import SavePolicy
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
 
 IDLE_MOMENT = 0.03  # seconds before reading ahead, in which the reply reaches its client
 HEADROOM = 16  # cells for each running job, so that one just admitted is not displaced at once
 
+Command = Job | FilesChanged | ClearMemory
+
 
 class Scheduler:
     """Other threads may `submit`, `abort_if_unwanted` and `stop`. The rest is the loop's."""
 
-    def __init__(self, runtime: Runtime, store: Store, send: Callable[[Batch], None]) -> None:
-        self._runtime, self._store = runtime, store
+    def __init__(
+        self,
+        runtime: Runtime,
+        store: Store,
+        send: Callable[[Batch], None],
+        prefill_rate: float | None = None,
+    ) -> None:
+        self._runtime, self._store, self._earlier_rate = runtime, store, prefill_rate
         self._sequences = Sequences(runtime.kv_cache, store, runtime.parallel, runtime.context)
-        self._save_policy = SavePolicy(self._sequences, runtime.kv_cache.spec)
+        self._resumptions = Resumptions(self._sequences)
+        self._save_policy = SavePolicy(self._sequences)
         self._outbox = Outbox(send)
         self._pace, self._draft_cost = pacing.Pace(runtime.batch - runtime.parallel), DraftCost()
 
-        self._inbox: SimpleQueue[Job | Forget | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Command | None] = SimpleQueue()  # None only wakes the loop
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Sequence] = {}  # oldest first
+        self._saving: dict[Job, Sequence] = {}  # they have ended, but for their writes
         self._ended: deque[tuple[Job, list[int]]] = deque(maxlen=runtime.parallel)
         self._read_aheads: deque[Job] = deque(maxlen=runtime.parallel)
         self._stepping: list[Job] = []
         self._stepping_lock = threading.Lock()
         self._last_step = 0.0  # seconds
         self._must_wipe = self._stopping = False
+        store.writer.on_written = lambda: self._inbox.put(None)
 
-    def submit(self, command: Job | Forget) -> None:
+    def submit(self, command: Command) -> None:
         self._inbox.put(command)
 
     def abort_if_unwanted(self) -> None:
@@ -60,50 +74,82 @@ class Scheduler:
     def run(self) -> None:
         while not self._stopping:
             self.turn(wait=True)
+        self._save_policy.pay_what_is_owed()
         for job in list(self._running):
             self._pause(job)
+        self._conclude_saves(wait=True)
+        self._save_policy.pay_what_is_owed()
+        self._store.writer.collect(wait=True)
 
     def turn(self, wait: bool = False) -> bool:
         """One round of the loop. False if there was nothing to do."""
-        self._receive(wait)
+        is_quiet = self._receive(wait)
         self._drop_cancelled()
         self._admit()
+        if is_quiet and not (self._running or self._saving or self._waiting):
+            self._admit_read_ahead()
+        self._resume()
         entries = self._plan()
         if entries and self._step(entries):
             self._advance(entries)
-        return bool(entries or self._has_work())
+        self._conclude_saves()
+        return bool(entries or self._running or self._saving or self._waiting or self._has_chores())
 
-    def _has_work(self) -> bool:
-        return bool(self._running or self._waiting or self._ended or self._read_aheads)
+    def _has_chores(self) -> bool:
+        return bool(self._ended or self._read_aheads)
 
-    def _receive(self, wait: bool) -> None:
-        while True:
-            if self._must_wipe and not self._running:
-                self._sequences.wipe()
-                self._must_wipe = False
-            idle = wait and not (self._running or self._waiting or self._stopping)
-            if not idle and self._inbox.empty():
-                return
-            try:
-                command = self._inbox.get(timeout=IDLE_MOMENT if self._has_work() else None)
-            except Empty:
-                return
-            match command:
-                case Job() as job:
-                    self._waiting.append(job)
-                    self._interrupt_read_ahead(job)
-                case Forget(None):
-                    self._interrupt_read_ahead(None)
-                    self._store.reload()
-                    self._sequences.forget_idle()
-                    self._must_wipe = True
-                case Forget(list(names)):
-                    self._store.forget(names)
+    def _receive(self, wait: bool) -> bool:
+        """Whether nothing came for a moment."""
+        self._wipe_if_due()
+        is_idle = not (self._running or self._stopping or (self._waiting and not self._saving))
+        is_quiet = True
+        with suppress(Empty):
+            timeout = IDLE_MOMENT if self._has_chores() and not self._saving else None
+            command = self._inbox.get(wait and is_idle, timeout)
+            is_quiet = not wait
+            while True:
+                self._obey(command)
+                command = self._inbox.get_nowait()
+        self._store.writer.collect()
+        self._wipe_if_due()
+        return is_quiet
+
+    def _obey(self, command: Command | None) -> None:
+        match command:
+            case Job() as job:
+                self._waiting.append(job)
+                self._save_policy.pay_what_is_owed()
+                self._interrupt_read_ahead(job)
+                self._store.catalog.retry()
+            case FilesChanged():
+                self._store.catalog.apply(command)
+            case ClearMemory(deleted):
+                begun = [
+                    *self._running,
+                    *self._saving,
+                    *(j for j in self._waiting if j.admitted_at),
+                ]
+                for job in begun:
+                    job.is_deleted |= deleted is None or bool(
+                        job.session and job.session.id in deleted
+                    )
+                self._save_policy.forget(deleted, self._running | self._saving)
+                self._interrupt_read_ahead(None)
+                self._sequences.forget_idle()
+                self._must_wipe = True
+                if deleted is None or deleted:
+                    self._store.quota.tell(Cleared())
+
+    def _wipe_if_due(self) -> None:
+        if self._must_wipe and not (self._running or self._saving):
+            self._sequences.wipe()
+            self._must_wipe = False
 
     def _interrupt_read_ahead(self, cause: Job | None) -> None:
         """It goes on later, unless its chat has now moved on or may have been deleted."""
         for job in [job for job in self._running if job.handle is None]:
-            self._pause(job)
+            self._resumptions.close(job)
+            self._sequences.release(self._running.pop(job))
             self._read_aheads.append(job)
         for ended in [e for e in self._ended if cause is None or e[0].session == cause.session]:
             self._ended.remove(ended)
@@ -118,31 +164,42 @@ class Scheduler:
 
     def _admit(self) -> None:
         for job in list(self._waiting):
-            if len(self._running) == self._runtime.parallel:
+            if len(others := self._running | self._saving) == self._runtime.parallel:
                 break
             if job.session and job.may_be_aligned:
                 job.tokens = self._sequences.align_tokens(job.prompt.tokens, job.session)
-            if self._save_policy.should_wait(job, self._running):
+            if self._save_policy.must_wait(job, others):
                 continue
-            promised = sum(len(other.tokens) + HEADROOM for other in self._running)
+            promised = sum(len(other.tokens) + HEADROOM for other in others)
             if promised + len(job.tokens) > self._runtime.context:
                 break
             self._waiting.remove(job)
             self._start(job)
-        if not self._running and not self._waiting:
-            self._admit_read_ahead()
 
     def _admit_read_ahead(self) -> None:
         job = self._save_policy.read_ahead(*self._ended.pop()) if self._ended else None
         if job and len(job.tokens) < self._runtime.context:
             self._read_aheads.append(job)
+        else:
+            self._save_policy.pay_what_is_owed()
         if self._read_aheads and self._inbox.empty():
             self._start(self._read_aheads.pop())
 
     def _start(self, job: Job) -> None:
         job.limit = min(job.limit, self._runtime.context - job.prompt_length)
-        self._running[job] = self._save_policy.start(job, self._running)
-        self._report_progress(job)
+        job.saved_at, job.has_ended = time.monotonic(), False
+        self._running[job] = self._resumptions.start(job)
+        job.admitted_at = job.admitted_at or job.saved_at
+        self._resume_one(job)
+
+    def _resume(self) -> None:
+        for job in self._resumptions.unfinished():
+            self._resume_one(job)
+
+    def _resume_one(self, job: Job) -> None:
+        rate = self._pace.rate or self._earlier_rate
+        if self._resumptions.advance(job, pacing.BESIDE_OTHERS, rate):
+            self._report_progress(job)
 
     def _plan(self) -> dict[Job, BatchEntry]:
         """A token for each reply, and shares of what time allows for the prompts."""
@@ -156,13 +213,16 @@ class Scheduler:
             entries = {job: self._entry(job, count) for job, count in counts.items() if count}
             if self._sequences.make_room(sum(len(entry.tokens) for entry in entries.values())):
                 return entries
-            self._pause(youngest := next(reversed(self._running)))
-            self._waiting.appendleft(youngest)
+            if not self._saving:
+                self._pause(youngest := next(reversed(self._running)))
+                youngest.was_displaced = youngest.reuse is not None
+                self._waiting.appendleft(youngest)
+            self._conclude_saves(wait=True)
         return {}
 
     def _unread(self, job: Job) -> int:
-        end = job.checkpoints[0] if job.checkpoints else len(job.tokens)
-        return end - len(self._running[job].tokens)
+        stops = [*job.checkpoints[:1], *self._resumptions.stops(job), len(job.tokens)]
+        return min(stops) - len(self._running[job].tokens)
 
     def _entry(self, job: Job, count: int) -> BatchEntry:
         sequence = self._running[job]
@@ -186,6 +246,8 @@ class Scheduler:
             for job in self._running:
                 self._outbox.post(job, job.reply.catch_up())
             self._outbox.flush()
+        for job, sequence in self._running.items():
+            self._save_policy.before_step(job, sequence)
         with self._stepping_lock:
             self._stepping = list(entries)
             self._runtime.set_abort(False)
@@ -245,15 +307,32 @@ class Scheduler:
                 self._finish(job, "length")
 
     def _finish(self, job: Job, reason: FinishReason) -> None:
-        ended_at, sequence = time.monotonic(), self._running.pop(job)
+        """The last event waits until the turn is in place, and the loop goes on meanwhile."""
+        job.ending = reason, time.monotonic()
         self._outbox.post(job, job.reply.finish())
         self._outbox.flush()
-        self._save_policy.finish(job, sequence)
-        self._outbox.post(job, [job.finished(reason, ended_at, sequence.save_failure)])
-        self._outbox.flush()
-        if job.generated and job.session:
-            self._ended.append((job, list(sequence.tokens)))
+        sequence = self._stop_running(job)
+        alone = not (self._running or self._waiting or self._ended) and len(self._saving) == 1
+        self._save_policy.finish(job, sequence, alone=alone)
 
     def _pause(self, job: Job) -> None:
-        self._save_policy.pause(job, self._running.pop(job))
         self._outbox.flush()
+        self._save_policy.pause(job, self._stop_running(job))
+
+    def _stop_running(self, job: Job) -> Sequence:
+        self._resumptions.close(job)
+        job.has_ended, self._saving[job] = True, self._running.pop(job)
+        return self._saving[job]
+
+    def _conclude_saves(self, *, wait: bool = False) -> None:
+        for job, sequence in list(self._saving.items()):
+            if (save := sequence.save) and not self._store.writer.conclude(save, wait=wait):
+                continue
+            del self._saving[job]
+            self._save_policy.tell_of_use(job)
+            if job.ending and job.generated and job.session and not job.is_deleted:
+                self._ended.append((job, list(sequence.tokens)))
+            self._sequences.release(sequence)
+            if job.ending:
+                self._outbox.post(job, [job.finished(save.failure if save else None)])
+                self._outbox.flush()

@@ -7,7 +7,7 @@ from keepwarm.engine.ipc.messages import Answer
 from keepwarm.engine.types.events import ContentDelta, ReasoningDelta
 from keepwarm.engine.worker.scheduler.job import Job
 
-Batch = list[tuple[int, Answer]]  # by ticket
+Batch = list[tuple[int, Answer]]  # by request id
 LONGEST_DELAY = 0.025  # seconds
 
 

@@ -10,10 +10,10 @@ GRAIN = 32  # kernels work in tiles of tokens
 class Pace:
     def __init__(self, batch: int) -> None:
         self._batch = batch
-        self._rate: float | None = None  # tokens a second
+        self.rate: float | None = None  # tokens a second
 
     def budget(self, seconds: float) -> int:
-        tokens = FIRST_STEP if self._rate is None else int(self._rate * seconds)
+        tokens = FIRST_STEP if self.rate is None else int(self.rate * seconds)
         rounded = tokens - tokens % GRAIN if tokens > GRAIN else max(tokens, SMALLEST_STEP)
         return min(rounded, self._batch)
 
@@ -21,7 +21,7 @@ class Pace:
         # A short step is mostly overhead, and says little about a full one.
         if tokens >= min(GRAIN, self.budget(BESIDE_OTHERS)) and seconds > 0:
             rate = tokens / seconds
-            self._rate = rate if self._rate is None else (self._rate + rate) / 2
+            self.rate = rate if self.rate is None else (self.rate + rate) / 2
 
 
 def share(budget: int, wants: list[int]) -> list[int]:

@@ -1,132 +1,190 @@
-"""Where a job resumes, and when its work goes to disk."""
+"""When a job's work goes to the writer. The step loop never waits for a file here."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from keepwarm.engine.ipc.quota import Anchored, Dated
-from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt
+from keepwarm.engine.ipc.quota import DELETED, Dated, Used
+from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.sessions.cache.identity import reply_key
+from keepwarm.engine.sessions.cache.writer import Save, Snapshot
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.tokens import common_length
-from keepwarm.engine.worker.scheduler.explain import Reuse
+from keepwarm.engine.worker.scheduler import checkpoints
+from keepwarm.engine.worker.scheduler.checkpoints import LONG_QUESTION, SHORT
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
 
 WORTH_SHARING = 32  # tokens
-NEARBY = 8  # tokens; a checkpoint so soon after another is not worth its bytes
-WORTH_A_CHECKPOINT = 128  # stored tokens that had to be read again for lack of one
-LONG_PREFILL = 1024  # tokens
+STREAM_SIZE = 4 << 20  # bytes of rows; the end of a turn waits for no more than this
 SAVE_ROWS_EVERY = 1.0  # seconds of prefill
 CHECKPOINT_EVERY = (2.0, 30.0)  # between these, a third of the prefill's time so far
 
 
 class SavePolicy:
-    def __init__(self, sequences: Sequences, spec: KVCacheSpec) -> None:
-        self._sequences, self._spec = sequences, spec
+    def __init__(self, sequences: Sequences) -> None:
+        self._sequences, self._store = sequences, sequences.store
+        self._spec, self._writer = sequences.kv_cache.spec, sequences.store.writer
+        self._owed: Sequence | None = None  # its turn's checkpoint is left to a read-ahead
 
-    def should_wait(self, job: Job, running: Mapping[Job, Sequence]) -> bool:
-        """Whether another job is about to store much of the same prompt."""
-        for other, sequence in running.items():
-            if job.session and other.session and not sequence.save_failure:
-                shared = common_length(other.tokens, job.tokens)
-                if self._spec.checkpoints:
-                    if any(WORTH_SHARING <= point <= shared for point in other.checkpoints):
-                        return True
-                elif shared >= len(sequence.tokens) + WORTH_SHARING:
-                    return True
+    def must_wait(self, job: Job, others: Mapping[Job, Sequence]) -> bool:
+        """Whether another job is about to store much of the same prompt. It is hurried along."""
+        for other, sequence in others.items() if job.session else ():
+            if not (save := sequence.save) or save.failure:
+                continue
+            if other.has_ended and other.session == job.session:
+                return True  # for its sequence
+            if (shared := common_length(other.tokens, job.tokens)) < WORTH_SHARING:
+                continue
+            if self._spec.checkpoints:
+                coming = any(WORTH_SHARING <= point <= shared for point in other.checkpoints)
+                if sequence.snapshot and sequence.snapshot.position <= shared:
+                    self._store_snapshot(sequence)
+            else:
+                coming = shared >= max(len(sequence.tokens), save.tip.position) + WORTH_SHARING
+                if not other.has_ended and shared >= save.tip.position + WORTH_SHARING:
+                    save.wanted = len(sequence.tokens)
+            self._writer.advance(save)
+            if (coming and not other.has_ended) or sequence.reserved or not save.is_handed_over:
+                return True
         return False
 
-    def start(self, job: Job, running: Mapping[Job, Sequence]) -> Sequence:
-        job.saved_at = time.monotonic()
-        job.admitted_at = job.admitted_at or job.saved_at
-        if job.session is None:
-            job.reuse = Reuse()
-            return self._sequences.take_empty()
-        for other in () if self._spec.checkpoints else running.values():
-            if common_length(other.tokens, job.tokens) >= other.stored.position + WORTH_SHARING:
-                self._sequences.save(other)
-        # No state holds logits, so the last token is read again if a reply is wanted.
-        most = len(job.tokens) - (job.limit > 0)
-        sequence, reuse = self._sequences.resume(job.tokens, most, job.session)
-        if job.reuse is None:
-            job.reuse, job.cached = reuse, job.as_counted(reuse.resumed)
-            if self._spec.checkpoints:
-                job.checkpoints = plan_checkpoints(job, reuse)
-            if job.handle:
-                self._sequences.record_use(sequence, job.session, job.prompt_length)
-        job.checkpoints = [position for position in job.checkpoints if position > reuse.resumed]
-        return sequence
+    def before_step(self, job: Job, sequence: Sequence) -> None:
+        """Rows stream out while the model runs. Recurrent models' go with a checkpoint."""
+        if not (save := sequence.save):
+            return
+        unsaved = (len(sequence.tokens) - save.tip.position) * self._spec.row_size
+        is_due = unsaved >= STREAM_SIZE or (not job.generated and self._time_is_up(job))
+        if is_due and not self._spec.checkpoints:
+            save.wanted, job.saved_at = len(sequence.tokens), time.monotonic()
+        self._writer.advance(save)
 
     def after_step(self, job: Job, sequence: Sequence) -> None:
-        reading = len(sequence.tokens) < job.prompt_length
-        at_checkpoint = job.checkpoints[:1] == [len(sequence.tokens)]
-        if at_checkpoint or (reading and self._save_is_due(job)):
-            del job.checkpoints[:at_checkpoint]
-            self._sequences.save(sequence)
+        position, save = len(sequence.tokens), sequence.save
+        if planned := job.checkpoints[:1] == [position]:
+            del job.checkpoints[0]
+        if not save or self._spec.why_unsaved:
+            return
+        if 0 < self._spec.window <= position - save.tip.position:
+            save.wanted = position
+            self._writer.advance(save, wait=True)
+        elif planned and position == job.before_reply and job.limit and self._spec.row_size:
+            sequence.snapshot = self._snapshot(sequence)
+            if self._unsaved(sequence, position) >= LONG_QUESTION:
+                self._store_snapshot(sequence)
+        elif planned or self._checkpoint_is_late(job, sequence):
+            self._store_checkpoint(sequence)
             job.saved_at = time.monotonic()
-        if at_checkpoint and job.session and len(sequence.tokens) in job.prompt.branch_points:
-            self._sequences.store.quota.tell(Anchored(job.session.id, len(sequence.tokens)))
-        self._sequences.save_before_window_moves(sequence)
 
     def pause(self, job: Job, sequence: Sequence) -> None:
         """Keep what a cancelled or displaced job has done. A read-ahead can wait in memory."""
-        if job.handle:
-            self._sequences.save(sequence)
-        self._sequences.release(sequence)
+        if not (job.handle and (save := sequence.save)):
+            return
+        if not self._spec.checkpoints:
+            save.wanted = len(sequence.tokens)
+        elif job.cancelled and sequence.snapshot:  # a cut-off reply is seldom sent back as it is
+            self._store_snapshot(sequence)
+        else:
+            self._store_checkpoint(sequence)
 
-    def finish(self, job: Job, sequence: Sequence) -> None:
-        # Where nothing can be saved, the attempt is what puts the reason in the reply.
-        costly = self._spec.checkpoints and not self._spec.why_unsaved
-        if not costly or self._will_be_resumed(job, sequence):
-            self._sequences.save(sequence)
-        self._sequences.release(sequence)
-        if (
-            job.session
-            and job.now
-            and (key := reply_key([*job.request.messages, job.reply.message]))
+    def finish(self, job: Job, sequence: Sequence, *, alone: bool) -> None:
+        if not (save := sequence.save) or save.failure:
+            return
+        if not self._spec.checkpoints:
+            save.wanted = len(sequence.tokens)
+            return
+        before_reply = min(job.before_reply, len(sequence.tokens))
+        rewrite = self.read_ahead(job, sequence.tokens)
+        goes_on = rewrite and rewrite.tokens[:before_reply] == sequence.tokens[:before_reply]
+        question = self._unsaved(sequence, before_reply)
+        if job.handle and checkpoints.is_due_before_reply(
+            question, job.generated, rewritten=bool(rewrite), can_wait=alone and bool(goes_on)
         ):
-            self._sequences.store.quota.tell(Dated(job.session.id, key, job.now))
+            self._store_snapshot(sequence)
+        position = len(sequence.tokens)
+        save.wanted = last_stored = position - self._unsaved(sequence, position)
+        if rewrite:
+            self._owed = sequence if last_stored < before_reply else None
+        elif checkpoints.is_due_after_reply(last_stored, before_reply, position):
+            self._store_checkpoint(sequence)
+            self._owed = None
+
+    def pay_what_is_owed(self) -> None:
+        """The read-ahead will not end soon, so the last turn's checkpoint is written after all."""
+        sequence, self._owed = self._owed, None
+        if sequence and sequence.save:
+            self._store_snapshot(sequence)
+            self._writer.advance(sequence.save, wait=True)
+
+    def forget(self, deleted: Collection[str] | None, others: Mapping[Job, Sequence]) -> None:
+        """Save nothing more of these sessions, or of any, for the jobs that have begun."""
+        for sequence in filter(None, [self._owed, *others.values()]):
+            if (save := sequence.save) and (deleted is None or save.session.id in deleted):
+                save.failure = DELETED
+        self.pay_what_is_owed()
+
+    def tell_of_use(self, job: Job) -> None:
+        """Of a client's request. A read-ahead, which may run much later, is no use."""
+        if job.handle and job.session and not job.is_deleted:
+            anchor = next((point for point in job.prompt.branch_points if point > 0), None)
+            self._store.quota.tell(Used(job.session, job.reused, anchor))
+            if job.now and (key := reply_key([*job.request.messages, job.reply.message])):
+                self._store.quota.tell(Dated(job.session.id, key, job.now))
 
     def read_ahead(self, job: Job, decoded: list[int]) -> Job | None:
         """The work that the next turn would begin with, if the template rewrites this one."""
-        if not (
-            job.session
-            and job.generated
-            and (next_turn_prefix := job.prompt.next_turn_prefix(job.reply.message))
-        ):
+        if not (job.session and job.generated):
             return None
-        next_turn_prefix = self._sequences.align_tokens(next_turn_prefix, job.session)
-        if common_length(next_turn_prefix, decoded) == len(decoded):
+        if not (prefix := job.prompt.next_turn_prefix(job.reply.message)):
             return None
-        return Job(
-            None, Request(), Prompt(next_turn_prefix, job.prompt.sampler), job.session, limit=0
+        prefix = self._sequences.align_tokens(prefix, job.session)
+        if common_length(prefix, decoded) == len(decoded):
+            return None
+        ahead = Job(None, Request(), Prompt(prefix, job.prompt.sampler), job.session, limit=0)
+        ahead.before_reply = job.before_reply
+        return ahead
+
+    def _unsaved(self, sequence: Sequence, position: int) -> int:
+        """The tokens before that position since a checkpoint that is on disk or on its way."""
+        assert sequence.save
+        stored = self._store.catalog.checkpoints(sequence.tokens[:position])
+        queued = [each.position for each in sequence.save.snapshots if each.position <= position]
+        return position - max([stored[-1].position if stored else 0, *queued])
+
+    def _snapshot(self, sequence: Sequence) -> Snapshot:
+        return Snapshot(
+            len(sequence.tokens), self._sequences.kv_cache.export_checkpoint(sequence.id)
         )
 
-    def _will_be_resumed(self, job: Job, sequence: Sequence) -> bool:
-        """A checkpoint after a reply that the template will rewrite is of no use to anyone."""
-        return job.handle is None or (
-            job.generated > 1 and not self.read_ahead(job, sequence.tokens)
+    def _store_snapshot(self, sequence: Sequence) -> None:
+        snapshot, save = sequence.snapshot, sequence.save
+        if snapshot and save and not save.failure and self._unsaved(sequence, snapshot.position):
+            queue(save, snapshot)
+
+    def _store_checkpoint(self, sequence: Sequence) -> None:
+        save = sequence.save
+        if save and not save.failure and self._unsaved(sequence, len(sequence.tokens)):
+            queue(save, self._snapshot(sequence))
+
+    def _checkpoint_is_late(self, job: Job, sequence: Sequence) -> bool:
+        """So that a kill costs only a part of a long prefill."""
+        assert sequence.save
+        position = len(sequence.tokens)
+        if not self._spec.checkpoints or sequence.save.snapshots or job.generated:
+            return False
+        to_next_stop = (job.checkpoints[0] if job.checkpoints else job.prompt_length) - position
+        return (
+            self._time_is_up(job)
+            and to_next_stop > SHORT
+            and self._unsaved(sequence, position) >= LONG_QUESTION
         )
 
-    def _save_is_due(self, job: Job) -> bool:
+    def _time_is_up(self, job: Job) -> bool:
         soonest, latest = CHECKPOINT_EVERY
         interval = min(max(soonest, (job.saved_at - job.admitted_at) / 2), latest)
         waited = time.monotonic() - job.saved_at
         return waited >= (interval if self._spec.checkpoints else SAVE_ROWS_EVERY)
 
 
-def plan_checkpoints(job: Job, reuse: Reuse) -> list[int]:
-    """The last branch point is where a regenerated reply starts, and is always kept."""
-    length = job.prompt_length
-    wanted = {point if point > 0 else length + point for point in job.prompt.branch_points}
-    if reuse.matched - reuse.resumed >= WORTH_A_CHECKPOINT:
-        wanted.add(reuse.matched)
-    # However fast a long prompt is read, its beginning can be kept where the whole cannot.
-    doubling = (1 << power for power in range(length.bit_length()))
-    wanted.update(point for point in doubling if point - reuse.resumed >= LONG_PREFILL)
-    ahead = sorted(point for point in wanted if reuse.resumed < point < length)
-    planned = [reuse.resumed]
-    for point in ahead:
-        if point - planned[-1] > NEARBY or point == ahead[-1]:
-            planned.append(point)
-    return planned[1:]
+def queue(save: Save, snapshot: Snapshot) -> None:
+    save.snapshots.append(snapshot)
+    save.wanted = max(save.wanted, snapshot.position)

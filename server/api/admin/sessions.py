@@ -3,17 +3,16 @@
 import io
 from collections.abc import AsyncIterator, Generator, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import anyio.from_thread
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.background import BackgroundTask
 from starlette.responses import StreamingResponse
 
 from keepwarm.engine import Session
 from keepwarm.server.api.common.routing import JsonRoute, engine_of, limited_body
 from keepwarm.server.api.common.wire import Wire
-from keepwarm.server.http.errors import ApiError
 from keepwarm.server.http.jsontext import Json
 
 if TYPE_CHECKING:
@@ -29,11 +28,16 @@ class SessionChange(Wire):
 
 
 @router.get("")
-def list_sessions(http: Request) -> Json:
+def list_sessions(
+    http: Request, limit: Annotated[int | None, Query(ge=1)] = None, after: str | None = None
+) -> Json:
     engine = engine_of(http)
+    sessions = engine.sessions(limit and limit + 1, after)
     return {
         "object": "list",
-        "data": [_describe(session) for session in engine.sessions()],
+        "data": [_describe(session) for session in sessions[:limit]],
+        "has_more": len(sessions) > len(sessions[:limit]),
+        "total": engine.count_sessions(),
         "disk": asdict(engine.disk_usage()),
         "saved": asdict(engine.saved()),
     }
@@ -41,7 +45,8 @@ def list_sessions(http: Request) -> Json:
 
 @router.delete("")
 def delete_sessions(http: Request) -> Json:
-    engine_of(http).delete_sessions()
+    # FastAPI would take an empty `model` for none, and so for all sessions.
+    engine_of(http).delete_sessions(http.query_params.get("model"))
     return {"object": "list", "deleted": True}
 
 
@@ -54,10 +59,7 @@ def import_session(http: Request) -> Json:
 
 @router.get("/{session_id}")
 def get_session(session_id: str, http: Request) -> Json:
-    for session in engine_of(http).sessions():
-        if session.id == session_id:
-            return _describe(session)
-    raise ApiError(404, "not_found", f"No session has the id {session_id!r}. See /v1/sessions.")
+    return _describe(engine_of(http).session(session_id))
 
 
 @router.patch("/{session_id}")
@@ -67,6 +69,7 @@ def change_session(session_id: str, change: SessionChange, http: Request) -> Jso
 
 @router.delete("/{session_id}")
 def delete_session(session_id: str, http: Request) -> Json:
+    session_id = engine_of(http).session(session_id).id
     engine_of(http).delete_session(session_id)
     return {"id": session_id, "object": "session", "deleted": True}
 
@@ -83,7 +86,7 @@ def _closable(chunks: Iterator[bytes]) -> Generator[bytes, None, None]:
 
 
 def _describe(session: Session) -> Json:
-    return {"object": "session", **asdict(session)}
+    return {"object": "session", **vars(session)}
 
 
 class _Upload(io.RawIOBase):

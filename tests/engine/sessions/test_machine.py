@@ -93,7 +93,7 @@ class Conversations(RuleBasedStateMachine):
     def kill(self):
         self.open = []
         self.rig = Rig(self.kind, self.state, self.cap, context=2 * LONGEST, drafts=self.drafts)
-        self.rig.storage.tidy(None)
+        self.rig.sessions.tidy(None)
         assert not list(self.state.rglob("*.tmp"))
 
     @rule()
@@ -130,8 +130,8 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(which=index)
     def delete(self, which):
-        if sessions := sorted(session.id for session in self.rig.storage.sessions()):
-            self.rig.storage.delete(doomed := sessions[which % len(sessions)])
+        if sessions := sorted(session.id for session in self.rig.sessions.page()):
+            self.rig.sessions.delete(doomed := sessions[which % len(sessions)])
             assert not [path for path in self.rig.folder.iterdir() if doomed in path.name[-21:]]
             self.trusted = self.trusted and not self.open
             self.lose_track()

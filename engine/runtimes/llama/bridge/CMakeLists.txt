@@ -7,7 +7,7 @@ foreach(name common log peg-parser reasoning-budget sampling trie unicode)
 endforeach()
 
 add_library(keepwarm SHARED
-    bridge.cpp chat.cpp devices.cpp head.cpp rows.cpp sampler.cpp
+    bridge.cpp chat.cpp devices.cpp head.cpp rows.cpp sampler.cpp strips.cpp
     ${COMMON_SOURCES} ${LLAMA_CHAT_PARSERS_SOURCES})
 target_include_directories(keepwarm PRIVATE ${COMMON})
 set_source_files_properties(head.cpp rows.cpp PROPERTIES INCLUDE_DIRECTORIES ${LLAMA_DIR}/src)

@@ -2,6 +2,7 @@
 // its V. Rows are the same whatever the backend, the cells' order and V's transposition, and a run
 // of them can be cut anywhere.
 #include "bridge.h"
+#include "strips.h"
 
 #include "json.h"
 #include "llama-batch.h"
@@ -11,64 +12,10 @@
 #include "llama-model.h"
 
 #include <algorithm>
-#include <cstring>
+#include <set>
 #include <stdexcept>
 #include <typeinfo>
 #include <vector>
-
-namespace {
-
-// One tensor's part of some rows. Its pieces lie at ascending `cells` there, and `stride` apart here.
-struct strip {
-    ggml_tensor *    tensor;
-    size_t           origin, size;  // where cell 0's piece would be, and the bytes in a piece
-    const uint32_t * cells;
-    size_t           count;
-    char *           rows;
-    size_t           stride;
-
-    void to_rows() const {
-        std::vector<char> staged(staged_size());
-        if (!staged.empty()) {
-            ggml_backend_tensor_get(tensor, staged.data(), offset(), staged.size());
-        }
-        for (size_t i = 0; i < count; i++) {
-            std::memcpy(rows + i * stride, piece(staged, i), size);
-        }
-    }
-
-    void to_tensor() const {
-        std::vector<char> staged(staged_size());
-        if (staged.size() > count * size) {  // other sequences' cells lie between ours
-            ggml_backend_tensor_get(tensor, staged.data(), offset(), staged.size());
-        }
-        for (size_t i = 0; i < count; i++) {
-            std::memcpy(piece(staged, i), rows + i * stride, size);
-        }
-        if (!staged.empty()) {
-            ggml_backend_tensor_set(tensor, staged.data(), offset(), staged.size());
-        }
-    }
-
-    size_t offset() const { return origin + cells[0] * size; }
-
-    // A transfer costs far more than its bytes, so a device's cells cross in one, gaps and all.
-    size_t staged_size() const {
-        return ggml_backend_buffer_is_host(tensor->buffer) ? 0 : (cells[count - 1] - cells[0] + 1) * size;
-    }
-
-    char * piece(std::vector<char> & staged, size_t i) const {
-        char * first = staged.empty() ? static_cast<char *>(tensor->data) + offset() : staged.data();
-        return first + (cells[i] - cells[0]) * size;
-    }
-};
-
-bool in_one_strip(uint32_t cell, uint32_t next) {
-    constexpr uint32_t widest_gap = 64;
-    return cell < next && next - cell <= widest_gap;
-}
-
-}  // namespace
 
 // One cache's share of a row. A friend of llama_kv_cache.
 class kv_rows {
@@ -99,6 +46,12 @@ class kv_rows {
         return std::all_of(parts.begin(), parts.end(), understood) ? parts : std::vector<kv_rows>();
     }
 
+    void add_devices(std::set<ggml_backend_dev_t> & devices) const {
+        for (const auto & layer : cache.layers) {
+            devices.insert(device_of(layer.k));
+        }
+    }
+
     size_t size() const {
         size_t bytes = 0;
         for (const auto & layer : cache.layers) {
@@ -111,7 +64,8 @@ class kv_rows {
 
     std::string rotation() const { return std::to_string(cache.n_rot_k) + "/" + std::to_string(cache.n_rot_v); }
 
-    void read(llama_seq_id sequence, llama_pos start, uint32_t count, char * rows, size_t stride) const {
+    void read(llama_seq_id sequence, llama_pos start, uint32_t count, char * rows, size_t stride,
+              copy_queue * queue) const {
         const auto &          held = cache.v_cells[0].seq_pos_get(sequence);
         std::vector<uint32_t> cells;
         for (auto it = held.lower_bound({ start, 0 }); cells.size() < count; ++it) {
@@ -120,13 +74,15 @@ class kv_rows {
             }
             cells.push_back(it->second);
         }
-        for_strips(cells, rows, stride, &strip::to_rows);
+        for_strips(cells, rows, stride, [&](const strip & one) { one.to_rows(queue); });
     }
 
     void append(llama_seq_id sequence, llama_pos start, uint32_t count, const llama_token * tokens, char * rows,
-                size_t stride) {
+                size_t stride, copy_queue * queue) {
         const llama_pos last = cache.seq_pos_max(sequence);
-        if (last != start - 1 && !(last < 0 && window())) {
+        if (window() && last < start - 1) {
+            cache.seq_rm(sequence, -1, -1);  // the window has skipped ahead, and sees none of these
+        } else if (last != start - 1) {
             throw std::runtime_error("the rows do not continue the sequence");
         }
         const uint32_t     axes = cache.hparams.n_pos_per_embd();
@@ -146,7 +102,7 @@ class kv_rows {
             throw std::runtime_error("the cache has no room for the rows");
         }
         cache.apply_ubatch(slot, batch);
-        for_strips(slot.idxs[0], rows, stride, &strip::to_tensor);
+        for_strips(slot.idxs[0], rows, stride, [&](const strip & one) { one.to_tensor(queue); });
     }
 
   private:
@@ -160,14 +116,15 @@ class kv_rows {
         return v ? ggml_row_size(v->type, cache.hparams.n_embd_v_gqa(layer)) : 0;
     }
 
-    void for_strips(const std::vector<uint32_t> & cells, char * rows, size_t stride, void (strip::*copy)() const) const {
+    template <typename Copy>
+    void for_strips(const std::vector<uint32_t> & cells, char * rows, size_t stride, Copy copy) const {
         for (size_t first = 0, count; first < cells.size(); first += count) {
             for (count = 1; first + count < cells.size() && in_one_strip(cells[first + count - 1], cells[first + count]);) {
                 count++;
             }
             char *     column = rows + first * stride;
             const auto next   = [&](ggml_tensor * tensor, size_t origin, size_t size) {
-                (strip{ tensor, origin, size, &cells[first], count, column, stride }.*copy)();
+                copy(strip{ tensor, origin, size, &cells[first], count, column, stride });
                 column += size;
             };
             for (const auto & layer : cache.layers) {
@@ -194,7 +151,7 @@ static size_t row_size(const std::vector<kv_rows> & parts) {
     return bytes;
 }
 
-KW_API const char * kw_memory_layout(llama_context * context) {
+KW_API const char * kw_kv_cache_spec(llama_context * context) {
     return guarded([&] {
         const auto   memory = llama_get_memory(context);
         const auto   parts  = kv_rows::of(memory);
@@ -219,13 +176,15 @@ KW_API const char * kw_memory_layout(llama_context * context) {
     });
 }
 
-KW_API bool kw_export_rows(llama_context * context, int sequence, int start, int count, char * rows) {
+// With a queue, the copy may still be running on return: see kw_finish_copies.
+KW_API bool kw_export_rows(llama_context * context, copy_queue * queue, int sequence, int start, int count,
+                           char * rows) {
     return guarded([&] {
         llama_synchronize(context);
         const auto   parts  = kv_rows::of(llama_get_memory(context));
         const size_t stride = row_size(parts);
         for (const auto & part : parts) {
-            part.read(sequence, start, count, rows, stride);
+            part.read(sequence, start, count, rows, stride, queue);
             rows += part.size();
         }
         return true;
@@ -233,8 +192,8 @@ KW_API bool kw_export_rows(llama_context * context, int sequence, int start, int
 }
 
 // Appends rows to a sequence that will be `length` long. Windows take only what they can then see.
-KW_API bool kw_import_rows(llama_context * context, int sequence, int start, int count, const llama_token * tokens,
-                           char * rows, int length) {
+KW_API bool kw_import_rows(llama_context * context, copy_queue * queue, int sequence, int start, int count,
+                           const llama_token * tokens, char * rows, int length) {
     return guarded([&] {
         llama_synchronize(context);
         auto         parts  = kv_rows::of(llama_get_memory(context));
@@ -242,10 +201,32 @@ KW_API bool kw_import_rows(llama_context * context, int sequence, int start, int
         for (auto & part : parts) {
             const int unseen = part.window() ? std::clamp(length - int(part.window()) - start, 0, count) : 0;
             if (unseen < count) {
-                part.append(sequence, start + unseen, count - unseen, tokens + unseen, rows + unseen * stride, stride);
+                part.append(sequence, start + unseen, count - unseen, tokens + unseen, rows + unseen * stride, stride,
+                            queue);
             }
             rows += part.size();
         }
         return true;
     });
+}
+
+// Null unless some of the cache is on a device that can copy while it computes.
+KW_API copy_queue * kw_copy_queue_new(llama_context * context) {
+    return guarded([&] {
+        std::set<ggml_backend_dev_t> devices;
+        for (const auto & part : kv_rows::of(llama_get_memory(context))) {
+            part.add_devices(devices);
+        }
+        return copy_queue::open(devices);
+    });
+}
+
+// Memory that the queue's devices copy to and from directly. It is never freed.
+KW_API void * kw_pinned_buffer(const copy_queue * queue, size_t size) {
+    return guarded([&] { return queue->pinned_buffer(size); });
+}
+
+// From any thread.
+KW_API void kw_finish_copies(const copy_queue * queue) {
+    queue->finish();
 }

@@ -16,16 +16,16 @@ let listing = null; // from /v1/sessions
 let mostShown = PAGE;
 
 export async function refreshStatus() {
-  listing = await call("GET", "v1/sessions").catch(() => listing); // the notices say why
+  listing = await call("GET", `v1/sessions?limit=${mostShown}`).catch(() => listing); // the notices say why
   showStatus();
 }
 
 export function showStatus() {
   showModels((server.models ?? []).map((model) => ({ ...model, loading: loadProgress(model.id) })));
   if (!listing) return;
-  const shown = listing.data.slice(0, mostShown).map((s) => ({ ...s, used: format.ago(s.last_used) }));
+  const shown = listing.data.map((s) => ({ ...s, used: format.ago(s.last_used) }));
   showTiles({ saved: listing.saved, disk: listing.disk });
-  showSessions({ shown, more: listing.data.length - shown.length });
+  showSessions({ shown, more: listing.total - shown.length });
 }
 
 const facts = (...parts) => h("p.facts", {}, parts.filter(Boolean).join(" · "));
@@ -51,7 +51,7 @@ const showSessions = filler(sessions, ({ shown, more }) => [
 
 function showMore() {
   mostShown += PAGE;
-  showStatus();
+  refreshStatus();
 }
 
 function modelRow({ id, kind, state, loading, ...model }) {

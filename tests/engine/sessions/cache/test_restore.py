@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import time
 from dataclasses import replace
 
 import pytest
@@ -56,6 +57,11 @@ class Chats:
         assert statistics.prompt_tokens - statistics.cached_tokens <= read + MARKUP
         assert statistics.cache_source == source
         return statistics
+
+    def check_edit(self, history, seed):
+        """A hybrid has one checkpoint a turn, which is before a reply as short as these."""
+        reply = (6 + 4) * (self.name == "tiny-hybrid")  # with its empty reasoning
+        return self.check([*history, user(5, seed)], read=5 + reply)
 
     def check_next_turn(self, history):
         return self.check([*history, user(5, 99)], read=5 + 6 + MARKUP)
@@ -112,7 +118,7 @@ def test_after_a_crash_and_after_an_unload(chats):
     chats.kill_worker()
     chats.check_next_turn(history)
     chats.engine.unload(chats.name)
-    chats.check([*history, user(5, 98)], read=5)
+    chats.check_edit(history, 98)
 
 
 def test_after_many_other_chats(chats):
@@ -124,13 +130,25 @@ def test_after_many_other_chats(chats):
 
 def test_a_regenerated_an_edited_and_an_earlier_turn(chats):
     history = chats.talk(3)
-    for messages, read in [
-        (history[:-1], 0),
-        ([*history[:-2], user(5, 77)], 5),
-        ([*history[:3], user(5, 78)], 5),
-    ]:
+    chats.engine.reset()
+    chats.check(history[:-1], read=0)
+    for kept, seed in (history[:-2], 77), (history[:3], 78):
         chats.engine.reset()
-        chats.check(messages, read)
+        chats.check_edit(kept, seed)
+
+
+def test_a_long_reply_is_regenerated_from_memory_and_its_question_edited_from_disk(chats):
+    history = chats.talk(1, max_tokens=60)
+    stored = chats.engine.count_tokens(chats.request([*history, user(5, 1)])) - 5 - MARKUP
+    wait_until(lambda: chats.engine.sessions()[0].tokens >= stored)
+    again = chats.engine.generate(with_logits(chats.request(history[:-1], max_tokens=60)))
+    statistics = again.finished.statistics
+    assert statistics.prompt_tokens - statistics.cached_tokens < 10
+    alone = chats.engine.generate(with_logits(chats.request(history[:-1], cache=False)))
+    assert distance(again, alone) < chats.tolerance
+    chats.engine.generate(chats.request([*history, user(80, 2)]))
+    chats.engine.reset()
+    chats.check([*history, user(5, 3)], read=5)
 
 
 def test_a_new_chat_with_the_same_system_prompt_and_tools(chats):
@@ -150,9 +168,14 @@ def test_a_long_prefill_goes_on_from_where_it_stopped(chats, ending):
             worker = chats.engine.model(chats.name).pid
             os.kill(worker, signal.SIGSTOP)
             wait_until(iter([False] * 220 + [True]).__next__)
-            os.kill(worker, signal.SIGCONT)
-            wait_until(lambda: any(s.tokens > done for s in chats.engine.sessions()))
-            next(e for e in stream if isinstance(e, Progress) and e.done > done + 400)
+
+            def is_stored_after_a_moment():
+                os.kill(worker, signal.SIGCONT)
+                time.sleep(0.001)  # the whole prefill takes little over 0.1 s
+                os.kill(worker, signal.SIGSTOP)
+                return any(session.tokens > done for session in chats.engine.sessions())
+
+            wait_until(is_stored_after_a_moment)
             chats.kill_worker()
             with pytest.raises(WorkerError, match="SIGKILL"):
                 gather(stream)
@@ -174,8 +197,8 @@ def test_the_reply_is_read_ahead_as_the_template_will_rewrite_it(chats):
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
-def test_a_damaged_file_is_a_miss(chats, damage):
-    history = chats.talk(2)[:-1]
+def test_damage_costs_only_the_rest_of_its_file(chats, damage, caplog):
+    history = chats.talk(3)[:-1]
     chats.engine.unload(chats.name)
     file = min(chats.state.rglob("*.seg"), key=lambda path: int(path.name.split("-")[2]))
     data = bytearray(file.read_bytes())
@@ -183,8 +206,12 @@ def test_a_damaged_file_is_a_miss(chats, damage):
     file.write_bytes(data[: len(data) // 2] if damage == "cut" else data)
     if damage == "delete":
         file.unlink()
-    statistics = chats.check(history, read=1000, source="none")
+    statistics = chats.check(
+        history, read=parse(file.name).length // (1 if damage == "delete" else 1.8)
+    )
     assert ("damaged" in statistics.cache_reason) == (damage != "delete")
+    chats.engine.sessions()
+    assert (file.name in caplog.text) == (damage != "delete")
     chats.engine.reset()
     chats.check(history, read=0)
 

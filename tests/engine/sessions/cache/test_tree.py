@@ -2,12 +2,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.engine.sessions.cache.match import align_tokens
-from keepwarm.engine.sessions.cache.tree import Tree
+from keepwarm.engine.sessions.cache.tree import Tree, end_of_run
 from keepwarm.engine.sessions.format.names import ROOT, Segment, parse
-from keepwarm.engine.sessions.manager.eviction import eviction_order, surplus_checkpoints
+from keepwarm.engine.sessions.manager.eviction import surplus_checkpoints
 from keepwarm.engine.types.tokens import common_length
 
-PIECES = [b"a", b"b", b"ab", b"ba", b"aab", b"", b""]  # the last two are markers
+PIECES = [b"a", b"b", b"ab", b"ba", b"aab", b"", b""]  # the last two are special tokens
 A, B, AB, BA, AAB, START, END = range(len(PIECES))
 SESSION = "1" * 16
 token_bytes = PIECES.__getitem__
@@ -24,13 +24,19 @@ def naive_cover(prompt, stored):
     return max(n for n in range(len(prompt) + 1) if text(prompt[:n]) in spelt)
 
 
+def deepest(tree, tokens):
+    return end_of_run(tree.cover(tokens))
+
+
 def tree_of(conversations):
     tokens = {}
     tree = Tree(lambda segment: tokens[segment], token_bytes)
     for conversation in conversations:
-        position, parent = tree.deepest(conversation)
+        position, parent = deepest(tree, conversation)
         if rest := conversation[position:]:
-            segment = Segment.of(parent.id if parent else ROOT, position, rest, SESSION)
+            segment = Segment.of(
+                parent.id if parent else ROOT, conversation, position, len(conversation), SESSION
+            )
             tokens[segment] = rest
             tree.add(segment)
     return tree, tokens
@@ -40,12 +46,12 @@ def tree_of(conversations):
 def test_the_tree_finds_what_a_search_of_every_conversation_finds(conversations, prompt):
     tree, _ = tree_of(conversations)
     by_id = max((common_length(prompt, stored) for stored in conversations), default=0)
-    assert tree.deepest(prompt).position == by_id
-    covered, respelt = tree.align_tokens(prompt, SESSION)
+    assert deepest(tree, prompt).position == by_id
+    covered, aligned = tree.align_tokens(prompt, SESSION)
     assert tree.align_tokens(prompt, "another") == (by_id, prompt)
     assert covered == max((naive_cover(prompt, stored) for stored in conversations), default=0)
-    assert text(respelt) == text(prompt)
-    assert len(respelt) - tree.deepest(respelt).position <= len(prompt) - covered
+    assert text(aligned) == text(prompt)
+    assert len(aligned) - deepest(tree, aligned).position <= len(prompt) - covered
 
 
 @given(st.lists(token_lists, max_size=10))
@@ -63,7 +69,7 @@ def test_a_reply_keeps_the_tokens_in_which_it_was_sampled():
     )
 
 
-def test_markers_agree_only_by_id():
+def test_special_tokens_agree_only_by_id():
     assert align_tokens([A, START, B], [A, END, B], token_bytes) == (1, [A, START, B])
 
 
@@ -72,10 +78,14 @@ def test_common_length(same, more_a, more_b):
     assert common_length([7] * same + [1] * more_a, [7] * same + [2] * more_b) == same
 
 
-def test_only_leaves_are_evicted_and_never_the_ancestors_of_what_must_stay():
-    parents = {"system": None, "old": "system", "older": "old", "pinned": "system", "new": None}
-    ranks = {"system": (0,), "old": (1,), "older": (2,), "pinned": None, "new": (3,)}
-    assert list(eviction_order(parents, ranks.get)) == ["older", "old", "new"]
+@given(st.lists(token_lists, max_size=10), token_lists, st.data())
+def test_a_lost_segment_is_a_gap_and_hides_no_other(conversations, prompt, data):
+    tree, tokens = tree_of([*conversations, [START]])
+    before = tree.cover(prompt)
+    tree.remove(lost := data.draw(st.sampled_from(list(tokens))))
+    assert tree.cover(prompt) == [span for span in before if span.segment != lost]
+    tree.add(lost)
+    assert tree.cover(prompt) == before
 
 
 def test_thinning_keeps_few_checkpoints_and_bounds_what_is_read_again():

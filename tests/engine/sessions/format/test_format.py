@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from keepwarm import InvalidRequestError, Request, Sampling, StateError
 from keepwarm.engine.sessions.format import container
-from keepwarm.engine.sessions.format.container import DamagedError, Reader
+from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError, Reader
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.manager.archive import export_session, import_session
 from keepwarm.engine.state.digest_cache import DigestCache
@@ -25,7 +25,7 @@ SAMPLE_DIGEST = "0" * 32  # the stand-in's values are fixed, but its file's layo
 
 
 def exported(rig):
-    return b"".join(export_session(rig.storage, rig.storage.sessions()[0].id))
+    return b"".join(export_session(rig.storage, rig.sessions.page()[0].id))
 
 
 @st.composite
@@ -50,7 +50,9 @@ def test_a_reader_gives_the_right_bytes_or_none(data):
     if data.startswith(SOUND):
         assert read_all(data) == ([1, 2, 3], bytes(range(120)))
     else:
-        with pytest.raises(DamagedError):
+        with pytest.raises(
+            NewerFormatError if data[:1] > b"\1" and data[1:4] == b"KWS" else DamagedError
+        ):
             read_all(data)
 
 
@@ -60,7 +62,7 @@ def test_sound_bytes_in_another_file_are_damage():
 
 
 def test_the_first_byte_is_the_version():
-    with pytest.raises(DamagedError, match="has format 2, and this keepwarm reads 1"):
+    with pytest.raises(NewerFormatError, match="has format 2, and this keepwarm reads 1"):
         read_all(b"\2" + SOUND[1:])
 
 
@@ -69,27 +71,27 @@ def test_an_export_carries_the_latest_branch_and_nothing_else(kind, tmp_path):
     desktop, phone = Rig(kind, tmp_path / "desktop"), Rig(kind, tmp_path / "phone")
     desktop.chat([*words(30, 1), *[99] * 9], session="a", branch_points=[30, -1])
     history = words(30, 1) + words(50, 2)
-    history += desktop.chat(history, session="b").reply
+    history += desktop.chat(history, 130, session="b").reply
     data = exported(desktop)
     assert (99).to_bytes(4, "little") * 2 not in data
     for _ in range(2):
         session = import_session(phone.storage, io.BytesIO(data))
-        assert phone.storage.sessions() == [session]
-    assert (session.label, session.tokens) == ("chat b", 83)
+        assert phone.sessions.page() == [session]
+    assert (session.label, session.tokens) == ("chat b", 209)
     asked = phone.chat([*history, 5], session="b")
-    assert asked.statistics.cached_tokens == 83
+    assert asked.statistics.cached_tokens == 209
     assert asked.reply == unbroken(kind, asked.prompt, 4)
 
 
 def test_a_session_can_be_imported_again_after_its_deletion_has_cut_it(tmp_path):
     rig = Rig("hybrid", tmp_path)
-    rig.chat(words(60, 1), session="a", branch_points=[30, -1])
+    rig.chat(words(60, 1), session="a", branch_points=[40, -1])
     data = exported(rig)
-    rig.storage.delete_all()
+    rig.sessions.delete_all()
     session = import_session(rig.storage, io.BytesIO(data))
-    rig.chat(words(60, 1)[:30] + words(9, 2), session="b")
-    rig.storage.delete(session.id)
-    assert import_session(rig.storage, io.BytesIO(data)).tokens == 63
+    rig.chat(words(60, 1)[:40] + words(9, 2), session="b")
+    rig.sessions.delete(session.id)
+    assert import_session(rig.storage, io.BytesIO(data)).tokens == 59
     assert rig.chat(words(60, 1), session="a").statistics.cached_tokens == 59
 
 

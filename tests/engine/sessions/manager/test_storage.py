@@ -9,10 +9,10 @@ from unittest import mock
 import pytest
 
 from keepwarm import NotFoundError, StateError
-from keepwarm.engine.sessions.format import container, disk, names
+from keepwarm.engine.sessions.format import disk, names
 from keepwarm.engine.sessions.manager.blobs import BlobStore
 from keepwarm.engine.state import files
-from tests.fake import SPECS, Rig, bytes_in, unbroken, words
+from tests.fake import OPENING, SPECS, Rig, bytes_in, id_of, opening, unbroken, words
 
 CAP = 180_000  # three chats of 100 tokens, but not many more
 
@@ -26,54 +26,59 @@ def stored_tokens(rig):
     """Every token in every file, as a stranger with the folder could read them."""
     for entry in map(names.parse, os.listdir(rig.folder)):  # noqa: PTH208
         if isinstance(entry, names.Segment):
-            with disk.reading(rig.folder, entry) as reader:
-                yield from reader.tokens
+            with disk.open_segment(rig.folder, entry) as file:
+                yield from file.tokens()
 
 
-def test_twenty_turns_write_each_token_once_and_two_checkpoints_a_turn(kind, tmp_path):
-    rig, history, checkpoints = Rig(kind, tmp_path), [], set()
+@pytest.mark.parametrize("reply", [4, 40])
+def test_twenty_turns_write_each_token_once_and_one_checkpoint_a_turn(kind, tmp_path, reply):
+    rig, history, checkpoints = Rig(kind, tmp_path, context=1000), list(OPENING), set()
     for turn in range(20):
         history += words(8, turn)
-        history += rig.chat(history).reply
+        history += rig.chat(history, reply).reply
         checkpoints |= set(rig.folder.glob("*.ckpt"))
-    assert len(list(stored_tokens(rig))) == len(history) - 1
-    assert len(checkpoints) == (40 if kind == "hybrid" else 0)
-    assert len(list(rig.folder.glob("*.ckpt"))) <= 20
+    # After a short reply, a hybrid's one checkpoint is that before it.
+    unstored = 1 + reply * (kind == "hybrid" and reply == 4)
+    assert len(list(stored_tokens(rig))) == len(history) - unstored
+    assert len(checkpoints) == (20 if kind == "hybrid" else 0)
+    assert len(list(rig.folder.glob("*.ckpt"))) <= (16 if kind == "hybrid" else 0)
 
 
 def test_chats_that_were_never_reused_go_first(kind, tmp_path):
     rig = Rig(kind, tmp_path, 2 * CAP, parallel=1, batch=100)
-    history = words(100, 1) + rig.chat(words(100, 1), session="a").reply
+    history = opening(100, 1) + rig.chat(opening(100, 1), session="a").reply
     history += rig.chat([*history, 1], session="a").prompt[-1:]
     for seed in range(2, 22):
-        rig.chat(words(100, seed), session=str(seed))
+        rig.chat(opening(100, seed), session=str(seed))
         assert bytes_in(tmp_path) <= 2 * CAP
     assert "2" not in rig.labels()
     assert {"a", "21"} <= set(rig.labels())
-    assert rig.chat([*history, 2], session="a").statistics.cached_tokens >= 104
+    assert rig.chat([*history, 2], session="a").statistics.cached_tokens >= (
+        99 if kind == "hybrid" else 104
+    )
 
 
 def test_a_pinned_session_outlasts_the_cap_the_expiry_and_a_restart(kind, tmp_path):
     rig = Rig(kind, tmp_path, CAP, parallel=1, batch=100)
-    rig.chat(words(100, 1), session="a")
-    rig.storage.pin(rig.storage.sessions()[0].id, True)
+    rig.chat(opening(100, 1), session="a")
+    rig.sessions.pin(rig.sessions.page()[0].id, True)
     rig = Rig(kind, tmp_path, CAP, parallel=1, batch=100)
     for seed in range(2, 10):
-        rig.chat(words(100, seed), session=str(seed))
+        rig.chat(opening(100, seed), session=str(seed))
     with mock.patch("time.time", return_value=time.time() + 100):
-        rig.storage.tidy(expire_after=50)
+        rig.sessions.tidy(expire_after=50)
     assert rig.labels() == ["a"]
-    assert rig.chat(words(100, 1), session="a").statistics.cached_tokens == 99
+    assert rig.chat(opening(100, 1), session="a").statistics.cached_tokens == 99
 
 
 def test_the_cap_holds_across_models_and_counts_leftovers(tmp_path):
     first = Rig("dense", tmp_path, CAP)
     for seed in range(8):
-        first.chat(words(100, seed), session=str(seed))
+        first.chat(opening(100, seed), session=str(seed))
     (first.folder / "leftover.7.tmp").write_bytes(bytes(50_000))
     (tmp_path / "notes.txt").write_bytes(bytes(40_000))
     second = Rig("hybrid", tmp_path, CAP)
-    asked = second.chat(words(100, 9), session="b")
+    asked = second.chat(opening(100, 9), session="b")
     assert "not saved" not in asked.statistics.cache_reason
     assert bytes_in(tmp_path) <= CAP
     assert not list(tmp_path.rglob("*.tmp"))
@@ -81,7 +86,7 @@ def test_the_cap_holds_across_models_and_counts_leftovers(tmp_path):
 
 
 def test_a_chat_larger_than_the_cap_keeps_its_beginning(kind, tmp_path):
-    rig, prompt = Rig(kind, tmp_path, 100_000), words(380, 1)
+    rig, prompt = Rig(kind, tmp_path, 100_000), opening(380, 1)
     reason = rig.chat(prompt, branch_points=[40, -1]).statistics.cache_reason
     assert "not saved: the disk cap" in reason
     assert bytes_in(tmp_path) <= 100_000
@@ -92,70 +97,52 @@ def test_a_chat_larger_than_the_cap_keeps_its_beginning(kind, tmp_path):
 
 def test_a_full_disk_evicts_and_tries_once_more_then_says_so(tmp_path):
     rig, publish = Rig("dense", tmp_path, parallel=1), files.write_atomically
-    rig.chat(words(100, 1), session="a")
+    rig.chat(opening(100, 1), session="a")
 
     def full_until_a_is_gone(path, chunks, **options):
         if path.suffix == ".seg" and "a" in rig.labels():
             raise OSError(errno.ENOSPC, "No space left on device")
-        publish(path, chunks, **options)
+        return publish(path, chunks, **options)
 
     with mock.patch.object(files, "write_atomically", full_until_a_is_gone):
-        assert "not saved" not in rig.chat(words(100, 2), session="b").statistics.cache_reason
+        assert "not saved" not in rig.chat(opening(100, 2), session="b").statistics.cache_reason
     assert rig.labels() == ["b"]
     with mock.patch.object(
         files, "write_atomically", side_effect=OSError(errno.ENOSPC, "No space")
     ):
-        asked = rig.chat(words(100, 3), session="c")
+        asked = rig.chat(opening(100, 3), session="c")
     assert asked.statistics.cache_reason.endswith("not saved: the disk is full")
-    assert asked.reply == unbroken("dense", words(100, 3), 4)
+    assert asked.reply == unbroken("dense", opening(100, 3), 4)
 
 
-@pytest.mark.parametrize("block_size", [container.BLOCK_SIZE, 2000])
-def test_deleting_a_session_removes_its_words_and_keeps_what_others_share(
-    kind, tmp_path, block_size
-):
-    with mock.patch.object(container, "BLOCK_SIZE", block_size):
-        rig, system, secret = Rig(kind, tmp_path), words(30, 1), 99
-        rig.chat([*system, *[secret] * 30], session="a", branch_points=[30, -1])
-        rig.chat([*system, *words(30, 2)], session="b")
-        rig.storage.delete("a".rjust(16, "0"))
-        rig.drain()
-        assert rig.labels() == ["b"]
-        assert secret not in stored_tokens(rig)
-        assert not any(b"chat a" in path.read_bytes() for path in rig.folder.iterdir())
-        assert not any(cells.full for cells in rig.runtime.cells)
-        for restarted in (rig, Rig(kind, tmp_path)):
-            again = restarted.chat([*system, *words(30, 2)], session="b")
-            assert (again.statistics.cached_tokens, again.statistics.cache_source) == (59, "disk")
-            assert again.reply == unbroken(kind, again.prompt, 4)
-
-
-def test_a_deletion_that_copies_a_shared_beginning_stays_under_the_cap(tmp_path):
-    rig, publish, peaks = Rig("dense", tmp_path, 160_000, batch=400), files.write_atomically, []
-    rig.chat(words(350, 1), session="a")
-    rig.chat(words(340, 1) + words(5, 2), session="b")
-
-    def measured(*arguments, **options):
-        publish(*arguments, **options)
-        peaks.append(bytes_in(tmp_path))
-
-    with mock.patch.object(files, "write_atomically", measured):
-        rig.storage.delete("a".rjust(16, "0"))
-    assert 0 < max(peaks) <= 160_000
-    assert rig.chat(words(340, 1) + words(5, 2), session="b").statistics.cached_tokens == 344
+def test_deleting_a_session_removes_its_words_and_keeps_what_others_share(kind, tmp_path):
+    rig, system, secret = Rig(kind, tmp_path), opening(40, 1), 99
+    rig.chat([*system, *[secret] * 30], session="a", branch_points=[40, -1])
+    rig.chat([*system, *words(30, 2)], session="b")
+    rig.sessions.delete(id_of("a"))
+    rig.drain()
+    assert rig.labels() == ["b"]
+    for path in rig.folder.iterdir():
+        assert names.pack_tokens([secret]) * 2 not in path.read_bytes()
+        assert b"chat a" not in path.read_bytes()
+    assert not any(cells.full for cells in rig.runtime.cells)
+    for restarted in (rig, Rig(kind, tmp_path)):
+        again = restarted.chat([*system, *words(30, 2)], session="b")
+        assert (again.statistics.cached_tokens, again.statistics.cache_source) == (69, "disk")
+        assert again.reply == unbroken(kind, again.prompt, 4)
 
 
 def test_a_deletion_during_a_jobs_last_step_does_not_trap_its_save(tmp_path):
     rig = Rig("dense", tmp_path)
     rig.chat(words(60, 1), session="a")
     rig.chat(words(30, 1) + words(9, 2), session="b")
-    rig.runtime.during_step = lambda: rig.storage.delete("a".rjust(16, "0"))
+    rig.runtime.during_step = lambda: rig.sessions.delete(id_of("a"))
     assert "not saved" in rig.chat([*words(60, 1), 7], 1, session="a").statistics.cache_reason
 
 
 def test_a_windowed_chat_that_was_evicted_while_in_memory_is_stored_again(tmp_path):
     rig = Rig("window", tmp_path)
-    history = words(100, 1) + rig.chat(words(100, 1)).reply
+    history = opening(100, 1) + rig.chat(opening(100, 1)).reply
     with rig.storage.transaction():
         rig.storage.make_room(rig.storage.cap(), least=0)
     assert "not saved" not in rig.chat([*history, 1]).statistics.cache_reason
@@ -164,8 +151,8 @@ def test_a_windowed_chat_that_was_evicted_while_in_memory_is_stored_again(tmp_pa
 
 def test_rows_whose_checkpoint_cannot_fit_evict_nothing(tmp_path):
     rig = Rig("hybrid", tmp_path, 110_000, parallel=1)
-    rig.chat(words(20, 1), session="a")
-    assert "not saved" in rig.chat(words(380, 2), session="b").statistics.cache_reason
+    rig.chat(opening(20, 1), session="a")
+    assert "not saved" in rig.chat(opening(380, 2), session="b").statistics.cache_reason
     assert rig.labels() == ["a"]
 
 
@@ -178,34 +165,34 @@ def test_the_checkpoint_after_the_instructions_is_never_thinned(tmp_path):
     assert rig.chat(words(60, 1) + words(5, 30), session="2").statistics.cached_tokens == 60
 
 
-def test_a_session_that_has_lost_its_note_still_expires(tmp_path):
+def test_a_session_that_has_lost_its_metadata_still_expires(tmp_path):
     Rig("dense", tmp_path).chat(words(30, 1))
     next(tmp_path.rglob("*.json")).unlink()
     rig = Rig("dense", tmp_path)
-    rig.storage.tidy(expire_after=50)
+    rig.sessions.tidy(expire_after=50)
     assert rig.labels() == [""]
     with mock.patch("time.time", return_value=time.time() + 100):
-        rig.storage.tidy(expire_after=50)
+        rig.sessions.tidy(expire_after=50)
     assert rig.labels() == []
 
 
 def test_deleting_everything_leaves_no_file(kind, tmp_path):
     rig = Rig(kind, tmp_path)
     rig.chat(words(30, 1))
-    rig.storage.delete_all()
+    rig.sessions.delete_all()
     assert list(rig.folder.iterdir()) == []
     assert rig.chat(words(30, 1)).statistics.cached_tokens == 0
     with pytest.raises(NotFoundError, match="no session 'nope'"):
-        rig.storage.delete("nope")
+        rig.sessions.delete("nope")
 
 
 def test_a_deleted_chat_is_not_brought_back_by_its_read_ahead(kind, tmp_path):
     rig = Rig(kind, tmp_path)
-    asked = rig.ask(words(30, 1), next_turn_prefix=lambda _: words(30, 1) + words(100, 2))
+    asked = rig.ask(words(30, 1), next_turn_prefix=lambda _: words(30, 1) + opening(100, 2))
     while not asked.statistics:
         rig.scheduler.turn()
     rig.scheduler.turn()
-    rig.storage.delete_all()
+    rig.sessions.delete_all()
     rig.drain()
     assert rig.labels() == []
 
@@ -218,11 +205,11 @@ def test_files_are_private_to_their_owner(tmp_path):
 
 
 @pytest.mark.parametrize("kind", SPECS)
-def test_the_ledgers_count_is_what_a_fresh_scan_finds(kind, tmp_path):
+def test_the_managers_count_is_what_a_fresh_scan_finds(kind, tmp_path):
     rig = Rig(kind, tmp_path, CAP)
     for seed in range(12):
-        rig.chat(words(20, 1) + words(60, seed), session=str(seed))
-    rig.storage.delete(rig.storage.sessions()[-1].id)
+        rig.chat(opening(20, 1) + words(60, seed), session=str(seed))
+    rig.sessions.delete(rig.sessions.page()[-1].id)
     assert rig.storage.usage().used == Rig(kind, tmp_path, CAP).storage.usage().used
 
 
@@ -231,7 +218,7 @@ def test_records_outlive_eviction_and_keep_to_their_share(tmp_path):
     records = BlobStore(rig.storage)
     for number in range(20):
         records.put(f"r{number}", b"%d" % number)
-        rig.chat(words(100, number), session=str(number))
+        rig.chat(opening(100, number), session=str(number))
         assert bytes_in(tmp_path) <= CAP
     records = BlobStore(Rig("dense", tmp_path, CAP).storage)
     assert [records.get(key) for key in ("r0", "r12", "r19")] == [None, b"12", b"19"]

@@ -94,7 +94,7 @@ def test_a_request_interrupts_a_read_ahead_which_goes_on_afterwards(kind, tmp_pa
     assert rig.tokens_decoded() < 100
     rig.drain()
     assert rig.tokens_decoded() == 33 + 13 + 200
-    assert [session.label for session in rig.storage.sessions()] == ["chat b", "chat a"]
+    assert [session.label for session in rig.sessions.page()] == ["chat b", "chat a"]
     assert (
         Rig(kind, tmp_path).chat([*next_turn_prefix, 1], session="a").statistics.cached_tokens
         == 229

@@ -1,0 +1,238 @@
+"""Saving. The step loop copies rows into a buffer and goes on; threads check and write them.
+
+Invariants:
+- A segment is in the catalog from the moment it is handed over, so nothing is written twice.
+  Whoever needs its file waits for its write.
+- A sequence has a bounded number of writes under way. Its other rows wait in the KV cache.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent import futures
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from keepwarm.engine.ipc.quota import DISK_FULL, NO_ROOM, Claim, Granted, Published, Quota, Tag
+from keepwarm.engine.runtimes.protocol import KVCache
+from keepwarm.engine.sessions.cache.buffers import BufferPool
+from keepwarm.engine.sessions.cache.catalog import Catalog
+from keepwarm.engine.sessions.cache.tree import ORIGIN, Point
+from keepwarm.engine.sessions.format import container, disk, segment_file
+from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment
+from keepwarm.engine.state import files
+from keepwarm.engine.state.files import Data
+
+Encode = Callable[[int], tuple[Entry, Iterable[Data]]]  # a file within so many bytes
+
+
+class NotSavedError(Exception):
+    """Its message completes "not saved: "."""
+
+    def __init__(self, cause: str | None, written: Entry | None = None) -> None:
+        super().__init__(cause)
+        self.written = written  # the beginning of the segment, if there was room for that
+
+
+class Snapshot(NamedTuple):
+    """A checkpoint's state, in memory."""
+
+    position: int
+    state: memoryview
+
+
+@dataclass(eq=False)
+class Save:
+    """One sequence's way to the disk."""
+
+    sequence: int
+    tokens: list[int]  # the sequence's own list, which grows
+    session: Tag
+    tip: Point = ORIGIN  # all before it is stored, or being written
+    wanted: int = 0  # the position up to which rows are to be stored
+    snapshots: deque[Snapshot] = field(default_factory=deque)  # to be stored, in order
+    writes: set[Future[None]] = field(default_factory=set)  # unfinished ones on its path
+    failure: str | None = None
+    is_checked: bool = False  # for gaps in its path, at its end
+
+    @property
+    def is_handed_over(self) -> bool:
+        behind = self.tip.position < min(self.wanted, len(self.tokens)) or self.snapshots
+        return bool(self.failure) or not behind
+
+
+class Writer:
+    """Only the step loop may call it."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        kv_cache: KVCache,
+        quota: Quota,
+        buffers: BufferPool,
+        executor: Executor,
+        most_writes: int,
+    ) -> None:
+        self.on_written: Callable[[], None] = lambda: None  # called by the thread that wrote
+        self.why_stale: Callable[[], str | None] = lambda: None
+        self._catalog, self._kv_cache, self._quota = catalog, kv_cache, quota
+        self._buffers, self._executor, self._most_writes = buffers, executor, most_writes
+        self._row_size = kv_cache.spec.row_size
+        self._writes: dict[str, tuple[Entry, Future[None]]] = {}  # by identity
+
+    def write_of(self, entry: Entry) -> Future[None] | None:
+        """If it is unfinished."""
+        return found[1] if (found := self._writes.get(entry.identity)) else None
+
+    def advance(self, save: Save, *, wait: bool = False) -> None:
+        """Hand over what there is room for or, with `wait`, all that is wanted."""
+        self._collect_for(save)
+        while not save.is_handed_over:
+            if len(save.writes) >= self._most_writes:
+                if not wait:
+                    return
+                futures.wait(save.writes, return_when=futures.FIRST_COMPLETED)
+                self._collect_for(save)
+            elif why := self.why_stale():
+                save.failure = why
+            elif save.snapshots and save.tip.position >= save.snapshots[0].position:
+                self._hand_over_checkpoint(save, save.snapshots.popleft())
+            else:
+                self._hand_over_rows(save)
+
+    def conclude(self, save: Save, *, wait: bool = False) -> bool:
+        """Whether all that is wanted is in place, or has failed."""
+        self.advance(save, wait=wait)
+        if save.is_handed_over and not save.is_checked:
+            # Earlier ranges may have been lost, or be another sequence's writes, or follow a gap.
+            save.tip, save.is_checked = ORIGIN, True
+            self.advance(save, wait=wait)
+        if wait:
+            futures.wait(save.writes)
+            self._collect_for(save)
+        if done := save.is_handed_over and not save.writes:
+            save.snapshots.clear()
+            self._catalog.adopt_orphans(save.tokens)
+        return done
+
+    def collect(self, *, wait: bool = False) -> None:
+        """Correct the catalog for the writes that have ended otherwise than planned."""
+        for identity, (planned, write) in list(self._writes.items()):
+            if wait or write.done():
+                del self._writes[identity]
+                try:
+                    write.result()
+                except NotSavedError as error:
+                    self._catalog.remove(planned)
+                    if error.written:
+                        self._catalog.add(error.written)
+
+    def _collect_for(self, save: Save) -> None:
+        ended = [write for write in save.writes if write.done()]
+        self.collect()
+        for write in ended:
+            save.writes.remove(write)
+            if error := write.exception():
+                save.failure = save.failure or str(error)
+
+    def _hand_over_rows(self, save: Save) -> None:
+        """The next file's worth, past whatever is stored already."""
+        goal = save.snapshots[0].position if save.snapshots else min(save.wanted, len(save.tokens))
+        end = goal
+        for span in self._catalog.cover(save.tokens[:goal], save.tip):
+            if span.start > save.tip.position:
+                end = span.start
+                break
+            save.tip = Point(span.end, span.segment)
+            save.writes.update(filter(None, [self.write_of(span.segment)]))
+        start, parent = save.tip.position, save.tip.segment.id if save.tip.segment else ROOT
+        if start == end:
+            return
+        if not self._kv_cache.holds_rows(save.sequence, start):
+            save.failure = "its beginning is no longer stored, and has left the window"
+            return
+        end = min(end, start + self._buffers.rows)
+        segment = Segment.of(parent, save.tokens, start, end, save.session.id)
+        tokens, buffer = save.tokens[start:end], self._buffers.take()
+        if self._row_size:
+            self._kv_cache.export_rows(save.sequence, start, buffer[: len(tokens) * self._row_size])
+
+        size = segment_file.size_of(len(tokens), self._row_size)
+        least = segment_file.size_of(1, self._row_size)
+        if save.snapshots:  # rows are of no use unless their checkpoint fits as well
+            rows = disk.on_disk(segment_file.size_of(goal - start, self._row_size))
+            least = rows + container.size_of(1, len(save.snapshots[0].state))
+
+        def encode(granted: int) -> tuple[Entry, Iterable[Data]]:
+            # A chat that is larger than the cap keeps its beginning.
+            count = min(len(tokens), segment_file.rows_that_fit(granted, self._row_size))
+            self._kv_cache.finish_copies()
+            identity, rows = self._identity(segment), buffer[: count * self._row_size]
+            return segment._replace(length=count), segment_file.encode(
+                identity, tokens[:count], rows
+            )
+
+        def recycle(_: object) -> None:
+            self._kv_cache.finish_copies()
+            self._buffers.give_back(buffer)
+
+        claim = Claim(segment.name, save.session, parent, start, size, least)
+        self._catalog.add(segment, tokens)
+        self._submit(save, segment, claim, encode).add_done_callback(recycle)
+        save.tip = Point(end, segment)
+
+    def _hand_over_checkpoint(self, save: Save, snapshot: Snapshot) -> None:
+        position, state = snapshot
+        tokens = save.tokens[:position]
+        if (stored := self._catalog.checkpoints(tokens)) and stored[-1].position == position:
+            save.writes.update(filter(None, [self.write_of(stored[-1])]))
+            return
+        if not (spans := self._catalog.cover(tokens)) or spans[-1].end < position:
+            save.failure = "its rows have just been deleted"
+            return
+        checkpoint, size = (
+            Checkpoint(spans[-1].segment.id, position),
+            container.size_of(1, len(state)),
+        )
+        rows = list(save.writes)
+
+        def encode(_: int) -> tuple[Entry, Iterable[Data]]:
+            for write in rows:  # without them it is of no use
+                if error := write.exception():
+                    raise NotSavedError(str(error))
+            return checkpoint, container.encode_blob(self._identity(checkpoint), state)
+
+        claim = Claim(checkpoint.name, save.session, checkpoint.segment, position, size, size)
+        self._catalog.add(checkpoint)
+        self._submit(save, checkpoint, claim, encode)
+
+    def _submit(self, save: Save, entry: Entry, claim: Claim, encode: Encode) -> Future[None]:
+        # Claimed here and not by the thread, so that earlier tokens get room first.
+        write = self._executor.submit(self._write, claim, self._quota.reserve(claim), encode)
+        self._writes[entry.identity] = entry, write
+        save.writes.add(write)
+        write.add_done_callback(lambda _: self.on_written())
+        return write
+
+    def _write(self, claim: Claim, answer: Future[Granted], encode: Encode) -> None:
+        if not (grant := answer.result()).size:
+            raise NotSavedError(grant.refusal)
+        published = Published(claim.name)
+        try:
+            entry, chunks = encode(grant.size)
+            disk.make_folder(self._catalog.folder)
+            size = files.write_atomically(self._catalog.folder / entry.name, chunks)
+            published = Published(claim.name, entry.name, size)
+            if entry.name != claim.name:
+                raise NotSavedError(NO_ROOM, entry)
+            return None
+        except OSError as error:
+            if not (full := files.is_disk_full(error)) or claim.disk_full:
+                raise NotSavedError(DISK_FULL if full else error.strerror) from error
+        finally:
+            self._quota.tell(published)
+        claim = replace(claim, disk_full=True)
+        return self._write(claim, self._quota.reserve(claim), encode)
+
+    def _identity(self, entry: Entry) -> str:
+        return disk.identity(self._catalog.folder, entry)

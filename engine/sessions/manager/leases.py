@@ -1,0 +1,173 @@
+"""A writer's side of the storage manager: what it has claimed and holds, and its messages."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
+from keepwarm.engine.ipc.quota import (
+    DELETED,
+    DISK_FULL,
+    Adopted,
+    Claim,
+    Cleared,
+    Damaged,
+    Dated,
+    Granted,
+    Hold,
+    Holding,
+    Notice,
+    Published,
+    Tag,
+    Used,
+)
+from keepwarm.engine.sessions.format import names
+from keepwarm.engine.sessions.format.disk import DISK_BLOCK, on_disk
+from keepwarm.engine.sessions.format.metadata import SessionMetadata
+from keepwarm.engine.sessions.format.names import Checkpoint, Entry
+from keepwarm.engine.sessions.manager.folder import SessionFolder
+from keepwarm.engine.state.files import is_disk_full
+
+MOST_DATES = 16
+
+Listener = Callable[[FilesChanged | ClearMemory], None]
+
+
+class Manager(Protocol):
+    def post(self, task: Callable[[], None], *, urgent: bool = True) -> None: ...
+
+    def scan(self) -> None: ...
+
+    def make_room(self, size: int, least: int, *, disk_full: bool = False) -> int: ...
+
+    def why_no_room(self, size: int) -> str: ...
+
+    def published(self, writer: "WriterLease", entry: Entry, size: int) -> None: ...
+
+
+@dataclass
+class Grant:
+    claim: Claim
+    size: int = 0
+    void: bool = False  # its session was deleted while it was being written
+
+
+@dataclass(eq=False)
+class WriterLease:
+    """The writer's `Quota`. All but `reserve` and `tell` run under the manager's lock."""
+
+    manager: Manager
+    folder: SessionFolder
+    model: str
+    listener: Listener
+    holding: Holding = field(default_factory=Holding)
+    is_busy: bool = False  # as its last notice says, handled or not
+    grants: dict[str, Grant] = field(default_factory=dict)  # by the claim's name
+    _written: list[Hold] = field(default_factory=list)  # since `holding`
+    _deleted: deque[Sequence[str] | None] = field(default_factory=deque)  # until `Cleared`
+
+    def reserve(self, claim: Claim) -> Future[Granted]:
+        answer: Future[Granted] = Future()
+        self.manager.post(lambda: answer.set_result(self._answer(claim)))
+        return answer
+
+    def tell(self, notice: Notice) -> None:
+        # A request's first notice can wait: listing the folder would delay its first token.
+        if holding := isinstance(notice, Holding):
+            self.is_busy = bool(notice.running)
+        self.manager.post(partial(self._hear, notice), urgent=not holding)
+
+    def holds(self) -> list[Hold]:
+        claims = (grant.claim for grant in self.grants.values())
+        claimed = [Hold(claim.session.id, claim.parent, claim.position) for claim in claims]
+        return [*self.holding.paths, *self._written, *claimed]
+
+    def refuse(self, sessions: Sequence[str] | None) -> None:
+        """Take no more of these sessions, or of any, from requests that are under way."""
+        self._deleted.append(sessions)
+        for grant in self.grants.values():
+            grant.void = grant.void or self._is_deleted(grant.claim.session)
+
+    def _is_deleted(self, session: Tag) -> bool:
+        return any(deleted is None or session.id in deleted for deleted in self._deleted)
+
+    def _answer(self, claim: Claim) -> Granted:
+        if self._is_deleted(claim.session):
+            return Granted(claim.name, 0, DELETED)
+        try:
+            self.manager.scan()
+            return self._grant(claim)
+        except OSError as error:
+            self.grants.pop(claim.name, None)
+            return Granted(claim.name, 0, DISK_FULL if is_disk_full(error) else error.strerror)
+
+    def _grant(self, claim: Claim) -> Granted:
+        grant = self.grants[claim.name] = Grant(claim)
+        # A new session also takes its metadata, and perhaps a folder.
+        extra = 0 if claim.session.id in self.folder.index.metadata else 2 * DISK_BLOCK
+        size, least = on_disk(claim.size) + extra, on_disk(claim.least) + extra
+        room = self.manager.make_room(max(size, least), least, disk_full=claim.disk_full) - extra
+        if room < claim.least:
+            del self.grants[claim.name]
+            return Granted(claim.name, 0, self.manager.why_no_room(claim.size))
+        grant.size = min(room, on_disk(claim.size))
+        with suppress(
+            OSError
+        ):  # the writer meets the same error, or else a later claim tries again
+            self._describe(claim.session)
+        return Granted(claim.name, min(room, claim.size))
+
+    def _describe(self, session: Tag) -> None:
+        if session.id not in self.folder.index.metadata:
+            self.folder.write_metadata(session.id, SessionMetadata(session.label, self.model))
+
+    def _hear(self, notice: Notice) -> None:
+        match notice:
+            case Holding():
+                self.holding, self._written = notice, []
+            case Cleared() if self._deleted:
+                self._deleted.popleft()
+            case Published():
+                self._take_in(notice)
+            case _:
+                self.manager.scan()
+                self._apply(notice)
+
+    def _apply(self, notice: Notice) -> None:
+        folder, index = self.folder, self.folder.index
+        match notice:
+            case Damaged(name) if entry := names.parse(name):
+                folder.check(entry)
+            case Adopted(segment, parent) if orphan := index.segments.get(segment):
+                if not index.holds(orphan.parent, orphan.start):
+                    folder.adopt(orphan, parent)
+            case Used(session, reused, anchor) if index.has(session.id):
+                folder.touch(session.id)
+                self._describe(session)
+                known = index.metadata_of(session.id)
+                changes = {"reused": reused or known.reused, "anchor": anchor or known.anchor}
+                folder.update_metadata(session.id, model=self.model, **changes)
+            case Dated(session, reply, when):
+                dates = [*index.metadata_of(session).dates.items(), (reply, when)]
+                folder.update_metadata(session, dates=dict(dates[-MOST_DATES:]))
+
+    def _take_in(self, published: Published) -> None:
+        grant, index = self.grants.pop(published.claim), self.folder.index
+        session = grant.claim.session.id
+        if entry := names.parse(published.name or ""):
+            index.add(entry, published.size, time.time())
+            if grant.void or (isinstance(entry, Checkpoint) and not index.holds(*entry)):
+                self.folder.remove(entry)
+            else:
+                self.manager.published(self, entry, published.size)
+                if isinstance(entry, Checkpoint):
+                    self.folder.thin(entry, session)
+                else:
+                    self._written.append(Hold(session, entry.id, entry.end))
+        if all(other.claim.session.id != session for other in self.grants.values()):
+            self.folder.drop_metadata_if_unused(session)
