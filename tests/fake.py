@@ -4,6 +4,8 @@ So a wrong, missing or foreign row changes the reply. It asserts what llama.cpp 
 """
 
 import itertools
+import os
+import time
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
@@ -27,10 +29,11 @@ WINDOW = 12
 VOCABULARY = 50  # of the tokens that it says: "0 " to "49 "
 SPECIAL = 200  # from here on, tokens have no text
 OPENING = [SPECIAL, 45, 46, SPECIAL + 1]  # of every chat, as a template has one
+COPY_SIZE = 8 * 2 * PART  # so that a restore takes several reads
 SPECS = {
-    "dense": KVCacheSpec("d" * 32, 2 * PART),
-    "window": KVCacheSpec("e" * 32, 2 * PART, window=WINDOW),
-    "hybrid": KVCacheSpec("f" * 32, 2 * PART, checkpoints=True),
+    "dense": KVCacheSpec("d" * 32, 2 * PART, copy_size=COPY_SIZE),
+    "window": KVCacheSpec("e" * 32, 2 * PART, window=WINDOW, copy_size=COPY_SIZE),
+    "hybrid": KVCacheSpec("f" * 32, 2 * PART, checkpoints=True, copy_size=COPY_SIZE),
     "snapshot": KVCacheSpec("a" * 32, 0, checkpoints=True),
 }
 
@@ -218,7 +221,8 @@ class Rig:
     """The real scheduler, store and storage manager over the fake, by default in one thread."""
 
     def __init__(self, kind, state, cap=None, executor=INLINE, prefill_rate=None, **options):
-        state.mkdir(parents=True, exist_ok=True)
+        if not os.access(state, os.F_OK):  # unlike stat, not a call that tests make fail
+            state.mkdir(parents=True)
         migrate(state / SESSIONS)
         self.runtime = FakeRuntime(kind, **options)
         self.storage = StorageManager(state, cap, executor=executor and INLINE)
@@ -243,10 +247,9 @@ class Rig:
         return asked
 
     def drain(self):
-        for _ in range(5000):
-            if not self.scheduler.turn():
-                return
-        raise AssertionError("the scheduler never came to rest")
+        deadline = time.monotonic() + 30
+        while self.scheduler.turn():
+            assert time.monotonic() < deadline, "the scheduler never came to rest"
 
     def chat(self, *arguments, **options):
         asked = self.ask(*arguments, **options)

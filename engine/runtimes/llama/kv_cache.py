@@ -19,6 +19,7 @@ class LlamaKVCache:
         self._context, self._vocabulary = context.handle, vocabulary
         self._memory = llama.llama_get_memory(context.handle)
         self._queue: int | None = bridge.kw_copy_queue_new(context.handle)
+        context.runs_ahead = bool(self._queue)  # without one, each export waits for the GPU anyway
         facts, settings = from_json(bridge.kw_kv_cache_spec(context.handle)), load.settings
         row_size, checkpoints = facts["row_size"], facts["checkpoints"]
         # Rows are in our format, and hold on any backend. Checkpoints are in llama.cpp's.
@@ -50,6 +51,7 @@ class LlamaKVCache:
 
     def wipe(self) -> None:
         self.finish_copies()
+        llama.llama_synchronize(self._context)
         llama.llama_memory_clear(self._memory, True)
 
     def allocate(self, size: int) -> memoryview:

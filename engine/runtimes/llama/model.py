@@ -57,7 +57,8 @@ class Context:
         self.handle: int = checked(llama.llama_init_from_model(model.handle, params))
         self.abort = ctypes.c_bool()
         self.pools = Pools(load.decode_threads, load.prefill_threads)
-        self.moved_rows: list[tuple[int, int]] = []  # if a relay shared out the last step
+        self.moved_rows: list[tuple[int, int]] = []  # if SplitPrefill shared out the last step
+        self.runs_ahead = False  # it builds the next prefill step while the GPU computes this one
         bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))
         self._batch = checked(llama.llama_batch_ext_init(self.handle))
 
@@ -78,7 +79,8 @@ class Context:
             raise NativeError(
                 f"a step failed with status {status}: {bridge.kw_take_error().decode()}"
             )
-        llama.llama_synchronize(self.handle)
+        if not self.runs_ahead or any(entry.outputs for entry in entries):
+            llama.llama_synchronize(self.handle)
         self.pools.free_retired()
         return bool(status != ABORTED)
 

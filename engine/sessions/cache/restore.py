@@ -59,9 +59,9 @@ def plan_restore(
 
 
 def chunks_of(spans: list[Span], spec: KVCacheSpec) -> Iterator[Span]:
-    """Cut on the edges of format 1's blocks, which can only be checked whole."""
-    block = container.rows_in_block(spec.row_size)
-    step = block * max(1, spec.copy_size // (block * max(1, spec.row_size)))
+    step = max(1, spec.copy_size // max(1, spec.row_size))
+    if step > (block := container.rows_in_block(spec.row_size)):
+        step -= step % block  # format 1's blocks can only be checked whole
     for segment, start, end in spans:
         while start < end:
             edge = min(end, start + step - (start - segment.start) % step)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from concurrent import futures
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from keepwarm.engine.ipc.quota import DISK_FULL, NO_ROOM, Claim, Granted, Published, Quota, Tag
@@ -24,6 +25,7 @@ from keepwarm.engine.state import files
 from keepwarm.engine.state.files import Data
 
 Encode = Callable[[int], tuple[Entry, Iterable[Data]]]  # a file within so many bytes
+Task = Callable[[Claim, Future[Granted]], None]
 
 
 class NotSavedError(Exception):
@@ -166,19 +168,22 @@ class Writer:
         def encode(granted: int) -> tuple[Entry, Iterable[Data]]:
             # A chat that is larger than the cap keeps its beginning.
             count = min(len(tokens), segment_file.rows_that_fit(granted, self._row_size))
-            self._kv_cache.finish_copies()
             identity, rows = self._identity(segment), buffer[: count * self._row_size]
             return segment._replace(length=count), segment_file.encode(
                 identity, tokens[:count], rows
             )
 
-        def recycle(_: object) -> None:
-            self._kv_cache.finish_copies()
-            self._buffers.give_back(buffer)
+        def write(claim: Claim, answer: Future[Granted]) -> None:
+            try:
+                self._kv_cache.finish_copies()
+                self._write(claim, answer, encode)
+            finally:
+                self._buffers.give_back(buffer)
 
-        claim = Claim(segment.name, save.session, parent, start, size, least)
         self._catalog.add(segment, tokens)
-        self._submit(save, segment, claim, encode).add_done_callback(recycle)
+        self._submit(
+            save, segment, Claim(segment.name, save.session, parent, start, size, least), write
+        )
         save.tip = Point(end, segment)
 
     def _hand_over_checkpoint(self, save: Save, snapshot: Snapshot) -> None:
@@ -204,15 +209,14 @@ class Writer:
 
         claim = Claim(checkpoint.name, save.session, checkpoint.segment, position, size, size)
         self._catalog.add(checkpoint)
-        self._submit(save, checkpoint, claim, encode)
+        self._submit(save, checkpoint, claim, partial(self._write, encode=encode))
 
-    def _submit(self, save: Save, entry: Entry, claim: Claim, encode: Encode) -> Future[None]:
+    def _submit(self, save: Save, entry: Entry, claim: Claim, task: Task) -> None:
         # Claimed here and not by the thread, so that earlier tokens get room first.
-        write = self._executor.submit(self._write, claim, self._quota.reserve(claim), encode)
+        write = self._executor.submit(task, claim, self._quota.reserve(claim))
         self._writes[entry.identity] = entry, write
         save.writes.add(write)
         write.add_done_callback(lambda _: self.on_written())
-        return write
 
     def _write(self, claim: Claim, answer: Future[Granted], encode: Encode) -> None:
         if not (grant := answer.result()).size:

@@ -55,8 +55,8 @@ class SessionFolder:
             return
         if need is None:
             self.remove(segment)
-        elif shortened := self._shorten(segment, need.position - segment.start):
-            self._rename(segment, shortened._replace(session=need.session))
+        else:
+            self._keep(segment, need.position - segment.start, need.session)
         self.drop_metadata_if_unused(segment.session)
 
     def remove(self, entry: Entry) -> None:
@@ -81,8 +81,7 @@ class SessionFolder:
                     log.warning("Deleted the checkpoint %s: %s", self.path / entry.name, error)
             elif (sound := disk.sound_length(self.path, entry)) < entry.length:
                 self._log_damage(entry, sound)
-                if shortened := self._shorten(entry, sound):
-                    self._rename(entry, shortened)
+                self._keep(entry, sound, entry.session)
         if entry.name in self.index.sizes:
             self._announce(FilesChanged([], [entry.name]))
 
@@ -131,30 +130,31 @@ class SessionFolder:
             self.index.last_used.pop(session, None)
             self._unread.discard(session)
 
-    def _shorten(self, segment: Segment, length: int) -> Segment | None:
-        """In place, which a full disk allows too. Gives what is left, which must be renamed so."""
+    def _keep(self, segment: Segment, length: int, session: str) -> None:
+        """Shorten it in place, which a full disk allows too, and give it to that session."""
         for checkpoint in self.index.checkpoints(segment):
             if checkpoint.position > segment.start + length:
                 self.remove(checkpoint)
-        if 0 < length < segment.length:
-            try:
+        try:
+            if 0 < length < segment.length:
                 with disk.open_segment(self.path, segment, "r+b") as file:
                     file.shorten(length)
-            except (DamagedError, NewerFormatError):
-                self._log_damage(segment, length := 0)
-        if not length:
+            if length:
+                self._rename(segment, segment._replace(length=length, session=session))
+            else:
+                self.remove(segment)
+        except (DamagedError, NewerFormatError, FileNotFoundError):
+            self._log_damage(segment, 0)
             self.remove(segment)
-        return segment._replace(length=length) if length else None
+        except OSError:
+            # It may be shorter than its name now, so the workers must read it afresh.
+            self._announce(FilesChanged([], [segment.name]))
+            raise
 
     def _rename(self, old: Segment, new: Segment) -> None:
         path, written_at = self.path / old.name, self.index.written_at[old.id]
-        try:
-            os.utime(path, (written_at, written_at))
-            size = path.stat().st_size
-        except FileNotFoundError:
-            self._log_damage(old, 0)
-            self.remove(old)
-            return
+        os.utime(path, (written_at, written_at))
+        size = path.stat().st_size
         path.replace(self.path / new.name)
         self.index.remove(old)
         self.index.add(new, size, written_at)

@@ -107,9 +107,9 @@ class SessionIndex:
     def need(
         self, segment: Segment, holds: Iterable[Hold] = (), gone: Container[str] = ()
     ) -> Need | None:
-        """The most of it that a hold needs, or a child that is not `gone`."""
+        """The most of it that a hold needs, or a child that is not `gone`, if only up to a gap."""
         children = (self.segments[c] for c in self._children.get(segment.id, ()) if c not in gone)
-        needs = [(child.start, child.session) for child in children]
+        needs = [(min(child.start, segment.end), child.session) for child in children]
         needs += [(hold.position, hold.session) for hold in holds if hold.segment == segment.id]
         found = max((need for need in needs if segment.holds(need[0])), default=None)
         return Need(*found) if found else None
@@ -126,9 +126,9 @@ class SessionIndex:
         ends: dict[str, int] = {}
         tips = [(segment.id, segment.end) for segment in self.owned(*pinned)]
         for own, end in tips + [(hold.segment, hold.position) for hold in holds]:
-            while own != ROOT and self.holds(own, end) and end > ends.get(own, 0):
-                ends[own] = end
-                own, end = self.segments[own].parent, self.segments[own].start
+            while (segment := self.segments.get(own)) and end > ends.get(own, segment.start):
+                ends[own] = min(end, segment.end)
+                own, end = segment.parent, segment.start
         kept = sum(self.size(self.segments[own], end) for own, end in ends.items())
         owners = {self.segments[own].session for own in ends}
         return self.used - kept - sum(map(self._metadata_size, owners))

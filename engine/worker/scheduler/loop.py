@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -17,6 +17,7 @@ from keepwarm.engine.worker.scheduler import pacing
 from keepwarm.engine.worker.scheduler.drafts import DraftCost
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.outbox import Batch, Outbox
+from keepwarm.engine.worker.scheduler.read_ahead import ReadAheads
 from keepwarm.engine.worker.scheduler.resumption import Resumptions
 from keepwarm.engine.worker.scheduler.save_policy import SavePolicy
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
@@ -48,8 +49,7 @@ class Scheduler:
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Sequence] = {}  # oldest first
         self._saving: dict[Job, Sequence] = {}  # they have ended, but for their writes
-        self._ended: deque[tuple[Job, list[int]]] = deque(maxlen=runtime.parallel)
-        self._read_aheads: deque[Job] = deque(maxlen=runtime.parallel)
+        self._read_aheads = ReadAheads(self._sequences, runtime.parallel, runtime.context)
         self._stepping: list[Job] = []
         self._stepping_lock = threading.Lock()
         self._last_step = 0.0  # seconds
@@ -93,10 +93,7 @@ class Scheduler:
         if entries and self._step(entries):
             self._advance(entries)
         self._conclude_saves()
-        return bool(entries or self._running or self._saving or self._waiting or self._has_chores())
-
-    def _has_chores(self) -> bool:
-        return bool(self._ended or self._read_aheads)
+        return bool(entries or self._running or self._saving or self._waiting or self._read_aheads)
 
     def _receive(self, wait: bool) -> bool:
         """Whether nothing came for a moment."""
@@ -104,7 +101,7 @@ class Scheduler:
         is_idle = not (self._running or self._stopping or (self._waiting and not self._saving))
         is_quiet = True
         with suppress(Empty):
-            timeout = IDLE_MOMENT if self._has_chores() and not self._saving else None
+            timeout = IDLE_MOMENT if self._read_aheads and not self._saving else None
             command = self._inbox.get(wait and is_idle, timeout)
             is_quiet = not wait
             while True:
@@ -119,42 +116,35 @@ class Scheduler:
             case Job() as job:
                 self._waiting.append(job)
                 self._save_policy.pay_what_is_owed()
-                self._interrupt_read_ahead(job)
+                self._interrupt_read_ahead()
+                self._read_aheads.drop(job.session)
                 self._store.catalog.retry()
             case FilesChanged():
                 self._store.catalog.apply(command)
             case ClearMemory(deleted):
-                begun = [
-                    *self._running,
-                    *self._saving,
-                    *(j for j in self._waiting if j.admitted_at),
-                ]
-                for job in begun:
-                    job.is_deleted |= deleted is None or bool(
-                        job.session and job.session.id in deleted
-                    )
-                self._save_policy.forget(deleted, self._running | self._saving)
-                self._interrupt_read_ahead(None)
-                self._sequences.forget_idle()
-                self._must_wipe = True
-                if deleted is None or deleted:
-                    self._store.quota.tell(Cleared())
+                self._clear_memory(deleted)
+
+    def _clear_memory(self, deleted: Collection[str] | None) -> None:
+        displaced = dict.fromkeys(job for job in self._waiting if job.admitted_at)
+        self._save_policy.forget(deleted, {**displaced, **self._running, **self._saving})
+        self._interrupt_read_ahead()
+        self._read_aheads.clear()
+        self._sequences.forget_idle()
+        self._must_wipe = True
+        if deleted is None or deleted:
+            self._store.quota.tell(Cleared())
 
     def _wipe_if_due(self) -> None:
         if self._must_wipe and not (self._running or self._saving):
             self._sequences.wipe()
             self._must_wipe = False
 
-    def _interrupt_read_ahead(self, cause: Job | None) -> None:
-        """It goes on later, unless its chat has now moved on or may have been deleted."""
+    def _interrupt_read_ahead(self) -> None:
+        """What it has done waits in memory."""
         for job in [job for job in self._running if job.handle is None]:
             self._resumptions.close(job)
             self._sequences.release(self._running.pop(job))
-            self._read_aheads.append(job)
-        for ended in [e for e in self._ended if cause is None or e[0].session == cause.session]:
-            self._ended.remove(ended)
-        for job in [j for j in self._read_aheads if cause is None or j.session == cause.session]:
-            self._read_aheads.remove(job)
+            self._read_aheads.put_back(job)
 
     def _drop_cancelled(self) -> None:
         for job in [job for job in self._running if job.cancelled]:
@@ -177,13 +167,12 @@ class Scheduler:
             self._start(job)
 
     def _admit_read_ahead(self) -> None:
-        job = self._save_policy.read_ahead(*self._ended.pop()) if self._ended else None
-        if job and len(job.tokens) < self._runtime.context:
-            self._read_aheads.append(job)
-        else:
+        if not (job := self._read_aheads.take()):
             self._save_policy.pay_what_is_owed()
-        if self._read_aheads and self._inbox.empty():
-            self._start(self._read_aheads.pop())
+        elif self._inbox.empty():
+            self._start(job)
+        else:  # something came while it was being rendered
+            self._read_aheads.put_back(job)
 
     def _start(self, job: Job) -> None:
         job.limit = min(job.limit, self._runtime.context - job.prompt_length)
@@ -198,7 +187,9 @@ class Scheduler:
 
     def _resume_one(self, job: Job) -> None:
         rate = self._pace.rate or self._earlier_rate
-        if self._resumptions.advance(job, pacing.BESIDE_OTHERS, rate):
+        # Alone, short slices cost nothing, and a newcomer or a hang-up is noticed at once.
+        seconds = pacing.BESIDE_OTHERS if len(self._running) > 1 else IDLE_MOMENT
+        if self._resumptions.advance(job, seconds, rate):
             self._report_progress(job)
 
     def _plan(self) -> dict[Job, BatchEntry]:
@@ -312,7 +303,8 @@ class Scheduler:
         self._outbox.post(job, job.reply.finish())
         self._outbox.flush()
         sequence = self._stop_running(job)
-        alone = not (self._running or self._waiting or self._ended) and len(self._saving) == 1
+        sequence.undecoded = job.tokens[len(sequence.tokens) :]
+        alone = not (self._running or self._waiting or self._read_aheads) and len(self._saving) == 1
         self._save_policy.finish(job, sequence, alone=alone)
 
     def _pause(self, job: Job) -> None:
@@ -330,9 +322,8 @@ class Scheduler:
                 continue
             del self._saving[job]
             self._save_policy.tell_of_use(job)
-            if job.ending and job.generated and job.session and not job.is_deleted:
-                self._ended.append((job, list(sequence.tokens)))
             self._sequences.release(sequence)
             if job.ending:
+                self._read_aheads.add(job, sequence.tokens)
                 self._outbox.post(job, [job.finished(save.failure if save else None)])
                 self._outbox.flush()

@@ -3,15 +3,14 @@
 import time
 from collections.abc import Collection, Mapping
 
-from keepwarm.engine.ipc.quota import DELETED, Dated, Used
-from keepwarm.engine.runtimes.protocol import Prompt
+from keepwarm.engine.ipc.quota import DELETED, Dated, Tag, Used
 from keepwarm.engine.sessions.cache.identity import reply_key
 from keepwarm.engine.sessions.cache.writer import Save, Snapshot
-from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.tokens import common_length
 from keepwarm.engine.worker.scheduler import checkpoints
 from keepwarm.engine.worker.scheduler.checkpoints import LONG_QUESTION, SHORT
 from keepwarm.engine.worker.scheduler.job import Job
+from keepwarm.engine.worker.scheduler.read_ahead import read_ahead_of
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
 
 WORTH_SHARING = 32  # tokens
@@ -93,7 +92,7 @@ class SavePolicy:
             save.wanted = len(sequence.tokens)
             return
         before_reply = min(job.before_reply, len(sequence.tokens))
-        rewrite = self.read_ahead(job, sequence.tokens)
+        rewrite = read_ahead_of(job, sequence.tokens, self._sequences)
         goes_on = rewrite and rewrite.tokens[:before_reply] == sequence.tokens[:before_reply]
         question = self._unsaved(sequence, before_reply)
         if job.handle and checkpoints.is_due_before_reply(
@@ -115,11 +114,17 @@ class SavePolicy:
             self._store_snapshot(sequence)
             self._writer.advance(sequence.save, wait=True)
 
-    def forget(self, deleted: Collection[str] | None, others: Mapping[Job, Sequence]) -> None:
+    def forget(self, deleted: Collection[str] | None, begun: Mapping[Job, Sequence | None]) -> None:
         """Save nothing more of these sessions, or of any, for the jobs that have begun."""
-        for sequence in filter(None, [self._owed, *others.values()]):
-            if (save := sequence.save) and (deleted is None or save.session.id in deleted):
-                save.failure = DELETED
+
+        def is_deleted(session: Tag | None) -> bool:
+            return session is not None and (deleted is None or session.id in deleted)
+
+        for job in begun:
+            job.is_deleted |= is_deleted(job.session)
+        for sequence in filter(None, [self._owed, *begun.values()]):
+            if sequence.save and is_deleted(sequence.session):
+                sequence.save.failure = DELETED
         self.pay_what_is_owed()
 
     def tell_of_use(self, job: Job) -> None:
@@ -129,19 +134,6 @@ class SavePolicy:
             self._store.quota.tell(Used(job.session, job.reused, anchor))
             if job.now and (key := reply_key([*job.request.messages, job.reply.message])):
                 self._store.quota.tell(Dated(job.session.id, key, job.now))
-
-    def read_ahead(self, job: Job, decoded: list[int]) -> Job | None:
-        """The work that the next turn would begin with, if the template rewrites this one."""
-        if not (job.session and job.generated):
-            return None
-        if not (prefix := job.prompt.next_turn_prefix(job.reply.message)):
-            return None
-        prefix = self._sequences.align_tokens(prefix, job.session)
-        if common_length(prefix, decoded) == len(decoded):
-            return None
-        ahead = Job(None, Request(), Prompt(prefix, job.prompt.sampler), job.session, limit=0)
-        ahead.before_reply = job.before_reply
-        return ahead
 
     def _unsaved(self, sequence: Sequence, position: int) -> int:
         """The tokens before that position since a checkpoint that is on disk or on its way."""

@@ -21,6 +21,7 @@ from keepwarm.engine.types.tokens import common_length
 class Sequence:
     id: int
     tokens: list[int] = field(default_factory=list)
+    undecoded: list[int] = field(default_factory=list)  # the last token of a reply that ended
     reserved: int = 0  # cells, for a restore that is under way
     running: bool = False
     last_used: float = 0
@@ -41,8 +42,8 @@ class Sequences:
 
     def align_tokens(self, prompt: list[int], session: Tag) -> list[int]:
         """The prompt, with earlier replies in the tokens in which they were sampled."""
-        own = (sequence for sequence in self._all if sequence.session == session)
-        alignments = [align_tokens(prompt, s.tokens, self.kv_cache.token_bytes) for s in own]
+        own = (s.tokens + s.undecoded for s in self._all if s.session == session)
+        alignments = [align_tokens(prompt, tokens, self.kv_cache.token_bytes) for tokens in own]
         alignments.append(self.store.catalog.align_tokens(prompt, session.id))
         _, tokens = max(alignments, key=lambda found: found[0])
         return list(tokens if len(tokens) < self._cells else prompt)
@@ -81,7 +82,7 @@ class Sequences:
         if snapshot and snapshot.position == length < len(sequence.tokens):
             length *= self.kv_cache.import_checkpoint(sequence.id, length, snapshot.state)
         self.kv_cache.truncate(sequence.id, length)
-        del sequence.tokens[length:]
+        del sequence.tokens[length:], sequence.undecoded[:]
         if not length:
             sequence.snapshot, sequence.failed_saves = None, 0
             if sequence.save:

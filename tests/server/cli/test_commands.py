@@ -155,7 +155,7 @@ def manage_sessions(user):
     (session,) = user.json("sessions")
     assert "Tell me about foxes." in user.run("sessions", "list")
     for action, pinned in ("pin", True), ("unpin", False):
-        user.run("sessions", action, session["id"])
+        user.run("sessions", action, session["id"][:4])
         assert user.json("sessions", "list")[0]["pinned"] is pinned
 
     user.run("sessions", "export", session["id"], "chat.kw")
@@ -169,6 +169,10 @@ def manage_sessions(user):
     assert [(s["id"], s["tokens"]) for s in user.json("sessions")] == [
         (imported, session["tokens"])
     ]
+    assert "No session is of the model" in user.refusal("sessions", "delete", "--model", "")
+    user.run("sessions", "delete", "--model", session["model"])
+    assert user.json("sessions") == []
+    user.run("sessions", "import", "chat.kw")
     user.run("sessions", "delete", "--all")
     assert "no sessions" in user.run("sessions")
 

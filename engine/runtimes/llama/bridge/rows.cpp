@@ -6,6 +6,7 @@
 
 #include "json.h"
 #include "llama-batch.h"
+#include "llama-context.h"
 #include "llama-kv-cache-iswa.h"
 #include "llama-kv-cache.h"
 #include "llama-memory-hybrid.h"
@@ -180,7 +181,11 @@ KW_API const char * kw_kv_cache_spec(llama_context * context) {
 KW_API bool kw_export_rows(llama_context * context, copy_queue * queue, int sequence, int start, int count,
                            char * rows) {
     return guarded([&] {
-        llama_synchronize(context);
+        if (queue) {
+            queue->follow(context->get_sched());
+        } else {
+            llama_synchronize(context);
+        }
         const auto   parts  = kv_rows::of(llama_get_memory(context));
         const size_t stride = row_size(parts);
         for (const auto & part : parts) {
@@ -210,7 +215,7 @@ KW_API bool kw_import_rows(llama_context * context, copy_queue * queue, int sequ
     });
 }
 
-// Null unless some of the cache is on a device that can copy while it computes.
+// Null unless the cache is on GPUs that can copy while they compute.
 KW_API copy_queue * kw_copy_queue_new(llama_context * context) {
     return guarded([&] {
         std::set<ggml_backend_dev_t> devices;

@@ -13,16 +13,29 @@ ggml_backend_dev_t device_of(const ggml_tensor * tensor) {
 copy_queue * copy_queue::open(const std::set<ggml_backend_dev_t> & devices) {
     copy_queue queue;
     for (const auto device : devices) {
+        if (!device || ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU) {
+            continue;
+        }
         // Other backends do not promise that a second thread may wait for a stream.
-        if (device && std::string(ggml_backend_reg_name(ggml_backend_dev_backend_reg(device))) == "CUDA" &&
-            ggml_backend_dev_host_buffer_type(device)) {
-            if (const auto stream = ggml_backend_dev_init(device, nullptr)) {
-                queue.streams[device] = stream;
-            }
+        const bool is_cuda = std::string(ggml_backend_reg_name(ggml_backend_dev_backend_reg(device))) == "CUDA";
+        if (!is_cuda || !ggml_backend_dev_host_buffer_type(device) ||
+            !(queue.events[device] = ggml_backend_event_new(device)) ||
+            !(queue.streams[device] = ggml_backend_dev_init(device, nullptr))) {
+            return nullptr;
         }
     }
     queue.finish();  // creates the streams, which threads would otherwise race to do
     return queue.streams.empty() ? nullptr : new copy_queue(queue);
+}
+
+void copy_queue::follow(ggml_backend_sched_t steps) const {
+    for (int i = 0; i < ggml_backend_sched_get_n_backends(steps); i++) {
+        const auto backend = ggml_backend_sched_get_backend(steps, i);
+        if (const auto found = events.find(ggml_backend_get_device(backend)); found != events.end()) {
+            ggml_backend_event_record(found->second, backend);
+            ggml_backend_event_wait(streams.at(found->first), found->second);
+        }
+    }
 }
 
 ggml_backend_t copy_queue::stream_for(const ggml_tensor * tensor) const {
@@ -63,7 +76,7 @@ template <typename Copy> bool strip::enqueue(const copy_queue * queue, Copy copy
         runs++;
     }
     if (runs > 2 + count / shortest_mean_run) {
-        queue->finish();  // a staged copy also writes the cells in its gaps
+        queue->finish();  // a staged copy must follow the last step and the queued copies
         return false;
     }
     for (size_t first = 0, length; first < count; first += length) {

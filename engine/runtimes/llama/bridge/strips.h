@@ -17,9 +17,11 @@ class copy_queue {
 
     ggml_backend_t stream_for(const ggml_tensor * tensor) const;
     void *         pinned_buffer(size_t size) const;
+    void           follow(ggml_backend_sched_t steps) const;  // later copies wait for its work so far
     void           finish() const;
 
   private:
+    std::map<ggml_backend_dev_t, ggml_backend_event_t> events;
     std::map<ggml_backend_dev_t, ggml_backend_t> streams;
 };
 

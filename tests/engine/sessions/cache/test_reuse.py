@@ -1,16 +1,26 @@
 """What clients do that costs other servers their cache."""
 
+import errno
 import json
+import os
+import shutil
 import stat
 import time
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from keepwarm import Engine, Message, Request, Settings, StateLockedError
+from keepwarm import Engine, Message, Request, Sampling, Settings, StateLockedError, gather
+from keepwarm.engine.runtimes.llama.fingerprint import Fingerprint
+from keepwarm.engine.supervisor.backend_selection import Placement
+from tests.engine.sessions.faults import Disk
 from tests.engine.sessions.logits import assert_same_logits, prose, user
 from tests.serving import wait_until
 from tests.standins import UPSTREAM_MODELS, standin
+
+GREEDY = Sampling(temperature=0)
 
 
 def ask(engine, *messages, **options):
@@ -93,15 +103,15 @@ def test_a_chat_keeps_the_date_on_which_it_began(start_engine, tmp_path, clock):
     history = [user(100, 1), ask(engine, user(100, 1)).message]
     # Make it a chat that began last week.
     engine.unload("tiny-dense")
-    (note,) = (tmp_path / "state").glob("sessions/*/*.json")
-    fields = json.loads(note.read_text())
+    (metadata,) = (tmp_path / "state").glob("sessions/*/*.json")
+    fields = json.loads(metadata.read_text())
     ((reply, began),) = fields["dates"].items()
     assert abs(began - time.time()) < 60
-    note.write_text(json.dumps(fields | {"dates": {reply: began - 7 * 86400}}))
+    metadata.write_text(json.dumps(fields | {"dates": {reply: began - 7 * 86400}}))
 
     engine = start_engine(standin("tiny-dense"), defaults={"template": template})
     second = ask(engine, *history, user(5, 2))
-    assert read(second) > 100, "it was rendered with the date in its note"
+    assert read(second) > 100, "it was rendered with the date in its metadata"
     time.sleep(1.1)
     assert read(ask(engine, *history, user(5, 2), second.message, user(5, 3))) < 20
 
@@ -116,6 +126,59 @@ def test_other_weights_or_another_kv_type_never_get_this_cache(start_engine):
         engine = start_engine(file, defaults=defaults)
         assert engine.generate(request).finished.statistics.cached_tokens == 0
     assert len(engine.sessions()) == 3
+
+
+def test_weights_that_replace_a_waiting_models_are_stored_as_themselves(start_engine, tmp_path):
+    request, file = Request(messages=[user(50, 1)], max_tokens=2, model="a"), tmp_path / "a.gguf"
+    shutil.copy(standin("tiny-dense"), file)
+    engine = start_engine(file, standin("tiny-swa"))
+    engine.generate(replace(request, messages=[user(5, 2)]))  # its digest is now remembered
+    engine.unload("a")
+    attempts = Placement.attempts
+
+    def replaced_meanwhile(*arguments):
+        Path(shutil.copy(standin("tiny-dense", seed=1), tmp_path / "new")).replace(file)
+        return attempts(*arguments)
+
+    with mock.patch.object(Placement, "attempts", replaced_meanwhile):
+        engine.generate(request)
+    engine.unload("a")
+    assert read(assert_same_logits(engine, request)) == 1
+    engine.unload("a")
+    shutil.copy(standin("tiny-dense"), file)
+    assert read(assert_same_logits(engine, request)) > 50
+
+
+def test_nothing_is_saved_once_the_loaded_file_has_been_written_to(start_engine, tmp_path):
+    engine = start_engine(file := Path(shutil.copy(standin("tiny-dense"), tmp_path / "a.gguf")))
+    engine.load("a")
+    with engine.stream(Request(messages=[user(50, 1)], max_tokens=2000, sampling=GREEDY)) as stream:
+        os.utime(file, (1, 1))
+        reason = gather(stream).finished.statistics.cache_reason
+    assert reason.endswith("not saved: the model's file has been changed since it was loaded")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"adapters": [("a", 1.0)]}, {"projector": "p"}, {"graph_revision": 1}, {"long_rope": True}],
+)
+def test_the_fingerprint_covers(change):
+    plain = Fingerprint(
+        weights="w", kv_type="f16", row_size=1, rotation="", long_rope=False, state_version=None
+    )
+    assert replace(plain, **change).digest() != plain.digest()
+
+
+def test_a_reply_with_reasoning_is_continued_from_its_last_token(start_engine):
+    engine = start_engine(standin("parrot-chat"))
+    whole, cut = (ask(engine, user(20, 1), max_tokens=n).message for n in (20, 7))
+    assert cut.reasoning.endswith("\n")
+    assert 0 < len(cut.content) < len(whole.content)
+    engine.delete_sessions()
+    ask(engine, user(20, 1), max_tokens=7)
+    rest = ask(engine, user(20, 1), cut, continue_final_message=True)
+    assert cut.content + rest.message.content == whole.content
+    assert read(rest) == 1
 
 
 def test_a_renamed_model_keeps_its_cache(start_engine, tmp_path):
@@ -160,6 +223,22 @@ def test_unused_sessions_expire(start_engine):
     engine.records.put("response", b"private")
     wait_until(lambda: not engine.sessions() and not engine.records.get("response"))
     assert ask(engine, user(50, 1)).finished.statistics.cached_tokens == 0
+
+
+def test_a_disk_too_full_for_the_state_folder_delays_only_the_saving(start_engine, tmp_path):
+    def full(name, path):
+        if name == "mkdir":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    file, disk = standin("tiny-dense"), Disk(tmp_path / "state")
+    disk.on_call = full
+    with disk.in_use():
+        engine = start_engine(file)
+        reason = ask(engine, user(5, 1)).finished.statistics.cache_reason
+    assert reason.endswith("not saved: the disk is full")
+    assert "not saved" not in ask(engine, user(5, 1)).finished.statistics.cache_reason
+    with pytest.raises(StateLockedError):
+        Engine(settings=Settings(state=tmp_path / "state"))
 
 
 def test_the_folder_is_private_and_has_one_owner(start_engine, tmp_path):

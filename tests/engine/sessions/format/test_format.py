@@ -10,13 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keepwarm import InvalidRequestError, Request, Sampling, StateError
-from keepwarm.engine.sessions.format import container
+from keepwarm.engine.sessions.format import container, segment_file
 from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError, Reader
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
+from keepwarm.engine.sessions.format.migration import migrate
 from keepwarm.engine.sessions.manager.archive import export_session, import_session
 from keepwarm.engine.state.digest_cache import DigestCache
 from tests.engine.sessions.logits import assert_same_logits
-from tests.fake import SPECS, Rig, unbroken, words
+from tests.fake import SPECS, Rig, id_of, unbroken, words
 from tests.standins import standin
 
 SAMPLES = Path(__file__).parent / "format-1"
@@ -142,24 +143,61 @@ def test_a_session_too_large_for_the_cap_is_refused_with_the_numbers(tmp_path):
         )
 
 
-def test_stored_checkpoints_of_format_1_open(tmp_path):
-    rig = Rig("hybrid", shutil.copytree(SAMPLES / "state", tmp_path / "state"))
+def test_an_export_keeps_its_pin(tmp_path):
+    rig = Rig("dense", tmp_path)
+    rig.chat(words(9, 1))
+    rig.sessions.pin(id_of("1"), True)
+    data = exported(rig)
+    rig.sessions.delete_all()
+    assert import_session(rig.storage, io.BytesIO(data)).pinned
+
+
+@pytest.mark.parametrize("kind", ["dense", "hybrid"])
+def test_a_long_session_is_imported_as_many_segments(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "BLOCK_SIZE", 2000)
+    monkeypatch.setattr(segment_file, "FILE_SIZE", 5000)
+    source, target = Rig(kind, tmp_path / "source"), Rig(kind, tmp_path / "target")
+    source.chat(words(200, 1), branch_points=[42, -1])
+    import_session(target.storage, io.BytesIO(data := exported(source)))
+    assert len(list(target.folder.glob("*.seg"))) == 10
+    assert exported(target)[-50_000:] == data[-50_000:]
+    assert target.chat(words(200, 1)).statistics.cached_tokens == 199
+
+
+@pytest.mark.parametrize("samples", [SAMPLES, SAMPLES.with_name("format-2")], ids=["1", "2"])
+def test_stored_checkpoints_of_each_format_open(samples, tmp_path):
+    rig = Rig("hybrid", shutil.copytree(samples / "state", tmp_path / "state"))
     asked = rig.chat(words(12, 1))
-    assert (asked.statistics.cached_tokens, asked.reply) == (
-        11,
-        unbroken("hybrid", asked.prompt, 4),
-    )
+    assert asked.statistics.cached_tokens == 11
+    assert asked.reply == unbroken("hybrid", asked.prompt, 4)
 
 
-@pytest.mark.parametrize("form", ["folder", "export"])
-def test_stored_rows_of_format_1_open(form, tmp_path, start_engine, monkeypatch):
+@pytest.mark.parametrize("form", ["format-1", "format-2", "export"])
+def test_stored_rows_of_each_format_open(form, tmp_path, start_engine, monkeypatch):
     monkeypatch.setattr(DigestCache, "digest", lambda *_: SAMPLE_DIGEST)
-    if form == "folder":
-        shutil.copytree(SAMPLES / "state", tmp_path / "state")
+    if form != "export":
+        shutil.copytree(SAMPLES.with_name(form) / "state", tmp_path / "state")
     engine = start_engine(standin("tiny-dense"))
     if form == "export":
         engine.import_session(io.BytesIO((SAMPLES / "session.kws").read_bytes()))
     sample = next(session for session in engine.sessions() if session.label == "sample")
-    assert (sample.model, sample.tokens, sample.pinned) == ("tiny-dense", 24, form == "folder")
+    assert (sample.model, sample.tokens, sample.pinned) == ("tiny-dense", 24, form != "export")
     reply = assert_same_logits(engine, Request(**SAMPLE_REQUEST, max_tokens=2))
     assert reply.finished.statistics.cached_tokens == 23
+
+
+@pytest.mark.parametrize("fate", ["deleted", "lost"])
+def test_a_migrated_session_outlives_its_parent(fate, tmp_path, start_engine, monkeypatch):
+    monkeypatch.setattr(DigestCache, "digest", lambda *_: SAMPLE_DIGEST)
+    state = shutil.copytree(SAMPLES / "state", tmp_path / "state")
+    contents = sorted(path.read_bytes() for path in state.rglob("*.seg"))
+    for _ in range(2):
+        migrate(state / "sessions")
+        assert sorted(path.read_bytes() for path in state.rglob("*.seg")) == contents
+    if fate == "lost":
+        next(state.rglob("*-0-10-1000-*")).unlink()
+    engine = start_engine(standin("tiny-dense"))
+    if fate == "deleted":
+        engine.delete_session("21e31d")
+    reply = assert_same_logits(engine, Request(**SAMPLE_REQUEST, max_tokens=2))
+    assert reply.finished.statistics.cached_tokens == (23 if fate == "deleted" else 13)

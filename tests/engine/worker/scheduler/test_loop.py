@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from keepwarm import InvalidRequestError, Progress
 from keepwarm.engine.worker.scheduler import pacing
 from keepwarm.engine.worker.scheduler.drafts import DraftCost, best_length
-from tests.fake import SPECS, Rig, unbroken, words
+from tests.fake import SPECS, Rig, opening, unbroken, words
 
 
 @pytest.fixture(params=SPECS)
@@ -105,6 +105,15 @@ def test_a_read_ahead_that_would_not_fit_is_left_out(kind, tmp_path):
     rig = Rig(kind, tmp_path, context=64)
     rig.chat(words(60, 1), next_turn_prefix=lambda _: words(70, 2))
     assert rig.tokens_decoded() == 63
+
+
+def test_a_reply_that_comes_back_in_other_tokens_is_not_computed_again(kind, tmp_path):
+    first = Rig(kind, tmp_path).chat(opening(20, 1), 130)
+    split = [token for sampled in first.reply for token in (100 + sampled, 199)]
+    second = Rig(kind, tmp_path).chat([*first.prompt, *split, 1], as_text=True)
+    assert second.statistics.prompt_tokens - second.statistics.cached_tokens <= 3
+    aligned = [*first.prompt, *first.reply[:-1], *split[-2:], 1]
+    assert second.reply == unbroken(kind, aligned, 4)
 
 
 def test_a_hybrid_learns_where_requests_branch(tmp_path):

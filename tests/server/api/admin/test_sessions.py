@@ -1,3 +1,5 @@
+import statistics
+
 import pytest
 
 from tests.server.common import CHAT, chat, refusal
@@ -70,3 +72,30 @@ def test_a_deleted_session_is_gone_from_every_route(http, session):
         http.delete(address),
     ):
         assert refusal(response, 404)["type"] == "not_found_error"
+
+
+def test_the_list_pages_and_an_ids_beginning_is_enough(http):
+    http.delete(ROUTE)
+    for number in range(17):  # so that two ids have the same first digit
+        http.post(CHAT, json=chat(f"Chat {number}")).raise_for_status()
+    ids, paged, query = [session["id"] for session in http.get(ROUTE).json()["data"]], [], {}
+    for has_more in True, True, False:
+        page = http.get(ROUTE, params={"limit": 6} | query).json()
+        assert (page["has_more"], page["total"]) == (has_more, 17)
+        paged += [session["id"] for session in page["data"]]
+        query = {"after": paged[-1]}
+    assert paged == ids
+    assert refusal(http.get(ROUTE, params={"limit": 0}))["param"] == "limit"
+
+    shared = statistics.mode(id_[0] for id_ in ids)
+    assert "Give more of the id" in refusal(http.delete(f"{ROUTE}/{shared}"))["message"]
+    assert http.delete(f"{ROUTE}/{ids[3][:10]}").json()["id"] == ids[3]
+    assert http.get(ROUTE).json()["total"] == 16
+
+
+def test_deleting_by_model_leaves_the_others(http, session):
+    http.post(CHAT, json=chat("Hello", model="parrot-chat")).raise_for_status()
+    for model in "", "tiny":
+        assert refusal(http.delete(ROUTE, params={"model": model}), 404)["param"] == "model"
+    http.delete(ROUTE, params={"model": "parrot-chat"}).raise_for_status()
+    assert {session["model"] for session in http.get(ROUTE).json()["data"]} == {"tiny-dense"}
