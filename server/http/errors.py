@@ -118,8 +118,10 @@ def _from_validation(exception: RequestValidationError) -> ApiError:
 
 
 def _path(fault: Json, body: Any) -> Sequence[str | int]:
-    """Where in the body a fault lies, without the names of union forms that pydantic adds."""
-    steps = fault["loc"][1:]
+    """Where in the request a fault lies, without the names of union forms that pydantic adds."""
+    place, *steps = fault["loc"]
+    if place != "body":
+        return list(steps)
     absent = steps[-1:] if fault["type"] == "missing" else ()
     path = []
     for step in steps[: len(steps) - len(absent)]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pytest
@@ -81,7 +82,9 @@ def test_the_command_and_its_workers_import_nothing_of_the_users(user, layout):
     assert reply["choices"][0]["message"]["content"] == STORY
 
 
-@pytest.mark.parametrize("files", [[], ["engine/NOTES"]], ids=["alone", "beside a data folder"])
+@pytest.mark.parametrize(
+    "files", [[], [Path("engine", "notes.txt")]], ids=["alone", "beside a data folder"]
+)
 def test_the_first_releases_import_name_gives_the_same_objects(tmp_path, files):
     write(tmp_path, files)
     script = f"""

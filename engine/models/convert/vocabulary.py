@@ -13,7 +13,7 @@ from keepwarm.engine.models.convert.checkpoint import UnsupportedError, read_jso
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
 BYTE_TOKEN = re.compile("<0x[0-9A-F]{2}>")
 SPECIAL_TOKENS = ("bos", "eos", "unk", "sep", "pad", "mask")
-MARKER = re.compile(r"<\|.*\|>")
+SPECIAL_TOKEN = re.compile(r"<\|.*\|>")
 
 
 def split_pattern(digits: str) -> str:
@@ -78,7 +78,7 @@ def token_table(tokenizer: Any, size: int) -> tuple[list[str], list[TokenType]]:
         index, text = added["id"], added["content"]
         if index >= size:  # as Gemma 3's image token is, in its models for text
             continue
-        if added["special"] or MARKER.fullmatch(text):
+        if added["special"] or SPECIAL_TOKEN.fullmatch(text):
             tokens[index], types[index] = text, TokenType.CONTROL
         else:
             tokens[index], types[index] = text.replace(SPACE, " "), TokenType.USER_DEFINED

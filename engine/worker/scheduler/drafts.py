@@ -36,7 +36,7 @@ class DraftCost:
     def observe(self, drafted: int, seconds: float) -> None:
         if not drafted and not self._aftermath:
             self._plain.append(seconds)
-            # One bad spell must not rule drafts out for good.
+            # A run of rejected drafts must not rule them out for good.
             self.relative -= max(0, self.relative - TYPICAL_COST) / FORGIVEN_AFTER
         elif self._plain:
             self._drafted = drafted or self._drafted

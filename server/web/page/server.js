@@ -6,7 +6,7 @@ import { signal } from "./signal.js";
 
 const BUSY_POLL_MS = 400;
 const IDLE_POLL_MS = 5000;
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 export const server = {
   up: true,
@@ -35,8 +35,8 @@ export async function listModels() {
 
 async function check() {
   const [wasUp, wereReady] = [server.up, readyModels()];
-  const patience = AbortSignal.timeout(PATIENCE_MS);
-  const health = await call("GET", "health", undefined, patience).catch(() => null);
+  const timeout = AbortSignal.timeout(TIMEOUT_MS);
+  const health = await call("GET", "health", undefined, timeout).catch(() => null);
   server.up = health !== null;
   server.loaded = health?.models ?? [];
   if (server.up && !wasUp) server.returned.emit();

@@ -206,9 +206,9 @@ def test_damage_costs_only_the_rest_of_its_file(chats, damage, caplog):
     file.write_bytes(data[: len(data) // 2] if damage == "cut" else data)
     if damage == "delete":
         file.unlink()
-    statistics = chats.check(
-        history, read=parse(file.name).length // (1 if damage == "delete" else 1.8)
-    )
+    # A hybrid computes a gap from the checkpoint before it, and the first file has none.
+    share = 1 if damage == "delete" or chats.name == "tiny-hybrid" else 0.55
+    statistics = chats.check(history, read=share * parse(file.name).length)
     assert ("damaged" in statistics.cache_reason) == (damage != "delete")
     chats.engine.sessions()
     assert (file.name in caplog.text) == (damage != "delete")

@@ -65,7 +65,10 @@ def test_a_flipped_bit_costs_the_rest_of_its_file_and_is_logged(kind, rig, tmp_p
     assert record.levelno == logging.WARNING
     assert f"tokens {segment.end - 3} to {segment.end} of session {id_of('a')}" in record.message
     assert rig.labels() == list("abcd")
-    assert cached(kind, tmp_path) == WHOLE
+    assert cached(kind, tmp_path, "bcd") == dict.fromkeys("bcd", 99)
+    # Recurrent state cannot be taken up at the gap, but only at a checkpoint before it.
+    assert statistics.cached_tokens == (0 if kind == "hybrid" else 103 - 3)
+    assert Rig(kind, tmp_path).chat(next_turn, session="a").statistics.cached_tokens == 103
 
 
 def test_losing_the_opening_costs_every_chat_those_tokens_once(kind, rig, tmp_path):
@@ -143,7 +146,7 @@ def test_the_oldest_chat_is_evicted_though_all_others_hang_on_it(kind, tmp_path)
         first = rig.chat(opening(350, seed), session=session)
         prompts[session] = rig.chat([*first.prompt, *first.reply, 1, 2], session=session).prompt
     rig = Rig(kind, tmp_path, 1_000_000, context=1500)
-    assert rig.sessions.describe(id_of("e")).tokens < 1200
+    assert all(session.tokens < 1200 for session in rig.sessions.page())
     for session, prompt in prompts.items():
         assert rig.chat(prompt, session=session).statistics.cached_tokens == len(prompt) - 1
 
