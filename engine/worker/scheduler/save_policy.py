@@ -27,24 +27,14 @@ class SavePolicy:
 
     def must_wait(self, job: Job, others: Mapping[Job, Sequence]) -> bool:
         """Whether another job is about to store much of the same prompt. It is hurried along."""
+        is_coming = self._checkpoint_is_coming if self._spec.checkpoints else self._rows_are_coming
         for other, sequence in others.items() if job.session else ():
-            if not (save := sequence.save) or save.failure:
-                continue
-            if other.has_ended and other.session == job.session:
-                return True  # for its sequence
-            if (shared := common_length(other.tokens, job.tokens)) < WORTH_SHARING:
-                continue
-            if self._spec.checkpoints:
-                coming = any(WORTH_SHARING <= point <= shared for point in other.checkpoints)
-                if sequence.snapshot and sequence.snapshot.position <= shared:
-                    self._store_snapshot(sequence)
-            else:
-                coming = shared >= max(len(sequence.tokens), save.tip.position) + WORTH_SHARING
-                if not other.has_ended and shared >= save.tip.position + WORTH_SHARING:
-                    save.wanted = len(sequence.tokens)
-            self._writer.advance(save)
-            if (coming and not other.has_ended) or sequence.reserved or not save.is_handed_over:
-                return True
+            if sequence.save and not sequence.save.failure:
+                if other.has_ended and other.session == job.session:
+                    return True  # for its sequence
+                shared = common_length(other.tokens, job.tokens)
+                if shared >= WORTH_SHARING and is_coming(other, sequence, shared):
+                    return True
         return False
 
     def before_step(self, job: Job, sequence: Sequence) -> None:
@@ -134,6 +124,29 @@ class SavePolicy:
             self._store.quota.tell(Used(job.session, job.reused, anchor))
             if job.now and (key := reply_key([*job.request.messages, job.reply.message])):
                 self._store.quota.tell(Dated(job.session.id, key, job.now))
+
+    def _rows_are_coming(self, job: Job, sequence: Sequence, shared: int) -> bool:
+        save = sequence.save
+        assert save
+        if shared >= save.tip.position + WORTH_SHARING:
+            # What has been computed goes now, unless more of what is shared is about to follow.
+            if shared >= len(sequence.tokens) + WORTH_SHARING:
+                return not job.has_ended
+            save.wanted = len(sequence.tokens)
+            self._writer.advance(save)
+        return shared >= save.tip.position + WORTH_SHARING and not save.is_handed_over
+
+    def _checkpoint_is_coming(self, job: Job, sequence: Sequence, shared: int) -> bool:
+        save = sequence.save
+        assert save
+        if sequence.snapshot and sequence.snapshot.position <= shared:
+            self._store_snapshot(sequence)
+            self._writer.advance(save)
+        positions = [snapshot.position for snapshot in save.snapshots]
+        if not job.has_ended:
+            # Its stops are planned only after its restore, but this one is certain.
+            positions += [job.before_reply] if sequence.reserved else job.checkpoints
+        return not save.failure and any(WORTH_SHARING <= at <= shared for at in positions)
 
     def _unsaved(self, sequence: Sequence, position: int) -> int:
         """The tokens before that position since a checkpoint that is on disk or on its way."""

@@ -90,7 +90,10 @@ def test_replies_go_on_during_a_slow_restore_which_can_be_cancelled(kind, tmp_pa
         return read(folder, chunk, *rest)
 
     with mock.patch.object(restore, "read_chunk", hanging):
-        stuck, other = rig.ask(opening(200, 1), session="a"), rig.ask(words(5, 2), session="b")
+        stuck, other = (
+            rig.ask(opening(200, 1), session="a"),
+            rig.ask([*opening(40, 1), 77], session="b"),
+        )
         turn_until(rig, lambda: other.statistics)
         stuck.handle.cancelled = True
         rig.drain()
