@@ -48,7 +48,8 @@ def restoring(runtime: LlamaRuntime, store: Store) -> None:
         save.wanted = start + TURN
         if kv_cache.spec.checkpoints and save.wanted == TOKENS:
             save.snapshots.append(Snapshot(TOKENS, kv_cache.export_checkpoint(0)))
-        store.writer.conclude(save, wait=True)
+        store.writer.advance(save, wait=True)
+    store.writer.collect(wait=True)
     files, plan = [*folder.glob("*.seg"), *folder.glob("*.ckpt")], store.plan(tokens)
 
     def restore() -> None:

@@ -47,7 +47,7 @@ class Granted:
 
     claim: str
     size: int
-    refusal: str | None = None  # why the size is 0
+    refusal: str | None = None  # why it is less than was claimed
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,12 @@ class Adopted:
 
 @dataclass(frozen=True)
 class Used:
-    """A client's request has ended. `anchor` is where its system prompt ends, if that is known."""
+    """A client's request has ended."""
 
     session: Tag
     reused: bool
-    anchor: int | None = None
+    anchor: int | None = None  # where its system prompt ends
+    tip: Hold | None = None  # where its stored tokens end, if it ran to its end
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a worker knows of its folder: the tree, kept in step with the files and their faults."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +32,7 @@ class Catalog:
         self._quota = quota
         self._tokens: dict[str, list[int]] = {}
         self._set_aside: dict[str, Entry] = {}  # by name; they could not be read just now
+        self._failures: Counter[str] = Counter()
         self._listed = False
         self.retry()
 
@@ -46,6 +48,11 @@ class Catalog:
                 for entry in sorted(entries, key=lambda e: isinstance(e, Segment) and e.start):
                     self.tree.add(entry)
                 self._listed = True
+
+    def retry_first_failures(self) -> None:
+        """Before a range is written a second time: the error may have passed."""
+        for name in [name for name in self._set_aside if self._failures[name] == 1]:
+            self.tree.add(self._set_aside.pop(name))
 
     def take_fault(self) -> str | None:
         fault, self._fault = self._fault, None
@@ -104,6 +111,7 @@ class Catalog:
         known = self.tree.segments.get(entry.id) if isinstance(entry, Segment) else entry
         if known:
             self._set_aside[known.name] = known
+            self._failures[known.name] += 1
             self.remove(known)
 
     def _tokens_of(self, segment: Segment) -> list[int]:

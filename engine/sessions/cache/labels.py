@@ -46,6 +46,8 @@ def without_context(text: str) -> str:
     while (tag := OPENING_TAG.match(text, at)) and (end := text.find(f"</{tag[1]}>", at)) >= 0:
         if tag[1] in USERS_TAGS:
             return text[tag.end() : end]
+        if len(tag[1]) <= len("strong"):  # HTML of the user's own
+            break
         at = end + len(f"</{tag[1]}>")
     return text[at:]
 

@@ -11,7 +11,7 @@ from keepwarm.engine.sessions.cache.catalog import Catalog
 from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore, plan_restore
 from keepwarm.engine.sessions.cache.writer import Writer
 
-THREADS = range(2, 9)  # that read, and as many that write
+THREADS = range(2, 9)  # that read for one sequence, and as many that write
 
 
 class Store:
@@ -22,9 +22,9 @@ class Store:
         self._threads = min(max(THREADS[0], len(host.allowed_cores()) // 2), THREADS[-1])
         self.catalog = Catalog(sessions / self._spec.fingerprint, kv_cache.token_bytes, quota)
         self.buffers = BufferPool(kv_cache, self._threads)
-        self._readers = executor or ThreadPoolExecutor(self._threads, "keepwarm-read")
-        # More threads than one sequence may use, so that its backlog holds up no other's reply.
-        writers = executor or ThreadPoolExecutor(2 * self._threads, "keepwarm-write")
+        # More threads than one sequence may use, so that its slow files hold up no other's.
+        self._readers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-read")
+        writers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-write")
         self.writer = Writer(self.catalog, kv_cache, quota, self.buffers, writers, self._threads)
 
     def plan(self, tokens: list[int], start: int = 0) -> Plan:

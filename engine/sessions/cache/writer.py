@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from keepwarm.engine.ipc.quota import DISK_FULL, NO_ROOM, Claim, Granted, Published, Quota, Tag
+from keepwarm.engine.ipc.quota import DISK_FULL, Claim, Granted, Published, Quota, Tag
 from keepwarm.engine.runtimes.protocol import KVCache
 from keepwarm.engine.sessions.cache.buffers import BufferPool
 from keepwarm.engine.sessions.cache.catalog import Catalog
@@ -26,6 +26,8 @@ from keepwarm.engine.state.files import Data
 
 Encode = Callable[[int], tuple[Entry, Iterable[Data]]]  # a file within so many bytes
 Task = Callable[[Claim, Future[Granted]], None]
+
+BACKLOG = 4  # of writes, as a multiple of what one sequence may have
 
 
 class NotSavedError(Exception):
@@ -48,7 +50,7 @@ class Save:
     """One sequence's way to the disk."""
 
     sequence: int
-    tokens: list[int]  # the sequence's own list, which grows
+    tokens: list[int]  # the sequence's own list, which grows, until it is finished
     session: Tag
     tip: Point = ORIGIN  # all before it is stored, or being written
     wanted: int = 0  # the position up to which rows are to be stored
@@ -90,6 +92,9 @@ class Writer:
         """Hand over what there is room for or, with `wait`, all that is wanted."""
         self._collect_for(save)
         while not save.is_handed_over:
+            end = self._pass_stored(save)
+            if save.is_handed_over:
+                return
             if len(save.writes) >= self._most_writes:
                 if not wait:
                     return
@@ -97,25 +102,31 @@ class Writer:
                 self._collect_for(save)
             elif why := self.why_stale():
                 save.failure = why
-            elif save.snapshots and save.tip.position >= save.snapshots[0].position:
+            elif save.tip.position < end:
+                self._hand_over_rows(save, end)
+            elif save.snapshots:
                 self._hand_over_checkpoint(save, save.snapshots.popleft())
-            else:
-                self._hand_over_rows(save)
 
-    def conclude(self, save: Save, *, wait: bool = False) -> bool:
-        """Whether all that is wanted is in place, or has failed."""
+    def finish(self, save: Save, *, wait: bool = False) -> bool:
+        """Hand over the rest. Whether its sequence is now free for other use."""
         self.advance(save, wait=wait)
         if save.is_handed_over and not save.is_checked:
             # Earlier ranges may have been lost, or be another sequence's writes, or follow a gap.
             save.tip, save.is_checked = ORIGIN, True
             self.advance(save, wait=wait)
-        if wait:
-            futures.wait(save.writes)
-            self._collect_for(save)
-        if done := save.is_handed_over and not save.writes:
+        # Or a disk that has stalled would fill the memory with ended turns' buffers.
+        has_room = wait or not save.writes or len(self._writes) <= BACKLOG * self._most_writes
+        if is_free := save.is_handed_over and has_room:
+            save.tokens = list(save.tokens)
+        return is_free
+
+    def is_in_place(self, save: Save) -> bool:
+        """Or has failed. For one that is finished."""
+        self._collect_for(save)
+        if not save.writes:
             save.snapshots.clear()
             self._catalog.adopt_orphans(save.tokens)
-        return done
+        return not save.writes
 
     def collect(self, *, wait: bool = False) -> None:
         """Correct the catalog for the writes that have ended otherwise than planned."""
@@ -137,23 +148,24 @@ class Writer:
             if error := write.exception():
                 save.failure = save.failure or str(error)
 
-    def _hand_over_rows(self, save: Save) -> None:
-        """The next file's worth, past whatever is stored already."""
+    def _pass_stored(self, save: Save) -> int:
+        """Move its tip past what is stored already. Gives the end of what is missing there."""
         goal = save.snapshots[0].position if save.snapshots else min(save.wanted, len(save.tokens))
-        end = goal
+        self._catalog.retry_first_failures()
         for span in self._catalog.cover(save.tokens[:goal], save.tip):
             if span.start > save.tip.position:
-                end = span.start
-                break
+                return span.start
             save.tip = Point(span.end, span.segment)
             save.writes.update(filter(None, [self.write_of(span.segment)]))
+        return goal
+
+    def _hand_over_rows(self, save: Save, goal: int) -> None:
+        """The next file's worth."""
         start, parent = save.tip.position, save.tip.segment.id if save.tip.segment else ROOT
-        if start == end:
-            return
         if not self._kv_cache.holds_rows(save.sequence, start):
             save.failure = "its beginning is no longer stored, and has left the window"
             return
-        end = min(end, start + self._buffers.rows)
+        end = min(goal, start + self._buffers.rows)
         segment = Segment.of(parent, save.tokens, start, end, save.session.id)
         tokens, buffer = save.tokens[start:end], self._buffers.take()
         if self._row_size:
@@ -228,7 +240,7 @@ class Writer:
             size = files.write_atomically(self._catalog.folder / entry.name, chunks)
             published = Published(claim.name, entry.name, size)
             if entry.name != claim.name:
-                raise NotSavedError(NO_ROOM, entry)
+                raise NotSavedError(grant.refusal, entry)
             return None
         except OSError as error:
             if not (full := files.is_disk_full(error)) or claim.disk_full:

@@ -5,7 +5,7 @@ Two kinds of failure are kept apart. `DamagedError`: the bytes are wrong or gone
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -33,13 +33,14 @@ def identity(folder: Path, entry: Entry) -> str:
 
 
 def open_entry(folder: Path, entry: Entry, mode: Literal["rb", "r+b"] = "rb") -> BinaryIO:
-    try:
+    with suppress(FileNotFoundError):
         return (folder / entry.name).open(mode)
-    except FileNotFoundError:
-        # The manager may have renamed it a moment ago.
+    # The manager may have renamed it a moment ago, or be doing so while it is looked for.
+    for _ in range(2):
         for renamed in folder.glob(f"{entry.id}-*.seg") if isinstance(entry, Segment) else ():
-            return renamed.open(mode)
-        raise DamagedError("it is missing") from None
+            with suppress(FileNotFoundError):
+                return renamed.open(mode)
+    raise DamagedError("it is missing")
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What is known of a session beside its segments: one small JSON file, dated by its last use."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ class SessionMetadata:
     reused: bool = False
     anchor: int = 0  # the system prompt ends at this checkpoint, so it is never thinned
     dates: dict[str, int] = field(default_factory=dict)  # see `quota.Dated`
+    # A segment and a position: the end of its last turn, if that is not the last that it wrote.
+    tip: tuple[str, int] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -37,7 +39,11 @@ class SessionMetadata:
             } if all(type(time) is int and 0 < time < 1 << 33 for time in dates.values()):
                 (label + model).encode()  # JSON can spell half a character
                 label, model = label[:LONGEST_LABEL], model[:LONGEST_LABEL]
-                return cls(label, model, pinned, reused, anchor, dates)
+                metadata = cls(label, model, pinned, reused, anchor, dates)
+                match fields.get("tip"):
+                    case [str(segment), int(position)]:
+                        return replace(metadata, tip=(segment, position))
+                return metadata
         raise ValueError("it does not describe a session")
 
 

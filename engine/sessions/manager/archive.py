@@ -69,10 +69,11 @@ class Manifest:
 def export_session(storage: StorageManager, session: str) -> Iterator[bytes]:
     with storage.transaction():
         folder, session = Sessions(storage).find(session)
-        index, path = folder.index, folder.index.path(folder.index.tip(session))
+        index, path = folder.index, folder.index.path(*folder.index.tip(session))
         checkpoints = [c for s, end in path for c in index.checkpoints(s) if c.position <= end]
         positions = [checkpoint.position for checkpoint in checkpoints]
-        manifest = Manifest(folder.path.name, session, index.metadata_of(session), positions)
+        metadata = replace(index.metadata_of(session), tip=None)
+        manifest = Manifest(folder.path.name, session, metadata, positions)
     if lost := path[0][0].start:
         raise StateError(f"The session lacks tokens before token {lost}. {REPAIR}")
 
@@ -180,7 +181,9 @@ def take_in(storage: StorageManager, file: BinaryIO, size: int) -> Session:
             if not folder.index.has(session):
                 raise StateError("The session was deleted while it was being imported.")
             pinned = manifest.metadata.pinned or folder.index.metadata_of(session).pinned
-            folder.write_metadata(session, replace(manifest.metadata, pinned=pinned, reused=True))
+            folder.write_metadata(
+                session, replace(manifest.metadata, pinned=pinned, reused=True, tip=None)
+            )
             folder.touch(session)
             return folder.index.describe(session)
     finally:
@@ -234,7 +237,7 @@ def store(lease: WriterLease, manifest: Manifest, entry: Entry, chunks: Sequence
     parent, position = entry if isinstance(entry, Checkpoint) else (entry.parent, entry.start)
     tag, size = Tag(manifest.session, manifest.metadata.label), sum(map(len, chunks))
     granted = lease.reserve(Claim(entry.name, tag, parent, position, size, size)).result()
-    if granted.refusal:
+    if granted.size < size:
         raise StateError(f"The session could not be stored: {granted.refusal}.")
     published = Published(entry.name)
     try:

@@ -1,4 +1,4 @@
-"""What to keep when not everything can be kept. Pure functions."""
+"""What goes first when not everything can be kept. storage.py and folder.py apply these."""
 
 from itertools import pairwise
 
@@ -19,7 +19,7 @@ def surplus_checkpoints(positions: list[int]) -> list[int]:
     """Of the checkpoints along one path, those to drop.
 
     The first and the recent ones stay. Between them, gaps widen with age: going back n tokens
-    reads at most n/2 again, and the number kept grows with the logarithm of the chat's length.
+    prefills at most n/2 again, and the number kept grows with the logarithm of the chat's length.
     """
     ordered, surplus = sorted(positions), []
     kept = ordered[:1]

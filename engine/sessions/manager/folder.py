@@ -33,7 +33,8 @@ class SessionFolder:
         self.path, self.index, self._announce = path, SessionIndex(), announce
         # The suffixes of dead writers' temporary files. While there are any, a listing is due.
         self.abandoned = [TEMPORARY_SUFFIX]
-        self._unread: set[str] = set()
+        self._unread: set[str] = set()  # sessions
+        self._unlisted: set[str] = set()  # files
 
     def refresh(self) -> None:
         """Take in what is not known yet: at first, after a writer's death, or after an error."""
@@ -44,9 +45,7 @@ class SessionFolder:
             with suppress(OSError):
                 metadata = read_metadata(self.path, session)
                 self._unread.remove(session)
-                del self.index.metadata[session]
-                if metadata:
-                    self.index.metadata[session] = metadata
+                self.index.set_metadata(session, metadata)
 
     def release(self, segment: Segment, holds: Iterable[Hold]) -> None:
         """Its session gives it up. Tokens that another needs stay, and become that one's."""
@@ -94,10 +93,12 @@ class SessionFolder:
         """Drop the session's checkpoints that a new one makes dispensable."""
         path = {
             checkpoint.position: checkpoint
-            for segment, end in self.index.path(self.index.segments[newest.segment])
+            for segment, end in self.index.path(
+                self.index.segments[newest.segment], newest.position
+            )
             if segment.session == session
             for checkpoint in self.index.checkpoints(segment)
-            if checkpoint.position <= min(end, newest.position)
+            if checkpoint.position <= end
         }
         anchor = self.index.metadata_of(session).anchor
         for position in set(surplus_checkpoints(list(path))) - {anchor}:
@@ -108,7 +109,7 @@ class SessionFolder:
         path, used_at = metadata_path(self.path, session), self.index.last_used.get(session)
         disk.make_folder(self.path)
         self.index.count(path.name, files.write_json(path, metadata.to_json()))
-        self.index.metadata[session] = metadata
+        self.index.set_metadata(session, metadata)
         self._unread.discard(session)
         self.touch(session, used_at)
 
@@ -122,11 +123,11 @@ class SessionFolder:
         with suppress(OSError):
             os.utime(metadata_path(self.path, session), (used_at, used_at))
 
-    def drop_metadata_if_unused(self, session: str) -> None:
-        if not self.index.has(session):
+    def drop_metadata_if_unused(self, session: str, *, given_up: bool = False) -> None:
+        if not (self.index.has(session) or (session in self._unread and not given_up)):
             (path := metadata_path(self.path, session)).unlink(missing_ok=True)
             self.index.uncount(path.name)
-            self.index.metadata.pop(session, None)
+            self.index.set_metadata(session, None)
             self.index.last_used.pop(session, None)
             self._unread.discard(session)
 
@@ -143,7 +144,10 @@ class SessionFolder:
                 self._rename(segment, segment._replace(length=length, session=session))
             else:
                 self.remove(segment)
-        except (DamagedError, NewerFormatError, FileNotFoundError):
+        except NewerFormatError as error:
+            log.warning("Deleted all of %s, which cannot be shortened: %s.", segment.name, error)
+            self.remove(segment)
+        except (DamagedError, FileNotFoundError):
             self._log_damage(segment, 0)
             self.remove(segment)
         except OSError:
@@ -168,14 +172,24 @@ class SessionFolder:
         )
 
     def _list(self) -> None:
-        found: dict[str, os.stat_result] = {}
+        found: dict[str, tuple[int, float]] = {}  # size and date
         with suppress(FileNotFoundError), os.scandir(self.path) as listing:
             for file in listing:
-                if file.name.endswith(tuple(self.abandoned)):
-                    (self.path / file.name).unlink(missing_ok=True)
-                elif not (file.name in self.index.sizes or file.name.endswith(TEMPORARY_SUFFIX)):
-                    with suppress(FileNotFoundError):
-                        found[file.name] = file.stat()
+                try:
+                    if file.name.endswith(tuple(self.abandoned)):
+                        (self.path / file.name).unlink()
+                    elif not (
+                        file.name in self.index.sizes or file.name.endswith(TEMPORARY_SUFFIX)
+                    ):
+                        found[file.name] = file.stat().st_size, file.stat().st_mtime
+                except FileNotFoundError:
+                    continue
+                except OSError:
+                    # One bad file must not stop all saving. The second time, it counts as small.
+                    if file.name not in self._unlisted:
+                        self._unlisted.add(file.name)
+                        raise
+                    found[file.name] = disk.DISK_BLOCK, time.time()
         entries = {name: names.parse(name) for name in found}
         segments = (entry for entry in entries.values() if isinstance(entry, Segment))
         checkpoints = (entry for entry in entries.values() if isinstance(entry, Checkpoint))
@@ -183,15 +197,15 @@ class SessionFolder:
         ordered: list[Entry] = [*sorted(segments, key=lambda s: s.length), *checkpoints]
         for entry in ordered:
             if self._belongs(entry):
-                self.index.add(entry, found[entry.name].st_size, found[entry.name].st_mtime)
+                self.index.add(entry, *found[entry.name])
             else:
                 self._discard(entry)
         for name in (name for name, entry in entries.items() if entry is None):
-            self.index.count(name, found[name].st_size)
+            self.index.count(name, found[name][0])
             if name.endswith(SESSION_SUFFIX):
                 session = name.removesuffix(SESSION_SUFFIX)
-                self.index.metadata[session] = UNREAD
-                self.index.last_used[session] = found[name].st_mtime
+                self.index.set_metadata(session, UNREAD)
+                self.index.last_used[session] = found[name][1]
                 self._unread.add(session)
 
     def _belongs(self, entry: Entry) -> bool:

@@ -1,13 +1,14 @@
 """Which files one fingerprint's folder holds, for which sessions, and who needs them. No I/O.
 
 Invariants:
-- A session lasts as long as it owns a segment.
-- A session needs its own segments and, of their ancestors, only the tokens before its branch.
+- A session lasts as long as it owns a segment, or its last turn ends in another session's.
+- It needs those tokens and, of their ancestors, only the tokens before its branch.
 - A segment may have lost its parent. Workers still find it, so it is kept like any other.
 """
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from keepwarm.engine.ipc.quota import Hold
@@ -39,6 +40,8 @@ class SessionIndex:
         self._children: defaultdict[str, set[str]] = defaultdict(set)
         self._checkpoints: defaultdict[str, set[int]] = defaultdict(set)
         self._owned: defaultdict[str, set[str]] = defaultdict(set)
+        self._tips: dict[str, tuple[str, int]] = {}  # by session, as its metadata has it
+        self._tips_in: defaultdict[str, set[str]] = defaultdict(set)  # sessions, by segment
 
     def add(self, entry: Entry, size: int, written_at: float) -> None:
         self.count(entry.name, size)
@@ -58,6 +61,21 @@ class SessionIndex:
             discard(self._children, entry.parent, entry.id)
             discard(self._owned, entry.session, entry.id)
 
+    def set_metadata(self, session: str, metadata: SessionMetadata | None) -> None:
+        self.metadata.pop(session, None)
+        if metadata:
+            self.metadata[session] = metadata
+        self.set_tip(session, metadata.tip if metadata else None)
+
+    def set_tip(self, session: str, tip: tuple[str, int] | None) -> None:
+        if old := self._tips.pop(session, None):
+            discard(self._tips_in, old[0], session)
+        if tip and tip[1]:
+            self._tips[session] = tip
+            self._tips_in[tip[0]].add(session)
+        if session in self.metadata:
+            self.metadata[session] = replace(self.metadata[session], tip=tip)
+
     def count(self, name: str, size: int) -> None:
         self.uncount(name)
         self.sizes[name] = size
@@ -71,16 +89,16 @@ class SessionIndex:
         return segment.holds(position) if segment else (segment_id, position) == (ROOT, 0)
 
     def has(self, session: str) -> bool:
-        return session in self._owned
+        return session in self._owned or self._noted_tip(session) is not None
 
     def sessions(self) -> list[str]:
-        return list(self._owned)
+        return [*self._owned, *(s for s in self._tips if s not in self._owned and self.has(s))]
 
     def metadata_of(self, session: str) -> SessionMetadata:
         return self.metadata.get(session, NO_METADATA)
 
     def used_at(self, session: str) -> float:
-        return self.last_used.get(session) or self.written_at[self.tip(session).id]
+        return self.last_used.get(session) or self.written_at[self.tip(session)[0].id]
 
     def owned(self, *sessions: str) -> list[Segment]:
         """Their segments, each before its parent."""
@@ -90,16 +108,21 @@ class SessionIndex:
     def checkpoints(self, segment: Segment) -> list[Checkpoint]:
         return [Checkpoint(segment.id, p) for p in sorted(self._checkpoints.get(segment.id, ()))]
 
-    def tip(self, session: str) -> Segment:
-        """The end of the branch that the session took last."""
-        owned = [self.segments[own] for own in self._owned[session]]
-        continued = {(segment.parent, segment.start) for segment in owned}
-        ends = (segment for segment in owned if (segment.id, segment.end) not in continued)
-        return max(ends, key=lambda segment: (self.written_at[segment.id], segment.end))
+    def tip(self, session: str) -> tuple[Segment, int]:
+        """Where the branch that the session took last ends."""
+        found = self._noted_tip(session) or self.last_written(session)
+        assert found
+        return found
 
-    def path(self, tip: Segment) -> list[tuple[Segment, int]]:
-        """From the root or a gap to `tip`: each segment, and where the path leaves it."""
-        steps = [(tip, tip.end)]
+    def last_written(self, session: str) -> tuple[Segment, int] | None:
+        owned = [self.segments[own] for own in self._owned.get(session, ())]
+        continued = {(segment.parent, segment.start) for segment in owned}
+        ends = ((s, s.end) for s in owned if (s.id, s.end) not in continued)
+        return max(ends, key=lambda end: (self.written_at[end[0].id], end[1]), default=None)
+
+    def path(self, tip: Segment, end: int) -> list[tuple[Segment, int]]:
+        """From the root or a gap to there: each segment, and where the path leaves it."""
+        steps = [(tip, end)]
         while (child := steps[-1][0]).start and self.holds(child.parent, child.start):
             steps.append((self.segments[child.parent], child.start))
         return steps[::-1]
@@ -107,10 +130,12 @@ class SessionIndex:
     def need(
         self, segment: Segment, holds: Iterable[Hold] = (), gone: Container[str] = ()
     ) -> Need | None:
-        """The most of it that a hold needs, or a child that is not `gone`, if only up to a gap."""
+        """The most of it that a hold needs, or another's tip, or a child that is not `gone`."""
         children = (self.segments[c] for c in self._children.get(segment.id, ()) if c not in gone)
         needs = [(min(child.start, segment.end), child.session) for child in children]
         needs += [(hold.position, hold.session) for hold in holds if hold.segment == segment.id]
+        others = self._tips_in.get(segment.id, set()) - {segment.session}
+        needs += [(self._tips[session][1], session) for session in others]
         found = max((need for need in needs if segment.holds(need[0])), default=None)
         return Need(*found) if found else None
 
@@ -125,12 +150,13 @@ class SessionIndex:
         pinned = [session for session, metadata in self.metadata.items() if metadata.pinned]
         ends: dict[str, int] = {}
         tips = [(segment.id, segment.end) for segment in self.owned(*pinned)]
+        tips += [self._tips[session] for session in pinned if session in self._tips]
         for own, end in tips + [(hold.segment, hold.position) for hold in holds]:
             while (segment := self.segments.get(own)) and end > ends.get(own, segment.start):
                 ends[own] = min(end, segment.end)
                 own, end = segment.parent, segment.start
         kept = sum(self.size(self.segments[own], end) for own, end in ends.items())
-        owners = {self.segments[own].session for own in ends}
+        owners = {*pinned, *(self.segments[own].session for own in ends)}
         return self.used - kept - sum(map(self._metadata_size, owners))
 
     def describe(self, session: str) -> Session:
@@ -146,11 +172,15 @@ class SessionIndex:
             id=session,
             label=metadata.label,
             model=metadata.model,
-            tokens=self.tip(session).end,
+            tokens=self.tip(session)[1],
             size=freed,
             last_used=self.used_at(session),
             pinned=metadata.pinned,
         )
+
+    def _noted_tip(self, session: str) -> tuple[Segment, int] | None:
+        tip = self._tips.get(session)
+        return (self.segments[tip[0]], tip[1]) if tip and self.holds(*tip) else None
 
     def _metadata_size(self, session: str) -> int:
         return on_disk(self.sizes.get(metadata_name(session), 0))

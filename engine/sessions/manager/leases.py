@@ -13,6 +13,7 @@ from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
 from keepwarm.engine.ipc.quota import (
     DELETED,
     DISK_FULL,
+    NO_ROOM,
     Adopted,
     Claim,
     Cleared,
@@ -112,15 +113,18 @@ class WriterLease:
         extra = 0 if claim.session.id in self.folder.index.metadata else 2 * DISK_BLOCK
         size, least = on_disk(claim.size) + extra, on_disk(claim.least) + extra
         room = self.manager.make_room(max(size, least), least, disk_full=claim.disk_full) - extra
+        why = None
+        if room < claim.size:
+            why = DISK_FULL if claim.disk_full else self.manager.why_no_room(claim.size)
         if room < claim.least:
             del self.grants[claim.name]
-            return Granted(claim.name, 0, self.manager.why_no_room(claim.size))
+            return Granted(claim.name, 0, why or NO_ROOM)
         grant.size = min(room, on_disk(claim.size))
         with suppress(
             OSError
         ):  # the writer meets the same error, or else a later claim tries again
             self._describe(claim.session)
-        return Granted(claim.name, min(room, claim.size))
+        return Granted(claim.name, min(room, claim.size), why)
 
     def _describe(self, session: Tag) -> None:
         if session.id not in self.folder.index.metadata:
@@ -146,15 +150,25 @@ class WriterLease:
             case Adopted(segment, parent) if orphan := index.segments.get(segment):
                 if not index.holds(orphan.parent, orphan.start):
                     folder.adopt(orphan, parent)
-            case Used(session, reused, anchor) if index.has(session.id):
-                folder.touch(session.id)
-                self._describe(session)
-                known = index.metadata_of(session.id)
-                changes = {"reused": reused or known.reused, "anchor": anchor or known.anchor}
-                folder.update_metadata(session.id, model=self.model, **changes)
+            case Used():
+                self._record_use(notice)
             case Dated(session, reply, when):
                 dates = [*index.metadata_of(session).dates.items(), (reply, when)]
                 folder.update_metadata(session, dates=dict(dates[-MOST_DATES:]))
+
+    def _record_use(self, use: Used) -> None:
+        folder, index, session = self.folder, self.folder.index, use.session.id
+        known = index.metadata_of(session)
+        tip = (use.tip.segment, use.tip.position) if use.tip else None
+        if not (tip and index.holds(*tip)):
+            tip = known.tip
+        elif index.last_written(session) == (index.segments[tip[0]], tip[1]):
+            tip = None
+        if index.has(session) or (tip and index.holds(*tip)):
+            folder.touch(session)
+            self._describe(use.session)
+            changes = {"reused": use.reused or known.reused, "anchor": use.anchor or known.anchor}
+            folder.update_metadata(session, model=self.model, tip=tip, **changes)
 
     def _take_in(self, published: Published) -> None:
         grant, index = self.grants.pop(published.claim), self.folder.index
@@ -169,5 +183,6 @@ class WriterLease:
                     self.folder.thin(entry, session)
                 else:
                     self._written.append(Hold(session, entry.id, entry.end))
+                    self.folder.update_metadata(session, tip=None)
         if all(other.claim.session.id != session for other in self.grants.values()):
             self.folder.drop_metadata_if_unused(session)

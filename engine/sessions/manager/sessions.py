@@ -117,6 +117,8 @@ class Sessions:
             segments, leases = index.owned(*doomed), storage.leases(folder)
             for lease in leases:
                 lease.refuse(chosen)
+            for session in doomed:
+                index.set_tip(session, None)
         try:
             for planned in segments:
                 with storage.transaction():
@@ -125,7 +127,7 @@ class Sessions:
                         folder.release(segment, others if chosen else ())
             with storage.transaction():
                 for session in doomed:
-                    folder.drop_metadata_if_unused(session)
+                    folder.drop_metadata_if_unused(session, given_up=True)
         finally:
             for lease in leases:
                 lease.listener(ClearMemory(chosen))

@@ -111,6 +111,9 @@ class StorageManager:
         """Evict towards `size` free bytes, if at least `least` can be had. Gives what is free."""
         free = self._free()
         if disk_full:
+            if not self._can_evict(size):  # so the write would only fail again
+                return 0
+            log.warning("The disk is full, so old sessions make room for a new turn.")
             self._evict(max(size, size - free))
         elif free < size and (least <= max(free, 0) or self._can_evict(least - free)):
             self._evict(size - free)
@@ -207,10 +210,12 @@ class StorageManager:
         for folder, session in self._eviction_order():
             holds = self.holds(folder)
             try:
+                folder.index.set_tip(session, None)
                 for segment in folder.index.owned(session):
                     if self._used() <= goal:
                         return
                     folder.release(segment, holds)
+                folder.drop_metadata_if_unused(session)
             except OSError:
                 # The error may pass, so a better session does not go instead. Not the first time.
                 if session not in self._stuck:

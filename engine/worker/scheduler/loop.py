@@ -11,6 +11,7 @@ from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
 from keepwarm.engine.ipc.quota import Cleared
 from keepwarm.engine.runtimes.protocol import BatchEntry, Runtime
 from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.sessions.cache.writer import Save
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import FinishReason, Progress
 from keepwarm.engine.worker.scheduler import pacing
@@ -48,7 +49,8 @@ class Scheduler:
         self._inbox: SimpleQueue[Command | None] = SimpleQueue()  # None only wakes the loop
         self._waiting: deque[Job] = deque()
         self._running: dict[Job, Sequence] = {}  # oldest first
-        self._saving: dict[Job, Sequence] = {}  # they have ended, but for their writes
+        self._saving: dict[Job, Sequence] = {}  # they have ended, and their rows are being copied
+        self._writing: dict[Job, Save] = {}  # they wait only for their files
         self._read_aheads = ReadAheads(self._sequences, runtime.parallel, runtime.context)
         self._stepping: list[Job] = []
         self._stepping_lock = threading.Lock()
@@ -80,20 +82,24 @@ class Scheduler:
         self._conclude_saves(wait=True)
         self._save_policy.pay_what_is_owed()
         self._store.writer.collect(wait=True)
+        self._conclude_saves()
 
     def turn(self, wait: bool = False) -> bool:
         """One round of the loop. False if there was nothing to do."""
         is_quiet = self._receive(wait)
         self._drop_cancelled()
         self._admit()
-        if is_quiet and not (self._running or self._saving or self._waiting):
+        if is_quiet and not self._has_requests():
             self._admit_read_ahead()
         self._resume()
         entries = self._plan()
         if entries and self._step(entries):
             self._advance(entries)
         self._conclude_saves()
-        return bool(entries or self._running or self._saving or self._waiting or self._read_aheads)
+        return bool(entries or self._has_requests() or self._read_aheads)
+
+    def _has_requests(self) -> bool:
+        return bool(self._waiting or self._running or self._saving or self._writing)
 
     def _receive(self, wait: bool) -> bool:
         """Whether nothing came for a moment."""
@@ -101,7 +107,7 @@ class Scheduler:
         is_idle = not (self._running or self._stopping or (self._waiting and not self._saving))
         is_quiet = True
         with suppress(Empty):
-            timeout = IDLE_MOMENT if self._read_aheads and not self._saving else None
+            timeout = IDLE_MOMENT if self._read_aheads and not self._has_requests() else None
             command = self._inbox.get(wait and is_idle, timeout)
             is_quiet = not wait
             while True:
@@ -125,8 +131,10 @@ class Scheduler:
                 self._clear_memory(deleted)
 
     def _clear_memory(self, deleted: Collection[str] | None) -> None:
-        displaced = dict.fromkeys(job for job in self._waiting if job.admitted_at)
-        self._save_policy.forget(deleted, {**displaced, **self._running, **self._saving})
+        saves = {job: s.save for job, s in (self._running | self._saving).items()}
+        self._save_policy.forget(
+            deleted, {**dict.fromkeys(self._waiting), **self._writing, **saves}
+        )
         self._interrupt_read_ahead()
         self._read_aheads.clear()
         self._sequences.forget_idle()
@@ -135,7 +143,7 @@ class Scheduler:
             self._store.quota.tell(Cleared())
 
     def _wipe_if_due(self) -> None:
-        if self._must_wipe and not (self._running or self._saving):
+        if self._must_wipe and not (self._running or self._saving or self._writing):
             self._sequences.wipe()
             self._must_wipe = False
 
@@ -317,13 +325,23 @@ class Scheduler:
         return self._saving[job]
 
     def _conclude_saves(self, *, wait: bool = False) -> None:
+        """With `wait`, until their sequences are free."""
+        writer = self._store.writer
         for job, sequence in list(self._saving.items()):
-            if (save := sequence.save) and not self._store.writer.conclude(save, wait=wait):
+            if (save := sequence.save) and not writer.finish(save, wait=wait):
                 continue
-            del self._saving[job]
-            self._save_policy.tell_of_use(job)
-            self._sequences.release(sequence)
+            self._sequences.release(self._saving.pop(job))
             if job.ending:
                 self._read_aheads.add(job, sequence.tokens)
-                self._outbox.post(job, [job.finished(save.failure if save else None)])
-                self._outbox.flush()
+            if save:
+                self._writing[job] = save
+            else:
+                self._send_last_event(job, None)
+        for job in [job for job, save in self._writing.items() if writer.is_in_place(save)]:
+            self._save_policy.tell_of_use(job, save := self._writing.pop(job))
+            self._send_last_event(job, save.failure)
+
+    def _send_last_event(self, job: Job, save_failure: str | None) -> None:
+        if job.ending:
+            self._outbox.post(job, [job.finished(save_failure)])
+            self._outbox.flush()

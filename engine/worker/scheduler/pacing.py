@@ -1,4 +1,4 @@
-"""How much of the waiting prompts one step reads. Steps are sized by time, not by tokens."""
+"""How much of the waiting prompts one step prefills. Steps are sized by time, not by tokens."""
 
 ALONE = 0.8  # seconds; long enough for large batches, short enough to notice a hang-up
 BESIDE_OTHERS = 0.25  # while replies are being written, or a request may be about to come

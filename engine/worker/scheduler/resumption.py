@@ -14,7 +14,7 @@ from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
 
 # How far a restore may fall behind a prefill before it gives way to one.
-LEAST_GRACE = 0.1  # seconds
+LEAST_GRACE = 0.2  # seconds
 GRACE = 0.03  # of the whole prefill's time
 
 

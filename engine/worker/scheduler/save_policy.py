@@ -1,9 +1,9 @@
-"""When a job's work goes to the writer. The step loop never waits for a file here."""
+"""When a job's work goes to the writer. It waits only where rows would be lost otherwise."""
 
 import time
 from collections.abc import Collection, Mapping
 
-from keepwarm.engine.ipc.quota import DELETED, Dated, Tag, Used
+from keepwarm.engine.ipc.quota import DELETED, Dated, Hold, Tag, Used
 from keepwarm.engine.sessions.cache.identity import reply_key
 from keepwarm.engine.sessions.cache.writer import Save, Snapshot
 from keepwarm.engine.types.tokens import common_length
@@ -104,24 +104,26 @@ class SavePolicy:
             self._store_snapshot(sequence)
             self._writer.advance(sequence.save, wait=True)
 
-    def forget(self, deleted: Collection[str] | None, begun: Mapping[Job, Sequence | None]) -> None:
-        """Save nothing more of these sessions, or of any, for the jobs that have begun."""
+    def forget(self, deleted: Collection[str] | None, jobs: Mapping[Job, Save | None]) -> None:
+        """Save nothing more of these sessions, or of any, for the requests so far."""
 
         def is_deleted(session: Tag | None) -> bool:
             return session is not None and (deleted is None or session.id in deleted)
 
-        for job in begun:
+        for job in jobs:
             job.is_deleted |= is_deleted(job.session)
-        for sequence in filter(None, [self._owed, *begun.values()]):
-            if sequence.save and is_deleted(sequence.session):
-                sequence.save.failure = DELETED
+        for save in filter(None, [self._owed.save if self._owed else None, *jobs.values()]):
+            if is_deleted(save.session):
+                save.failure = DELETED
         self.pay_what_is_owed()
 
-    def tell_of_use(self, job: Job) -> None:
+    def tell_of_use(self, job: Job, save: Save) -> None:
         """Of a client's request. A read-ahead, which may run much later, is no use."""
         if job.handle and job.session and not job.is_deleted:
             anchor = next((point for point in job.prompt.branch_points if point > 0), None)
-            self._store.quota.tell(Used(job.session, job.reused, anchor))
+            (position, segment), is_whole = save.tip, job.ending and not save.failure
+            tip = Hold(job.session.id, segment.id, position) if segment and is_whole else None
+            self._store.quota.tell(Used(job.session, job.reused, anchor, tip))
             if job.now and (key := reply_key([*job.request.messages, job.reply.message])):
                 self._store.quota.tell(Dated(job.session.id, key, job.now))
 

@@ -26,7 +26,7 @@ class Sequence:
     running: bool = False
     last_used: float = 0
     save: Save | None = None  # None: it is never saved, nor used again
-    failed_saves: int = 0  # in a row
+    failed_before: bool = False  # the save before this one
     snapshot: Snapshot | None = None  # recurrent state, to go back to before the last reply
 
     @property
@@ -70,9 +70,7 @@ class Sequences:
 
     def release(self, sequence: Sequence) -> None:
         sequence.running, sequence.last_used = False, time.monotonic()
-        if sequence.save:
-            sequence.failed_saves = sequence.failed_saves + 1 if sequence.save.failure else 0
-        else:
+        if not sequence.save:
             self.truncate(sequence, 0)
         self.report_holding()
 
@@ -84,7 +82,7 @@ class Sequences:
         self.kv_cache.truncate(sequence.id, length)
         del sequence.tokens[length:], sequence.undecoded[:]
         if not length:
-            sequence.snapshot, sequence.failed_saves = None, 0
+            sequence.snapshot = None
             if sequence.save:
                 sequence.save.snapshots.clear()
 
@@ -132,8 +130,9 @@ class Sequences:
             position = sequence.snapshot.position if sequence.snapshot else 0
             return position if position <= length else 0
         oldest = max(0, length - spec.window + 1)
+        failure = sequence.save and sequence.save.failure
         # Rows that have left the window unsaved must be computed again, if saving them may work.
-        if sequence.failed_saves < 2 and not (sequence.save and sequence.save.failure == NO_ROOM):
+        if not (failure == NO_ROOM or (failure and sequence.failed_before)):
             oldest = min(oldest, stored)
         return length if self.kv_cache.holds_rows(sequence.id, oldest) else 0
 
@@ -147,6 +146,8 @@ class Sequences:
         return min(self._idle(), key=worth)
 
     def _start(self, sequence: Sequence, session: Tag | None, length: int) -> Sequence:
+        last = sequence.save
+        sequence.failed_before = bool(last and last.failure and last.session == session)
         self.truncate(sequence, length)
         why_unsaved = self.kv_cache.spec.why_unsaved
         sequence.running = True

@@ -50,6 +50,12 @@ def delete_sessions(http: Request) -> Json:
     return {"object": "list", "deleted": True}
 
 
+@router.delete("/", include_in_schema=False)
+def delete_without_id(http: Request) -> None:
+    """It would be redirected to the route above, and an empty id would delete every session."""
+    engine_of(http).delete_session("")
+
+
 @router.post("/import", openapi_extra={"requestBody": {"content": {BYTES: {}}}})
 def import_session(http: Request) -> Json:
     engine = engine_of(http)

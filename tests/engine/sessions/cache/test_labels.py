@@ -42,4 +42,5 @@ def test_a_name_that_a_person_gave_stays(name):
 def test_without_any_words_of_the_user_there_is_still_a_label():
     assert label_of(chat("<context>a</context>")) == "You are an agent."
     assert label_of(Request(prompt=[1, 2], label=UUID)) == UUID
-    assert label_of(chat("<b>Unclosed")) == "<b>Unclosed"
+    for own in "<context>Unclosed", "<b>Bold</b> is my question":
+        assert label_of(chat(own)) == own

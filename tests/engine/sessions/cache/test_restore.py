@@ -54,7 +54,7 @@ class Chats:
         """The reply is right, and no more than about `read` tokens were read for it."""
         reply = assert_same_logits(self.engine, self.request(messages, **options), self.tolerance)
         statistics = reply.finished.statistics
-        assert statistics.prompt_tokens - statistics.cached_tokens <= read + MARKUP
+        assert statistics.prompt_tokens - statistics.cached_tokens <= read + MARKUP, statistics
         assert statistics.cache_source == source
         return statistics
 
@@ -173,7 +173,10 @@ def test_a_long_prefill_goes_on_from_where_it_stopped(chats, ending):
                 os.kill(worker, signal.SIGCONT)
                 time.sleep(0.001)  # the whole prefill takes little over 0.1 s
                 os.kill(worker, signal.SIGSTOP)
-                return any(session.tokens > done for session in chats.engine.sessions())
+                ends = [session.tokens for session in chats.engine.sessions()]
+                if chats.name == "tiny-hybrid":
+                    ends = [parse(file.name).position for file in chats.state.rglob("*.ckpt")]
+                return max(ends, default=0) > done
 
             wait_until(is_stored_after_a_moment)
             chats.kill_worker()

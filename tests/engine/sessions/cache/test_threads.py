@@ -29,7 +29,7 @@ def turn_until(rig, condition):
 
 def test_a_write_that_hangs_holds_up_only_its_own_last_event(kind, tmp_path):
     rig, write, may_write = (
-        Rig(kind, tmp_path, executor=None),
+        Rig(kind, tmp_path, executor=None, parallel=1),
         files.write_atomically,
         threading.Event(),
     )

@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from keepwarm.engine.sessions.format import container, segment_file
 from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError
-from keepwarm.engine.sessions.format.names import pack_tokens
+from keepwarm.engine.sessions.format.disk import open_entry
+from keepwarm.engine.sessions.format.names import ROOT, Segment, pack_tokens
 from keepwarm.engine.sessions.format.segment_file import SegmentFile
+from tests.engine.sessions.faults import Disk
 
 ROW, TOKENS = 16, list(range(7001, 7011))
 ROWS = b"".join(b"row of tok %5d" % token for token in TOKENS)
@@ -70,3 +72,17 @@ def test_shortening_gives_no_new_checksum_to_damaged_rows():
     data = io.BytesIO(encoded(1).replace(b"tok  7004", b"tok  7000"))
     with pytest.raises(DamagedError):
         SegmentFile(data, "id").shorten(5)
+
+
+def test_a_segment_is_found_though_it_is_renamed_while_it_is_looked_for(tmp_path):
+    segment = Segment.of(ROOT, TOKENS, 0, 10, "1" * 16)
+    old, new = (tmp_path / segment._replace(length=length).name for length in (9, 8))
+    old.write_bytes(b"content")
+
+    def rename_before_opening(name, path):
+        if (name, path) == ("open", str(old)):
+            old.rename(new)
+
+    (disk := Disk(tmp_path)).on_call = rename_before_opening
+    with disk.in_use(), open_entry(tmp_path, segment) as file:
+        assert file.read() == b"content"

@@ -99,7 +99,7 @@ def test_an_error_that_passes_is_a_miss_and_deletes_nothing(kind, rig, tmp_path,
         asked = rig.chat(PROMPTS["b"], session="b")
     assert "a stored file could not be read" in asked.statistics.cache_reason
     assert asked.reply == unbroken(kind, asked.prompt, 4)
-    assert before <= set(rig.folder.iterdir())
+    assert before == set(rig.folder.iterdir())
     assert rig.chat(PROMPTS["a"], session="a").statistics.cached_tokens == 99
     assert cached(kind, tmp_path) == WHOLE
 
@@ -183,3 +183,50 @@ def test_a_running_request_neither_expires_nor_brings_a_deleted_session_back(kin
     assert asked.statistics.cache_reason.endswith("not saved: its session has been deleted")
     assert rig.labels() == ["b"]
     assert "not saved" not in rig.chat(PROMPTS["a"], session="a").statistics.cache_reason
+
+
+def test_a_full_disk_evicts_nothing_for_a_write_that_cannot_fit(kind, rig, tmp_path):
+    (disk := Disk(tmp_path)).fill()
+    rig = Rig(kind, tmp_path, context=1000, batch=900)
+    rig.scheduler._pace.rate = 10**6  # so that one step, and one file, has the whole prompt
+    with disk.in_use():
+        reason = rig.chat(opening(900, 9), session="e").statistics.cache_reason
+    assert reason.endswith("not saved: the disk is full")
+    assert cached(kind, tmp_path) == WHOLE
+
+
+def test_a_chat_with_the_same_tokens_as_another_is_a_session_too(kind, rig, tmp_path):
+    rig.chat(PROMPTS["c"], session="e")
+    assert rig.sessions.describe(id_of("e")).tokens == rig.sessions.describe(id_of("c")).tokens
+    rig.chat(PROMPTS["c"], session="f")
+    rig = Rig(kind, tmp_path)
+    for session in "fc":
+        rig.sessions.delete(id_of(session))
+    assert rig.labels() == list("abde")
+    assert rig.chat(PROMPTS["c"], session="e").statistics.cached_tokens == 99
+
+
+def test_the_branch_used_last_counts_though_nothing_was_written_for_it(rig):
+    whole = rig.sessions.describe(id_of("c")).tokens
+    for prompt, is_whole in ([*opening(10, 3), 77, 78], False), (PROMPTS["c"], True):
+        rig.chat(prompt, session="c")
+        assert (rig.sessions.describe(id_of("c")).tokens == whole) == is_whole
+
+
+def test_a_waiting_request_brings_no_deleted_session_back(rig):
+    asked = rig.ask([*PROMPTS["a"], 1], session="a")
+    rig.sessions.delete_all()
+    rig.drain()
+    assert asked.statistics.cache_reason.endswith("not saved: its session has been deleted")
+    assert list(rig.folder.iterdir()) == []
+
+
+def test_one_file_that_always_fails_does_not_stop_the_store(kind, rig, tmp_path):
+    (file := next(rig.folder.glob(f"*-{id_of('d')}-*.seg"))).unlink()
+    file.symlink_to(file)
+    rig = Rig(kind, tmp_path)
+    with pytest.raises(StateError, match="symbolic links"):
+        rig.sessions.page()
+    assert "not saved" not in rig.chat(opening(50, 9), session="e").statistics.cache_reason
+    rig.sessions.delete_all()
+    assert list(rig.folder.iterdir()) == []

@@ -97,7 +97,7 @@ def test_a_chat_larger_than_the_cap_keeps_its_beginning(kind, tmp_path):
 
 def test_a_full_disk_evicts_and_tries_once_more_then_says_so(tmp_path):
     rig, publish = Rig("dense", tmp_path, parallel=1), files.write_atomically
-    rig.chat(opening(100, 1), session="a")
+    rig.chat(opening(150, 1), session="a")
 
     def full_until_a_is_gone(path, chunks, **options):
         if path.suffix == ".seg" and "a" in rig.labels():

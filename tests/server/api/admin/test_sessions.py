@@ -70,6 +70,7 @@ def test_a_deleted_session_is_gone_from_every_route(http, session):
         http.get(f"{address}/export"),
         http.patch(address, json={"pinned": True}),
         http.delete(address),
+        http.delete(f"{ROUTE}/", follow_redirects=True),
     ):
         assert refusal(response, 404)["type"] == "not_found_error"
 
