@@ -4,6 +4,13 @@ project(keepwarm C CXX)
 set(LLAMA_DIR ${PROJECT_SOURCE_DIR}/vendor/llama.cpp)
 set(NATIVE_DIR keepwarm/engine/runtimes/llama/_native)
 
+# Unpacked from a ZIP file, the package's two links are text files.
+foreach(folder engine server)
+    if(NOT IS_DIRECTORY ${PROJECT_SOURCE_DIR}/src/keepwarm/${folder})
+        file(CREATE_LINK ../../${folder} ${PROJECT_SOURCE_DIR}/src/keepwarm/${folder} SYMBOLIC)
+    endif()
+endforeach()
+
 # The source: the pinned archive, patched.
 find_package(Python REQUIRED COMPONENTS Interpreter)
 file(GLOB PATCHES CONFIGURE_DEPENDS patches/*.patch)
