@@ -70,7 +70,8 @@ class Listener:
             lifespan="off",
             ws="none",
             backlog=BACKLOG,
-            timeout_keep_alive=75,  # outlasts a client's pool, which would reuse a dead one
+            # Longer than clients keep idle connections, so they never reuse one that we closed.
+            timeout_keep_alive=75,
         )
         self._server = uvicorn.Server(config)
         self._server.run([self._socket])

@@ -23,7 +23,7 @@ def memory_needed(
     if info.format == "pte":
         return loaded + TORCH + info.fixed_memory
     batch = batch or BATCH
-    # Sliding-window layers hold each sequence's window, and the step that is being read.
+    # Sliding-window layers hold each sequence's window, and the current step.
     window_cells = min(context, info.window * parallel + batch + CELL_PADDING)
     elements = context * info.kv_per_token - (context - window_cells) * info.windowed_kv_per_token
     kv = KV_TYPES[kv_type or "f16"].size(elements)

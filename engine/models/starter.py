@@ -8,5 +8,5 @@ SECOND_CHOICE = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"
 
 
 def defaults_for(info: ModelInfo) -> ModelSettings:
-    """What lies under the user's settings. Left to think, the starter may never stop."""
+    """The user's settings override these. With thinking on, the starter may never finish."""
     return ModelSettings(thinking=False if "qwen3.5-0.8b" in info.id.lower() else None)

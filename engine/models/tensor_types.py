@@ -1,4 +1,4 @@
-"""ggml's tensor types, and the names of llama.cpp's mixes of them. A test holds both to the pin."""
+"""ggml's tensor types and llama.cpp's mixes of them. A test checks both against llama.cpp."""
 
 from typing import NamedTuple
 

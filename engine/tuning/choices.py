@@ -33,7 +33,7 @@ def choose(search: Search, own: ModelSettings, backends: Sequence[str], lossy_kv
 
 
 def split(search: Search, best: Choice, tried: Sequence[Choice]) -> Choice:
-    """If one backend reads fastest and another writes fastest, each may do its own part."""
+    """If one backend prefills fastest and another decodes fastest, each may do its own part."""
     speeds = {choice.backend: speed for choice in tried if (speed := search.speed(choice))}
     prefill = max(speeds, key=lambda backend: speeds[backend].prefill)
     decode = max(speeds, key=lambda backend: speeds[backend].decode)

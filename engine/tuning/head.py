@@ -14,7 +14,7 @@ SHARE_OF_CAP = 0.1  # a larger head would push too many sessions out of the stat
 
 
 def tune_head(search: Search, trials: Trials, best: Choice) -> tuple[Choice, str]:
-    """The choice, and an account of it. Asked for by name, a head has only to pass."""
+    """The choice, and why. With `approximate_head = true`, the head need not be faster."""
     info, cap = trials.info, trials.settings.max_disk
     wanted = trials.settings.for_model(info.id).approximate_head
     size = head_file.size_of(info.vocabulary, info.width)

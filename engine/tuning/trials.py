@@ -18,7 +18,7 @@ from keepwarm.engine.types.errors import ModelError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import Settings
 
-SLOWEST_HEAD = 0.5e6  # bytes of the model for each further second
+SLOWEST_HEAD = 0.5e6  # the timeout grows by a second for this many bytes of the model
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""The routes. Each family turns its wire types into `engine.Request`, and events into replies."""
+"""The routes. Each dialect turns its wire types into a `Request`, and events into replies."""

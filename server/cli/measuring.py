@@ -33,7 +33,7 @@ def find_model(name: str | None, settings: Settings) -> ModelInfo:
 
 
 def server_is_running(settings: Settings) -> bool:
-    """Or was killed. Trying its lock could keep one from starting."""
+    """Also true after one was killed. Testing the lock could make a starting server fail."""
     return (settings.state / ADDRESS_FILE).exists()
 
 

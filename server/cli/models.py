@@ -50,7 +50,7 @@ def gather(config: Config) -> list[dict[str, Any]]:
     from keepwarm.engine.models.catalog import list_models
 
     known: list[ModelStatus] = []
-    with suppress(StateLockedError), owner(config) as engine:  # a chat may have it
+    with suppress(StateLockedError), owner(config) as engine:  # a chat may hold the lock
         known = engine.models()
     # A server lists only what a client can use, and only from its own folders.
     ids = {model.info.id for model in known}

@@ -12,7 +12,7 @@ PROGRAM = "ggml-rpc-server"
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "rpc", "lend this machine to a server that is run with --rpc")
-    # These are not the settings of the same names: opening the API must not open this too.
+    # Not the settings of these names: KEEPWARM_HOST must not expose this port, which has no key.
     parser.add_argument(
         "--host",
         dest="address",

@@ -75,7 +75,7 @@ def from_engine(error: errors.EngineError) -> ApiError:
 
 async def error_response(http: Request, exception: Exception) -> Response:
     if isinstance(exception, ClientDisconnect):
-        return Response(status_code=400)  # to nobody
+        return Response(status_code=400)  # the client has gone, so nobody reads this
     error = _explain(http, exception)
     note(http, error.for_log())
     anthropic = http.scope["path"].startswith("/v1/messages")

@@ -113,7 +113,7 @@ def summarize(step: Any) -> str:
 
 
 def merge_scores(merges: list[Any], tokens: list[str]) -> list[float]:
-    """llama.cpp merges the pair whose result scores highest, so the earliest merge must."""
+    """llama.cpp merges the pair whose result scores highest, so earlier merges score higher."""
     ranks: dict[str, int] = {}
     for rank, merge in enumerate(merges):
         ranks.setdefault("".join(merge.split(" ") if isinstance(merge, str) else merge), rank)

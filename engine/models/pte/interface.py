@@ -35,7 +35,8 @@ class FixedInputs:
     tokens: Tensor
     masks: Sequence[Tensor]  # a second one is for the layers with a sliding window
     positions: Tensor
-    caches: Sequence[Tensor]  # all keys, with positions last; then all values, with them next to it
+    # All keys, with positions on the last axis; then all values, with them on the one before.
+    caches: Sequence[Tensor]
 
     @property
     def width(self) -> int:

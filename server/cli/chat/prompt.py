@@ -43,7 +43,7 @@ def converse(conversation: Conversation, recalled: Sequence[Message]) -> None:
 
 
 def load_meanwhile(conversation: Conversation) -> None:
-    with suppress(EngineError, CommandError):  # the first message meets the same, and shows it
+    with suppress(EngineError, CommandError):  # the first message will report the same error
         conversation.host.load(conversation.chat.model)
 
 

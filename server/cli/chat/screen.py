@@ -1,4 +1,4 @@
-"""All that the chat prints. Answers go to stdout and the rest to stderr, and neither as codes."""
+"""All that the chat prints: answers to stdout, the rest to stderr, and no control characters."""
 
 import os
 import shutil

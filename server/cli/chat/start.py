@@ -116,7 +116,7 @@ def is_model(word: str, host: Owner, config: Config) -> bool:
 
 
 def looks_like_model(word: str, has_context: bool) -> bool:
-    """A lone word is a model, if a mistyped one, unless it may be about something: "summarise"."""
+    """A single word names a model. Beside a text, it may be "summarise", so it needs a digit."""
     return bool(NAME.fullmatch(word)) and (not has_context or any(map(str.isdigit, word)))
 
 

@@ -86,7 +86,7 @@ class ReplyView:
 
     def _watch_load(self) -> None:
         """No event comes before the model is ready, so this has to ask."""
-        with suppress(CommandError):  # the request is about to meet the same
+        with suppress(CommandError):  # the request will report the same error
             while not self._loaded.wait(GLANCE_EVERY):
                 own = [model for model in self._host.loaded() if model.info.id == self._model]
                 with self._loading_line:
