@@ -120,9 +120,7 @@ class WriterLease:
             del self.grants[claim.name]
             return Granted(claim.name, 0, why or NO_ROOM)
         grant.size = min(room, on_disk(claim.size))
-        with suppress(
-            OSError
-        ):  # the writer meets the same error, or else a later claim tries again
+        with suppress(OSError):  # the next claim tries again
             self._describe(claim.session)
         return Granted(claim.name, min(room, claim.size), why)
 

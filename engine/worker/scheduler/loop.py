@@ -23,7 +23,7 @@ from keepwarm.engine.worker.scheduler.resumption import Resumptions
 from keepwarm.engine.worker.scheduler.save_policy import SavePolicy
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
 
-IDLE_MOMENT = 0.03  # seconds before reading ahead, in which the reply reaches its client
+IDLE_MOMENT = 0.03  # seconds before a read-ahead, in which the reply reaches its client
 HEADROOM = 16  # cells for each running job, so that one just admitted is not displaced at once
 
 Command = Job | FilesChanged | ClearMemory
@@ -132,9 +132,8 @@ class Scheduler:
 
     def _clear_memory(self, deleted: Collection[str] | None) -> None:
         saves = {job: s.save for job, s in (self._running | self._saving).items()}
-        self._save_policy.forget(
-            deleted, {**dict.fromkeys(self._waiting), **self._writing, **saves}
-        )
+        jobs = {**dict.fromkeys(self._waiting), **self._writing, **saves}
+        self._save_policy.forget(deleted, jobs)
         self._interrupt_read_ahead()
         self._read_aheads.clear()
         self._sequences.forget_idle()
@@ -185,6 +184,7 @@ class Scheduler:
     def _start(self, job: Job) -> None:
         job.limit = min(job.limit, self._runtime.context - job.prompt_length)
         job.saved_at, job.has_ended = time.monotonic(), False
+        self._writing.pop(job, None)  # if it was displaced, its new save waits for those files
         self._running[job] = self._resumptions.start(job)
         job.admitted_at = job.admitted_at or job.saved_at
         self._resume_one(job)
@@ -203,12 +203,12 @@ class Scheduler:
     def _plan(self) -> dict[Job, BatchEntry]:
         """A token for each reply, and shares of what time allows for the prompts."""
         while self._running:
-            unread = {job: self._unread(job) for job in self._running}
-            reading = [job for job, count in unread.items() if count > 1]
-            alone = len(reading) == len(unread) and all(job.handle for job in reading)
+            undecoded = {job: self._undecoded(job) for job in self._running}
+            prefilling = [job for job, count in undecoded.items() if count > 1]
+            alone = len(prefilling) == len(undecoded) and all(job.handle for job in prefilling)
             budget = self._pace.budget(pacing.ALONE if alone else pacing.BESIDE_OTHERS)
-            shares = pacing.share(budget, [unread[job] for job in reading])
-            counts = unread | dict(zip(reading, shares, strict=True))
+            shares = pacing.share(budget, [undecoded[job] for job in prefilling])
+            counts = undecoded | dict(zip(prefilling, shares, strict=True))
             entries = {job: self._entry(job, count) for job, count in counts.items() if count}
             if self._sequences.make_room(sum(len(entry.tokens) for entry in entries.values())):
                 return entries
@@ -219,7 +219,7 @@ class Scheduler:
             self._conclude_saves(wait=True)
         return {}
 
-    def _unread(self, job: Job) -> int:
+    def _undecoded(self, job: Job) -> int:
         stops = [*job.checkpoints[:1], *self._resumptions.stops(job), len(job.tokens)]
         return min(stops) - len(self._running[job].tokens)
 

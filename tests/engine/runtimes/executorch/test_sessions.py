@@ -18,7 +18,7 @@ test_after_many_other_chats = gguf.test_after_many_other_chats
 test_other_turns = gguf.test_a_regenerated_an_edited_and_an_earlier_turn
 test_a_shared_beginning = gguf.test_a_new_chat_with_the_same_system_prompt_and_tools
 test_a_long_prefill = gguf.test_a_long_prefill_goes_on_from_where_it_stopped
-test_a_damaged_file_is_a_miss = gguf.test_a_damaged_file_is_a_miss
+test_damage_costs_only_the_rest_of_its_file = gguf.test_damage_costs_only_the_rest_of_its_file
 test_chats_at_once = gguf.test_chats_at_once_stay_apart_when_one_hangs_up
 
 
