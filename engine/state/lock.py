@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import logging
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -70,8 +71,18 @@ def own(state: Path) -> BinaryIO:
 
 
 def remove_abandoned(state: Path) -> None:
-    """The temporary files that kills left. A fresh one may be a running `keepwarm chat`'s."""
+    """The temporary files that kills left, but not one that a `keepwarm chat` is writing."""
     for path in state.glob(f"*{TEMPORARY_SUFFIX}"):
         with suppress(OSError):
-            if path.stat().st_mtime < time.time() - ABANDONED_AFTER:
+            if path.stat().st_mtime < time.time() - ABANDONED_AFTER or writer_has_ended(path):
                 path.unlink()
+
+
+def writer_has_ended(temporary: Path) -> bool:
+    try:
+        os.kill(int(temporary.stem.rpartition(".")[2]), 0)  # signal 0 only asks
+    except ProcessLookupError:
+        return True
+    except (ValueError, OverflowError):
+        pass
+    return False

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -239,6 +240,15 @@ def test_a_disk_too_full_for_the_state_folder_delays_only_the_saving(start_engin
     assert "not saved" not in ask(engine, user(5, 1)).finished.statistics.cache_reason
     with pytest.raises(StateLockedError):
         Engine(settings=Settings(state=tmp_path / "state"))
+
+
+def test_a_start_removes_the_temporary_files_of_writers_that_have_ended(start_engine, tmp_path):
+    (ended := subprocess.Popen(["true"])).wait()
+    (state := tmp_path / "state").mkdir()
+    for pid in ended.pid, os.getpid():
+        (state / f"savings.json.1a2b.{pid}.tmp").touch()
+    start_engine()
+    assert [path.name for path in state.glob("*.tmp")] == [f"savings.json.1a2b.{os.getpid()}.tmp"]
 
 
 def test_the_folder_is_private_and_has_one_owner(start_engine, tmp_path):
