@@ -82,24 +82,25 @@ class Sessions:
 
     def delete_all(self) -> None:
         with self._storage.transaction():
-            folders = list(self._storage.folders.values())
+            folders = self._storage.folders()
         for folder in folders:
             self._delete(folder, lambda: None)
 
     def tidy(self, expire_after: float | None) -> None:
         """Apply the expiry and a cap that has shrunk, and drop metadata that has no session."""
         with self._storage.transaction():
-            folders, running = list(self._storage.folders.values()), self._storage.running()
+            folders, running = self._storage.folders(), self._storage.running()
             for folder in folders:
                 for session in folder.index.metadata.keys() - running:
                     folder.drop_metadata_if_unused(session)
-        for folder in folders if expire_after else ():
-            self._delete(folder, partial(self._expired, folder, time.time() - (expire_after or 0)))
+        if expire_after:
+            for folder in folders:
+                self._delete(folder, partial(self._expired, folder, time.time() - expire_after))
         with self._storage.transaction():
             self._storage.make_room(0, 0)
 
     def _all(self) -> list[Found]:
-        folders = list(self._storage.folders.values())
+        folders = self._storage.folders()
         return [(folder, session) for folder in folders for session in folder.index.sessions()]
 
     def _expired(self, folder: SessionFolder, oldest: float) -> list[str]:

@@ -45,7 +45,7 @@ class StorageManager:
         executor: Executor | None = None,
     ) -> None:
         self.state, self._cap, self._require_ownership = state, cap, require_ownership
-        self.folders: dict[str, SessionFolder] = {}  # by fingerprint
+        self._folders: dict[str, SessionFolder] = {}  # by fingerprint
         self.unsynced: deque[Path] = deque(maxlen=MOST_UNSYNCED)
         self._leases: list[WriterLease] = []
         self._lock, self._in_transaction = threading.RLock(), False
@@ -100,7 +100,10 @@ class StorageManager:
     def folder(self, fingerprint: str) -> SessionFolder:
         """From any thread, without waiting."""
         new = SessionFolder(self.state / SESSIONS / fingerprint, lambda c: self._announce(new, c))
-        return self.folders.setdefault(fingerprint, new)
+        return self._folders.setdefault(fingerprint, new)
+
+    def folders(self) -> list[SessionFolder]:
+        return list(self._folders.values())  # another thread may add one
 
     def published(self, writer: WriterLease, entry: Entry, size: int) -> None:
         self._written += size
@@ -153,7 +156,7 @@ class StorageManager:
             self._require_ownership()
             size = self._size_beside_sessions(self.state)
             self._other_bytes = size + DISK_BLOCK * (not (self.state / SESSIONS).exists())
-        for folder in self._all_folders():
+        for folder in self.folders():
             folder.refresh()
 
     @contextmanager
@@ -177,9 +180,6 @@ class StorageManager:
         with self._exclusive():
             pass
 
-    def _all_folders(self) -> list[SessionFolder]:
-        return list(self.folders.values())  # another thread may add one
-
     def _size_beside_sessions(self, folder: Path) -> int:
         size = DISK_BLOCK
         with os.scandir(folder) as listing:
@@ -194,7 +194,7 @@ class StorageManager:
         return size
 
     def _used(self) -> int:
-        sessions = (DISK_BLOCK + folder.index.used for folder in self._all_folders())
+        sessions = (DISK_BLOCK + folder.index.used for folder in self.folders())
         return (self._other_bytes or 0) + sum(sessions)
 
     def _free(self) -> int:
@@ -202,7 +202,7 @@ class StorageManager:
         return self.cap() - SMALL_FILES - self._used() - promised
 
     def _can_evict(self, size: int) -> bool:
-        return size <= sum(f.index.evictable_size(self.holds(f)) for f in self._all_folders())
+        return size <= sum(f.index.evictable_size(self.holds(f)) for f in self.folders())
 
     def _evict(self, size: int) -> None:
         """Whole sessions or, of the last, its ends."""
@@ -227,7 +227,7 @@ class StorageManager:
     def _eviction_order(self) -> Iterator[tuple[SessionFolder, str]]:
         running, ranked = self.running(), []
         in_memory = {session for lease in self._leases for session in lease.holding.idle}
-        for number, folder in enumerate(folders := self._all_folders()):
+        for number, folder in enumerate(folders := self.folders()):
             for session in folder.index.sessions():
                 if not (metadata := folder.index.metadata_of(session)).pinned:
                     proven = metadata.reused or session in in_memory
