@@ -14,7 +14,7 @@ from tests.standins import ROOT, standin
 
 FILES = {str(file) for file in distribution("keepwarm").files if file.suffix != ".pyc"}
 NATIVE = "keepwarm/engine/runtimes/llama/_native/"
-X86_VARIANTS = {"x64", "sse42", "haswell", "alderlake", "cascadelake"}
+X86_VARIANTS = {"x64", "sse42", "haswell", "alderlake", "cascadelake", "sapphirerapids"}
 ARM_VARIANTS = {"armv8", "dotprod", "i8mm"}
 
 

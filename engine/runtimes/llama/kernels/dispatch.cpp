@@ -9,26 +9,36 @@
 
 using namespace keepwarm;
 
-// KEEPWARM_KERNELS=0 turns our kernels off. With "trace", they name on stderr each node they take.
-enum class Mode { Off, On, Trace };
+// KEEPWARM_KERNELS chooses whose kernels run; docs/internals/kernels.md lists its values.
+enum class Mode { Off, StockMatrices, Automatic, All, Trace };
 
 static Mode mode() {
     static const Mode chosen = [] {
         const char * setting = getenv("KEEPWARM_KERNELS");
         const auto is = [=](const char * value) { return setting && strcmp(setting, value) == 0; };
-        return is("0") ? Mode::Off : is("trace") ? Mode::Trace : Mode::On;
+        return is("0")                ? Mode::Off
+               : is("stock-matrices") ? Mode::StockMatrices
+               : is("all")            ? Mode::All
+               : is("trace")          ? Mode::Trace
+                                      : Mode::Automatic;
     }();
     return chosen;
 }
 
 static bool enabled() { return mode() != Mode::Off; }
 
+static bool takes_matrices(const ggml_tensor * node) {
+    return mode() != Mode::StockMatrices && matmul_supported(node);
+}
+
 size_t keepwarm_work_size(const ggml_tensor * node, int n_threads) {
     if (!enabled() || ggml_is_empty(node)) {
         return 0;
     }
     switch (node->op) {
-        case GGML_OP_MUL_MAT: return matmul_supported(node) ? matmul_work_size(node) : 0;
+        case GGML_OP_MUL_MAT:
+        case GGML_OP_MUL_MAT_ID:
+            return takes_matrices(node) ? matmul_work_size(node, n_threads) : 0;
         case GGML_OP_FLASH_ATTN_EXT:
             return attention_supported(node) ? attention_work_size(node, n_threads) : 0;
         default: return 0;
@@ -48,7 +58,8 @@ static int compute(const ggml_compute_params * params, const ggml_cgraph * graph
         return 1;
     };
     switch (node->op) {
-        case GGML_OP_MUL_MAT: return run(matmul_supported, matmul);
+        case GGML_OP_MUL_MAT:
+        case GGML_OP_MUL_MAT_ID: return run(takes_matrices, matmul);
         case GGML_OP_FLASH_ATTN_EXT: return run(attention_supported, attention);
         case GGML_OP_GLU: return run(glu_supported, glu);
         case GGML_OP_SSM_CONV: return run(conv_supported, conv);
@@ -75,25 +86,31 @@ static int compute_and_trace(const ggml_compute_params * params, const ggml_cgra
 }
 
 int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * graph, int index) {
-    const Mode now = mode();
-    if (now == Mode::On) {
-        return compute(params, graph, index);
+    if (mode() == Mode::Trace) {
+        return compute_and_trace(params, graph, index);
     }
-    return now == Mode::Trace ? compute_and_trace(params, graph, index) : 0;
+    return enabled() ? compute(params, graph, index) : 0;
 }
 
-bool keepwarm_reads_in_place([[maybe_unused]] const ggml_tensor * weights) {
+// ggml's repacked kernels need fewer instructions to decode on Arm, and its AMX ones use hardware
+// that ours do not. There, ours run only where tuning has found them faster.
+static bool ours_are_faster([[maybe_unused]] ggml_backend_buffer_type_t layout) {
 #if KEEPWARM_AVX2
-    return enabled() && matmul_reads(weights);
+    return strcmp(ggml_backend_buft_name(layout), "AMX") != 0;
 #else
-    return false;  // on Arm, ours have not been timed against ggml's repacked kernels
+    return false;
 #endif
+}
+
+bool keepwarm_reads_in_place(const ggml_tensor * weights, ggml_backend_buffer_type_t layout) {
+    const bool automatic = mode() == Mode::Automatic || mode() == Mode::Trace;
+    return (mode() == Mode::All || (automatic && ours_are_faster(layout))) && matmul_reads(weights);
 }
 
 #else
 
 size_t keepwarm_work_size(const ggml_tensor *, int) { return 0; }
 int keepwarm_compute(const ggml_compute_params *, const ggml_cgraph *, int) { return 0; }
-bool keepwarm_reads_in_place(const ggml_tensor *) { return false; }
+bool keepwarm_reads_in_place(const ggml_tensor *, ggml_backend_buffer_type_t) { return false; }
 
 #endif

@@ -22,7 +22,7 @@ void attention(const Params & params, const ggml_tensor * node);
 
 bool matmul_reads(const ggml_tensor * weights);
 bool matmul_supported(const ggml_tensor * node);
-size_t matmul_work_size(const ggml_tensor * node);
+size_t matmul_work_size(const ggml_tensor * node, int n_threads);
 void matmul(const Params & params, const ggml_tensor * node);
 
 bool delta_net_supported(const ggml_tensor * node);
@@ -81,16 +81,24 @@ inline Range share_of(const Params & params, int64_t count) {
     return {count * params.ith / params.nth, count * (params.ith + 1) / params.nth};
 }
 
-// Runs task(0) to task(count - 1), each on whichever thread is free: a phone's cores differ in
-// speed. No task starts before every thread has got here.
-template <class Task> void for_each_task(const Params & params, int64_t count, Task task) {
+// Waits until every thread has got here. `run_tasks` may then be called once.
+inline void begin_tasks(const Params & params) {
     if (params.ith == 0) {
         ggml_threadpool_chunk_set(params.threadpool, params.nth);
     }
     ggml_barrier(params.threadpool);
+}
+
+// Runs task(0) to task(count - 1), each on whichever thread is free: a phone's cores differ in speed.
+template <class Task> void run_tasks(const Params & params, int64_t count, Task task) {
     for (int64_t i = params.ith; i < count; i = ggml_threadpool_chunk_add(params.threadpool, 1)) {
         task(i);
     }
+}
+
+template <class Task> void for_each_task(const Params & params, int64_t count, Task task) {
+    begin_tasks(params);
+    run_tasks(params, count, task);
 }
 
 }  // namespace keepwarm

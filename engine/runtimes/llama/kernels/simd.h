@@ -18,6 +18,7 @@
 #include <cstring>
 
 #define KEEPWARM_INLINE inline __attribute__((always_inline))
+#define KEEPWARM_INLINE_LAMBDA __attribute__((always_inline))
 #define KEEPWARM_PRAGMA(text) _Pragma(#text)
 #define KEEPWARM_UNROLL_BY(count) KEEPWARM_PRAGMA(GCC unroll count)
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
@@ -64,12 +65,6 @@ KEEPWARM_INLINE f32v load(const int8_t * p) {
     return to_float((i32v) _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *) p)));
 }
 
-// The half-precision float in the low 16 bits of each lane.
-KEEPWARM_INLINE f32v low_half(u32v x) {
-    const __m256i packed = _mm256_shuffle_epi8((__m256i) x, _mm256_set1_epi64x(0x0d0c090805040100));
-    return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(packed, 0x08)));
-}
-
 KEEPWARM_INLINE float sum_of(f32v x) {
     __m128 y = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
     y += _mm_movehl_ps(y, y);
@@ -111,20 +106,6 @@ KEEPWARM_INLINE void load_columns(const void * first_row, size_t stride, u32v * 
     out[3] = (u32v) _mm256_unpackhi_epi64(c, d);
 }
 
-// Each byte becomes the byte of `x` that `index` names, within its own 16 bytes.
-KEEPWARM_INLINE u32v pick_bytes(u32v x, u32v index) {
-    return (u32v) _mm256_shuffle_epi8((__m256i) x, (__m256i) index);
-}
-constexpr u32v FIRST_BYTES = {0, 0x04040404, 0x08080808, 0x0c0c0c0c,
-                              0, 0x04040404, 0x08080808, 0x0c0c0c0c};
-
-// Byte i of each lane becomes 16 if it has bit i of its low (or high) nibble set, else 0.
-KEEPWARM_INLINE u32v sixteen_if_bit(u32v x, bool high_nibble) {
-    const __m256i sixteen = _mm256_set1_epi8(16);
-    return (u32v) (high_nibble ? _mm256_min_epu8(sixteen, (__m256i) (x & 0x80402010))
-                               : _mm256_sign_epi8(sixteen, (__m256i) (x & 0x08040201)));
-}
-
 #else
 
 KEEPWARM_INLINE f32v load(const float * p) { return vld1q_f32(p); }
@@ -144,7 +125,6 @@ KEEPWARM_INLINE f32v load(const int8_t * p) {
     return to_float(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
 }
 
-KEEPWARM_INLINE f32v low_half(u32v x) { return vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32(x))); }
 KEEPWARM_INLINE float sum_of(f32v x) { return vaddvq_f32(x); }
 KEEPWARM_INLINE float max_of(f32v x) { return vmaxvq_f32(x); }
 KEEPWARM_INLINE f32v sums_of(const f32v * x) {
@@ -155,25 +135,12 @@ KEEPWARM_INLINE void load_columns(const void * first_row, size_t stride, u32v * 
     const auto row = [=](int r) {
         return (uint32x4_t) vld1q_u8((const uint8_t *) first_row + r * stride);
     };
-    const uint64x2_t a = (uint64x2_t) vzip1q_u32(row(0), row(1)),
-                     b = (uint64x2_t) vzip1q_u32(row(2), row(3));
-    const uint64x2_t c = (uint64x2_t) vzip2q_u32(row(0), row(1)),
-                     d = (uint64x2_t) vzip2q_u32(row(2), row(3));
-    out[0] = (u32v) vzip1q_u64(a, b);
-    out[1] = (u32v) vzip2q_u64(a, b);
-    out[2] = (u32v) vzip1q_u64(c, d);
-    out[3] = (u32v) vzip2q_u64(c, d);
-}
-
-KEEPWARM_INLINE u32v pick_bytes(u32v x, u32v index) {
-    return (u32v) vqtbl1q_u8((uint8x16_t) x, (uint8x16_t) index);
-}
-constexpr u32v FIRST_BYTES = {0, 0x04040404, 0x08080808, 0x0c0c0c0c};
-
-KEEPWARM_INLINE u32v sixteen_if_bit(u32v x, bool high_nibble) {
-    return (u32v) vtstq_u8((uint8x16_t) x,
-                           (uint8x16_t) vdupq_n_u32(high_nibble ? 0x80402010 : 0x08040201)) &
-           0x10101010;
+    const uint32x4x2_t front = vuzpq_u32(row(0), row(1)), back = vuzpq_u32(row(2), row(3));
+    KEEPWARM_UNROLL
+    for (int i = 0; i < 2; i++) {
+        out[i] = vuzp1q_u32(front.val[i], back.val[i]);
+        out[i + 2] = vuzp2q_u32(front.val[i], back.val[i]);
+    }
 }
 
 #endif
@@ -187,11 +154,6 @@ template <class T> KEEPWARM_INLINE void keep_in_register([[maybe_unused]] T & x)
 }
 
 KEEPWARM_INLINE f32v abs(f32v x) { return (f32v) ((u32v) x & 0x7fffffff); }
-
-// Byte `i` of each lane, in all four of its bytes.
-KEEPWARM_INLINE u32v repeat_byte(u32v x, int i) {
-    return pick_bytes(x, FIRST_BYTES + 0x01010101u * i);
-}
 
 constexpr float LOG2_E = 1.44269504f;
 

@@ -26,6 +26,7 @@ OUR_OPS = {
     "attention": "FLASH_ATTN_EXT",
     "conv": "CONCAT CPY SSM_CONV",
     "delta_net": "GET_ROWS GATED_DELTA_NET CPY",
+    "experts": "MUL_MAT_ID",
     "glu": "GLU",
     "matmul": "MUL_MAT",
     "rms_norm": "RMS_NORM",
@@ -56,15 +57,20 @@ class Kernels:
         self._features = set(re.findall(r"cpu feature: (\w+)", log))
         assert self._features, log
 
-    def exist_for(self, graph: str) -> bool:
+    def exist_for(self, graph: str, options: str = "") -> bool:
         """Whether this build should have our kernel. It is ggml that reports the features."""
-        neon = {"NEON", "DOTPROD"} if graph == "matmul" else {"NEON"}
+        matrices = graph in ("matmul", "experts")
+        left_to_ggml = {"type=f16": "FP16_VA", "type=bf16": "AVX512_BF16"}
+        if matrices and self._features & {left_to_ggml.get(option) for option in options.split()}:
+            return False
+        neon = {"NEON", "DOTPROD"} if matrices else {"NEON"}
         return self._features >= {"AVX2", "FMA", "F16C"} or self._features >= neon
 
     def ours(self, graph: str, options: str, takes: str | None = None) -> np.ndarray:
         """`takes` lists the ops that our kernels must compute. Empty: they must decline all."""
         expected = OUR_OPS[graph] if takes is None else takes
-        return self._run(graph, options, "trace", expected if self.exist_for(graph) else "")
+        exist = self.exist_for(graph, options)
+        return self._run(graph, options, "trace", expected if exist else "")
 
     def stock(self, graph: str, options: str) -> np.ndarray:
         return self._run(graph, options, "0", "")

@@ -91,6 +91,25 @@ ggml_tensor * strided(int64_t width, int64_t rows, int64_t planes, float size = 
                         3 * sizeof(float));
 }
 
+// As llama.cpp would load these weights: repacked for ggml's kernels, if it has any for them.
+ggml_tensor * repacked(ggml_tensor * weights) {
+    ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+    const auto layouts = (ggml_backend_dev_get_extra_bufts_t) ggml_backend_reg_get_proc_address(
+        ggml_backend_dev_backend_reg(cpu), "ggml_backend_dev_get_extra_bufts");
+    ggml_tensor * x = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, weights->ne[0]);
+    for (ggml_backend_buffer_type_t * layout = layouts(cpu); *layout; layout++) {
+        ggml_tensor * copy = ggml_dup_tensor(ctx, weights);
+        ggml_backend_buffer_t buffer =
+            ggml_backend_buft_alloc_buffer(*layout, ggml_backend_buft_get_alloc_size(*layout, copy));
+        ggml_backend_tensor_alloc(buffer, copy, ggml_backend_buffer_get_base(buffer));
+        if (ggml_backend_dev_supports_op(cpu, ggml_mul_mat(ctx, copy, x))) {
+            ggml_backend_tensor_set(copy, weights->data, 0, ggml_nbytes(copy));
+            return copy;
+        }
+    }
+    return weights;
+}
+
 Tensors matmul() {
     const int64_t width = number("width"), rows = number("rows"), tokens = number("tokens"),
                   planes = number("planes", 1);
@@ -105,7 +124,29 @@ Tensors matmul() {
                              filled(GGML_TYPE_F32, {width, tokens}, input))};
     }
     ggml_tensor * weights = noise(type("type", ""), {width, rows});
+    if (number("repack")) {
+        weights = repacked(weights);
+    }
     return {ggml_mul_mat(ctx, weights, strided(width, tokens, planes, inputs == "zero" ? 0 : 1))};
+}
+
+// Each token chooses `used` of the experts. They share its activations, unless `apart`.
+Tensors experts() {
+    const int64_t width = number("width"), tokens = number("tokens"), count = number("experts"),
+                  used = number("used");
+    ggml_tensor * weights = noise(type("type", ""), {width, number("rows"), count});
+    std::vector<int32_t> ranks(count * tokens);
+    std::mt19937 router;  // its own, so that a token's choice does not depend on the batch
+    for (auto token = ranks.begin(); token != ranks.end(); token += count) {
+        std::iota(token, token + count, 0);
+        std::shuffle(token + number("favourites"), token + count, router);
+        if (number("unchosen") && router() % number("unchosen") == 0) {
+            *token = -1;
+        }
+    }
+    ggml_tensor * ranking = integers({count, tokens}, ranks);
+    return {ggml_mul_mat_id(ctx, weights, strided(width, number("apart") ? used : 1, tokens),
+                            ggml_view_2d(ctx, ranking, used, tokens, ranking->nb[1], 0))};
 }
 
 // The tokens are the last `tokens` of `cells` positions.
@@ -236,7 +277,7 @@ Tensors rms_norm() {
 
 const std::map<std::string, Tensors (*)()> GRAPHS = {
     {"matmul", matmul}, {"attention", attention}, {"delta_net", delta_net}, {"conv", conv},
-    {"glu", glu},       {"rms_norm", rms_norm},
+    {"glu", glu},       {"rms_norm", rms_norm},   {"experts", experts},
 };
 
 }  // namespace
