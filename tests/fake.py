@@ -53,10 +53,12 @@ class Cells:
 class FakeRuntime:
     reads_clock = False
 
-    def __init__(self, kind, context=400, parallel=3, batch=16, drafts=0, choose=None):
+    def __init__(
+        self, kind, context=400, parallel=3, batch=16, drafts=0, choose=None, interruptible=False
+    ):
         self.spec, self.kv_cache = SPECS[kind], self
         self.context, self.parallel, self.batch = context, parallel, batch + parallel
-        self.longest_draft = drafts
+        self.longest_draft, self.draft_model, self.interruptible = drafts, None, interruptible
         self.choose = choose or (lambda seen, position: seen[0] % VOCABULARY)
         self.cells = [Cells() for _ in range(parallel)]
         self.steps, self.during_step, self.aborting = [], lambda: None, False
@@ -74,8 +76,9 @@ class FakeRuntime:
         assert sum(len(cells.full) for cells in self.cells) <= self.context
         self.during_step()
         if self.aborting:
-            assert not self.spec.checkpoints
+            assert not self.spec.checkpoints or len(entries) == 1
             for sequence, start, *_ in entries:
+                self.cells[sequence].recurrent = b"half updated" * self.spec.checkpoints
                 self.cells[sequence].full[start] = b"half computed"
         else:
             self.steps.append(entries)
@@ -145,7 +148,7 @@ class FakeRuntime:
             self.recycle(other)
         assert sum(len(other.full) for other in self.cells) <= self.context
 
-    def export_checkpoint(self, sequence):
+    def export_checkpoint(self, sequence, spare=None):
         cells = self.cells[sequence]
         rows = [] if self.spec.row_size else cells.full
         return memoryview(bytearray().join([cells.recurrent, *rows]))

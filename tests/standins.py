@@ -6,6 +6,10 @@ tiny-dense, tiny-swa, tiny-hybrid
     One for each kind of cache. Their logits depend on the whole history, so a wrong cache shows.
 narrow-hybrid
     tiny-hybrid with a smaller recurrent state.
+tiny-mtp
+    tiny-hybrid with a multi-token prediction (MTP) head, whose guesses are as good as chance.
+parrot-mtp
+    A hybrid that counts to 40. Its MTP head guesses right if it gets the right hidden state.
 qwen2.5-0.5b, gemma3-1b, qwen3.5-0.8b
     The layer sizes of those models, in F16, for measuring speed and cache size. They emit random
     words, so they prove nothing about quality or about how often a draft is accepted.
@@ -52,6 +56,7 @@ class Shape:
     state_heads: int = 0
     state_size: int = 128
     script: tuple[bytes, ...] = ()
+    mtp: bool = False
 
 
 def parrot(*answer):
@@ -78,12 +83,17 @@ SECOND_WEATHER_CALL = (
     b'ays": 3}}\n</tool',
     b"_call>",
 )
+COUNTING = tuple(b"(%d) " % number for number in range(1, 41))
 SHAPES = {
     "tiny-dense": Shape("qwen2", "Qwen-Qwen2.5-7B-Instruct", 2, 128, 256, 2, 1, 64),
     "tiny-swa": Shape("gemma3", "google-gemma-4-31B-it", 6, 128, 256, 2, 1, 64, window=64),
     "tiny-hybrid": Shape("qwen35", "Qwen3.5-4B", 4, 128, 256, 2, 1, 64, state_heads=2),
     "narrow-hybrid": Shape(
         "qwen35", "Qwen3.5-4B", 4, 128, 256, 2, 1, 64, state_heads=2, state_size=32
+    ),
+    "tiny-mtp": Shape("qwen35", "Qwen3.5-4B", 4, 128, 256, 2, 1, 64, state_heads=2, mtp=True),
+    "parrot-mtp": Shape(
+        "qwen35", "Qwen3.5-4B", 4, 64, 64, 1, 1, 64, state_heads=1, script=COUNTING, mtp=True
     ),
     "qwen2.5-0.5b": Shape("qwen2", "Qwen-Qwen2.5-7B-Instruct", 24, 896, 4864, 14, 2, 64),
     "gemma3-1b": Shape("gemma3", "google-gemma-4-31B-it", 26, 1152, 6912, 4, 1, 256, window=512),
@@ -122,6 +132,8 @@ def write(name, path, seed=0):
     tensors["output_norm.weight"] = np.full(shape.width, gain, np.float32)
     for layer in range(shape.layers):
         tensors |= {f"blk.{layer}.{k}": v for k, v in layer_tensors(shape, layer, rng).items()}
+    if shape.mtp:
+        tensors |= {f"blk.{shape.layers}.{k}": v for k, v in mtp_tensors(shape, rng).items()}
     for tensor_name, values in tensors.items():
         out.add_tensor(tensor_name, values)
 
@@ -176,7 +188,9 @@ def add_vocabulary(out, shape):
 
 
 def add_sizes(out, shape):
-    out.add_block_count(shape.layers)
+    out.add_block_count(shape.layers + shape.mtp)
+    if shape.mtp:
+        out.add_nextn_predict_layers(1)
     out.add_context_length(32768)
     out.add_embedding_length(shape.width)
     out.add_feed_forward_length(shape.ffn)
@@ -243,6 +257,16 @@ def layer_tensors(shape, layer, rng):
         sizes = {"q": query, "k": key, "v": key}
         return tensors | {f"attn_{name}.bias": 0 * ones(size) for name, size in sizes.items()}
     return tensors | {f"attn_{name}_norm.weight": ones(shape.head) for name in "qk"}
+
+
+def mtp_tensors(shape, rng):
+    """An attention layer, whose input is the hidden state moved on to a script's next piece."""
+    ones, shift = np.ones(shape.width, np.float32), np.eye(shape.width, k=-1)
+    return layer_tensors(shape, 3, rng) | {
+        "nextn.eh_proj.weight": np.hstack([0 * shift, shift]).astype(np.float16),
+        "nextn.enorm.weight": ones,
+        "nextn.hnorm.weight": ones,
+    }
 
 
 def word_embeddings(shape, tokens, rng):

@@ -33,6 +33,8 @@ class Load:
     weights_digest: str | None = None  # if it is known already
     weights_stamp: str | None = None  # of the files that had that digest
     prefill_rate: float | None = None  # tokens a second, in earlier runs
+    draft_files: Sequence[Path] = ()  # the model's own, for its MTP head
+    kernels: str | None = None  # a value of KEEPWARM_KERNELS
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,7 @@ class Ready:
     fingerprint: str | None = None
     weights_digest: str | None = None
     weights_stamp: str | None = None
+    warnings: Sequence[str] = ()
 
 
 Answer = Event | Embeddings | int | EngineError

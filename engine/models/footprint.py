@@ -10,6 +10,7 @@ KV_TYPES = {kind.name.lower(): kind for kind in TENSOR_TYPES.values()}
 FLOAT = 4
 BATCH = 512  # tokens that go through the graph at once
 CELL_PADDING = 256
+DRAFT_CONTEXT = 1024  # tokens of each sequence that a draft model holds
 WORKER = 96 << 20  # the interpreter, the libraries, and the buffers for saving and restoring
 TORCH = 192 << 20  # which ExecuTorch's bindings load
 VOCABULARY_ENTRY = 400  # a token's text, merges and index, as llama.cpp holds them
@@ -27,10 +28,16 @@ def memory_needed(
     window_cells = min(context, info.window * parallel + batch + CELL_PADDING)
     elements = context * info.kv_per_token - (context - window_cells) * info.windowed_kv_per_token
     kv = KV_TYPES[kv_type or "f16"].size(elements)
-    # A sequence's recurrent state is also kept as it was before the last reply.
-    sequences = parallel * FLOAT * (2 * info.state_per_sequence + 4 * info.vocabulary)
+    # A sequence's recurrent state is also kept as it was before the last reply, and the last step.
+    sequences = parallel * FLOAT * (3 * info.state_per_sequence + 4 * info.vocabulary)
     compute = batch * FLOAT * (8 * info.width + 3 * info.feed_forward + context)
     return loaded + kv + sequences + compute
+
+
+def mtp_memory(info: ModelInfo, context: int) -> int:
+    """An MTP head is one more layer, whose keys and values are at most as wide as the model."""
+    compute = BATCH * FLOAT * (8 * info.width + 3 * info.feed_forward + context)
+    return KV_TYPES["f16"].size(context * info.width) + compute
 
 
 def default_context(info: ModelInfo, kv_type: str | None, budget: int, parallel: int = 1) -> int:

@@ -1,6 +1,6 @@
 """All that the scheduler and the session store know of whatever runs a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -59,7 +59,8 @@ class KVCache(Protocol):
     ) -> None:
         """Append a row for each token to a sequence that is being restored to `length`."""
 
-    def export_checkpoint(self, sequence: int) -> memoryview: ...
+    def export_checkpoint(self, sequence: int, spare: memoryview | None = None) -> memoryview:
+        """`spare` is an earlier result that may be overwritten."""
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:
         """The sequence must have its first `length` rows, and loses any others."""
@@ -116,16 +117,32 @@ class BatchEntry(NamedTuple):
     shortlist: int = 0  # its prompt's
 
 
+class DraftModel(Protocol):
+    """Its guesses decide only how fast a reply comes, so it may know less than the model does."""
+
+    def draft(self, sequences: Mapping[int, list[int]], length: int) -> dict[int, list[int]]:
+        """Up to `length` tokens to follow each sequence's, the last of which is not decoded yet."""
+
+    def follow(self, entries: Sequence[BatchEntry]) -> None:
+        """The model has just run this step."""
+
+    def wipe(self) -> None: ...
+
+
 class Runtime(Protocol):
     backend: str
     context: int  # cells in the pool
     parallel: int  # sequences
     batch: int  # tokens in a step
-    longest_draft: int
+    longest_draft: int  # tokens, over all the sequences of a step
+    interruptible: bool  # an abort ends a step within a small part of its time
     reads_clock: bool  # its template prints the date
 
     @property
     def kv_cache(self) -> KVCache: ...
+
+    @property
+    def draft_model(self) -> DraftModel | None: ...
 
     def prepare(self, request: Request, now: int) -> Prompt:
         """Called beside a step, from another thread. `now` is the time that the template sees."""
@@ -137,4 +154,4 @@ class Runtime(Protocol):
         """Rows number the tokens of all entries in order. False if aborted: then truncate them."""
 
     def set_abort(self, abort: bool) -> None:
-        """From any thread. Only for a cache without checkpoints, which an abort cannot spoil."""
+        """From any thread. It spoils the recurrent state of the step's sequences."""

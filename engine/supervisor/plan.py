@@ -70,6 +70,7 @@ def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
         parallel=parallel,
         sessions=settings.state / SESSIONS,
         heads=settings.state / FOLDER,
+        kernels=tuned.kernels,
     )
 
     def needed(part: ModelInfo) -> int:

@@ -13,6 +13,7 @@ from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state.digest_cache import DigestCache
 from keepwarm.engine.state.savings import Savings
 from keepwarm.engine.supervisor.backend_selection import Placement
+from keepwarm.engine.supervisor.draft_model import with_draft_model
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
 from keepwarm.engine.supervisor.stream import Inbox
@@ -119,7 +120,7 @@ class Pool:
         return {r.info.id: r for r in self._residents if not r.worker.retired}
 
     def _start(self, info: ModelInfo) -> WorkerProcess:
-        plan = self.plan(info)
+        plan = with_draft_model(self.plan(info), info, self._settings)
         require_possible(info, plan, self._settings)
         stamp = files_stamp(info.files)
         self._make_room(plan.memory, info.id)
@@ -143,7 +144,10 @@ class Pool:
                 self.last_statistics = message.statistics
                 self.digests.remember(info.id)
                 self.savings.add(info.id, message.statistics)
-            elif message.weights_digest and message.weights_stamp:
+                return
+            for warning in message.warnings:
+                log.warning("%s", warning)
+            if message.weights_digest and message.weights_stamp:
                 self.digests.remember(info.id, {message.weights_stamp: message.weights_digest})
 
         placement = self._placements.setdefault(stamp, Placement(info, self._settings.state))

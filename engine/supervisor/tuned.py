@@ -23,6 +23,8 @@ FOLDER = "tuning"
 VERSION = 1
 BATCHES = range(32, 8193)
 LOSSY_KV_TYPES: tuple[KvType, ...] = ("q8_0", "q4_0")
+# Values of KEEPWARM_KERNELS, and whose code then runs on the CPU.
+KERNELS = {"all": "keepwarm's", "stock-matrices": "llama.cpp's for matrices", "0": "llama.cpp's"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,7 @@ class Choice:
     batch: int | None = None
     kv_type: KvType | None = None
     approximate_head: bool | None = None
+    kernels: str | None = None
 
     def beneath(self, own: ModelSettings) -> "Choice":
         """This choice, without the parts that conflict with the user's settings, `own`."""
@@ -104,6 +107,7 @@ def parse(fields: object) -> Choice:
         batch=batch if isinstance(batch, int) and batch in BATCHES else None,
         kv_type=kv_type if kv_type in LOSSY_KV_TYPES and flash is not False else None,
         approximate_head=True if fields.get("approximate_head") is True else None,
+        kernels=next((name for name in KERNELS if name == fields.get("kernels")), None),
     )
 
 

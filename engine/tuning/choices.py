@@ -6,11 +6,11 @@ from operator import attrgetter
 
 from keepwarm.engine.hardware import threads
 from keepwarm.engine.models.footprint import BATCH
-from keepwarm.engine.supervisor.tuned import LOSSY_KV_TYPES, Choice
+from keepwarm.engine.supervisor.tuned import KERNELS, LOSSY_KV_TYPES, Choice
 from keepwarm.engine.tuning.search import Search
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.settings import ModelSettings, named_backend
-from keepwarm.engine.worker.scheduler.pacing import ALONE
+from keepwarm.engine.worker.scheduler.pacing import ALONE, LONG
 
 OTHER_BATCHES = (128, 2048)
 
@@ -52,13 +52,19 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
     def vary(setting: str, default: str, others: dict[str, Choice]) -> Choice:
         return search.compare(setting, {default: best} | others) if others else best
 
-    on_cpu = "cpu" in (best.backend, best.prefill_backend)
-    if not own.threads and (on_cpu or own.gpu_layers is not None):
+    on_cpu = "cpu" in (best.backend, best.prefill_backend) or own.gpu_layers is not None
+    if on_cpu:
+        others = {label: replace(best, kernels=name) for name, label in KERNELS.items()}
+        best = vary("CPU kernels", "automatic", others)
+    if on_cpu and not own.threads:
         best = tune_threads(search, best)
     if own.flash_attention is None and own.kv_type not in LOSSY_KV_TYPES:
         best = vary("flash attention", "automatic", {"off": replace(best, flash_attention=False)})
     if not own.batch:
-        sizes = [size for size in OTHER_BATCHES if changes_steps(size, speed.prefill)]
+        step = speed.prefill * (
+            LONG if best.backend == "cpu" and not best.prefill_backend else ALONE
+        )
+        sizes = [size for size in OTHER_BATCHES if changes_steps(size, step)]
         best = vary("batch", str(BATCH), {str(size): replace(best, batch=size) for size in sizes})
     if lossy_kv and not own.kv_type and own.flash_attention is not False:
         lossy = {kv: replace(best, kv_type=kv, flash_attention=None) for kv in LOSSY_KV_TYPES}
@@ -79,6 +85,6 @@ def tune_threads(search: Search, base: Choice) -> Choice:
     return replace(prefill, decode_threads=decode.decode_threads)
 
 
-def changes_steps(batch: int, prefill: float) -> bool:
+def changes_steps(batch: int, step: float) -> bool:
     """The scheduler sizes steps by time, so a slow device never fills a large batch."""
-    return prefill * ALONE > min(batch, BATCH)
+    return step > min(batch, BATCH)

@@ -67,6 +67,8 @@ class Statistics:
     decode_seconds: float  # from the first token to the last
     cache_source: CacheSource
     cache_reason: str  # where the prompt stopped matching the cache, and whether saving failed
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0  # of those drafted
 
     @property
     def decode_steps(self) -> int:

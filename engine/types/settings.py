@@ -61,6 +61,9 @@ class ModelSettings:
         bool | None, About("leave out a system prompt's x-anthropic-billing-header line")
     ] = None
     drafts: Annotated[bool | None, About("guess ahead from the chat or a grammar")] = None
+    draft_model: Annotated[
+        str | None, About("a smaller model to guess ahead with, or mtp for the model's own head")
+    ] = None
     approximate_head: Annotated[
         bool | None, About("score only the likely tokens exactly, where tune has checked that")
     ] = None

@@ -63,6 +63,7 @@ class Worker:
         self._scheduler: Scheduler | None = None
         self._stage: tuple[LoadState, int] | None = None
         self._use_threads: Callable[[Threads, Threads], None] | None = None
+        self._warnings: list[str] = []
         self._is_ready = False
 
     def listen(self, down: BinaryIO) -> NoReturn:
@@ -129,7 +130,9 @@ class Worker:
         store.writer.why_stale = weights.why_stale
         scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
         self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint
-        self._ready(Ready(runtime.backend, fingerprint, digest.result(), weights.stamp))
+        self._ready(
+            Ready(runtime.backend, fingerprint, digest.result(), weights.stamp, self._warnings)
+        )
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Count):
@@ -153,7 +156,7 @@ class Worker:
         from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
 
         runtime = LlamaRuntime(self._load, self._report, digest)
-        self._use_threads = runtime.use_threads
+        self._use_threads, self._warnings = runtime.use_threads, runtime.warnings
         return runtime
 
     def _run_embedder(self) -> None:

@@ -4,7 +4,7 @@ import time
 from statistics import median
 
 from keepwarm.engine.runtimes.protocol import BatchEntry, Runtime
-from keepwarm.engine.worker.scheduler.pacing import ALONE, GRAIN, Pace
+from keepwarm.engine.worker.scheduler.pacing import ALONE, GRAIN, LONG, Pace
 
 DEPTH = 2000  # tokens
 PREFILL_SECONDS = 1.0
@@ -30,7 +30,7 @@ def prefill_rate(runtime: Runtime) -> float:
     rates: list[float] = []
     spent = 0.0
     while spent < PREFILL_SECONDS and len(rates) < MOST_STEPS:
-        seconds = read(count := pace.budget(ALONE))
+        seconds = read(count := pace.budget(LONG if runtime.interruptible else ALONE))
         rates.append(count / seconds)
         spent += seconds
     return median(rates)

@@ -50,7 +50,7 @@ class PteKVCache:
         assert self._decoder.cache
         self._decoder.cache.import_rows(start, len(tokens), rows)
 
-    def export_checkpoint(self, sequence: int) -> memoryview:
+    def export_checkpoint(self, sequence: int, spare: memoryview | None = None) -> memoryview:
         raise AssertionError(NOT_ROWS)
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:

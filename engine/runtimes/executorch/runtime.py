@@ -33,6 +33,7 @@ from keepwarm.engine.types.request import Request
 class PteRuntime:
     parallel = 1  # a program has one cache
     longest_draft = 0  # and most give only the last token's logits
+    draft_model, interruptible = None, False
 
     def __init__(self, load: Load, report: Report, weights_digest: Callable[[], str]) -> None:
         path = load.files[0]

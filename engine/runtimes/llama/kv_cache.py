@@ -16,7 +16,7 @@ GPU_COPY_SIZE = 32 << 20  # a copy takes two calls for each layer, whatever its 
 
 class LlamaKVCache:
     def __init__(self, context: Context, vocabulary: Vocabulary, load: Load, weights: str) -> None:
-        self._context, self._vocabulary = context.handle, vocabulary
+        self._owner, self._context, self._vocabulary = context, context.handle, vocabulary
         self._memory = llama.llama_get_memory(context.handle)
         self._queue: int | None = bridge.kw_copy_queue_new(context.handle)
         context.runs_ahead = bool(self._queue)  # without one, each export waits for the GPU anyway
@@ -78,8 +78,8 @@ class LlamaKVCache:
         checked(bridge.kw_import_rows(*place, ids, pointer_to(rows), length))
         self.finish_copies()
 
-    def export_checkpoint(self, sequence: int) -> memoryview:
-        return self._export(sequence, self._checkpoint_flags)
+    def export_checkpoint(self, sequence: int, spare: memoryview | None = None) -> memoryview:
+        return self._owner.export_state(sequence, self._checkpoint_flags, spare)
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:
         if not self._import(sequence, state, self._checkpoint_flags):
@@ -90,19 +90,8 @@ class LlamaKVCache:
         return True
 
     def copy_whole(self, sequence: int, target: "LlamaKVCache") -> None:
-        checked(target._import(sequence, self._export(sequence, 0), 0))
-
-    def _export(self, sequence: int, flags: int) -> memoryview:
-        context = self._context
-        state = new_buffer(size := llama.llama_state_seq_get_size_ext(context, sequence, flags))
-        checked(
-            llama.llama_state_seq_get_data_ext(context, pointer_to(state), size, sequence, flags)
-        )
-        return state
+        checked(target._import(sequence, self._owner.export_state(sequence, 0), 0))
 
     def _import(self, sequence: int, state: memoryview, flags: int) -> bool:
         self.finish_copies()
-        read = llama.llama_state_seq_set_data_ext(
-            self._context, pointer_to(state), len(state), sequence, flags
-        )
-        return bool(read == len(state))
+        return self._owner.import_state(sequence, state, flags)

@@ -7,9 +7,10 @@ from typing import Any
 
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.llama import devices
-from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama
+from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama, pointer_to
 from keepwarm.engine.runtimes.llama.pools import Pools
 from keepwarm.engine.runtimes.protocol import BatchEntry
+from keepwarm.engine.state.buffers import new_buffer
 from keepwarm.engine.types.status import LoadState
 
 Report = Callable[[LoadState, float], None]
@@ -20,6 +21,8 @@ ABORTED = 2
 class Model:
     def __init__(self, load: Load, report: Report) -> None:
         self.backend = load.settings.backend or "cpu"
+        if load.kernels:
+            os.environ.setdefault("KEEPWARM_KERNELS", load.kernels)
         gpus = devices.choose(load.settings)
         llama.llama_backend_init()
 
@@ -32,6 +35,7 @@ class Model:
         params = llama.llama_model_default_params()
         params.devices = ctypes.addressof(handles)
         params.n_gpu_layers = -1 if load.settings.gpu_layers is None else load.settings.gpu_layers
+        params.load_mtp = list(load.draft_files) == list(load.files)
         params.progress_callback = llama.llama_progress_callback(on_progress)
         paths = (ctypes.c_char_p * len(load.files))(*map(os.fsencode, load.files))
         self.handle: int = checked(llama.llama_model_load_from_splits(paths, len(paths), params))
@@ -43,8 +47,10 @@ class Model:
 
 
 class Context:
-    def __init__(self, model: Model, load: Load, **choices: Any) -> None:
-        """`choices` are fields of llama_context_params."""
+    def __init__(
+        self, model: Model, load: Load, pools: Pools | None = None, **choices: Any
+    ) -> None:
+        """`pools` are another context's, to share. `choices` are fields of llama_context_params."""
         params = llama.llama_context_default_params()
         params.n_ctx = load.context
         params.n_threads = params.n_threads_batch = load.prefill_threads.count
@@ -56,7 +62,10 @@ class Context:
             setattr(params, name, value)
         self.handle: int = checked(llama.llama_init_from_model(model.handle, params))
         self.abort = ctypes.c_bool()
-        self.pools = Pools(load.decode_threads, load.prefill_threads)
+        self.vocabulary_size: int = llama.llama_vocab_n_tokens(
+            llama.llama_model_get_vocab(model.handle)
+        )
+        self.pools = pools or Pools(load.decode_threads, load.prefill_threads)
         self.moved_rows: list[tuple[int, int]] = []  # if SplitPrefill shared out the last step
         self.runs_ahead = False  # it builds the next prefill step while the GPU computes this one
         bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))
@@ -81,9 +90,24 @@ class Context:
             )
         if not self.runs_ahead or any(entry.outputs for entry in entries):
             llama.llama_synchronize(self.handle)
-        self.pools.free_retired()
+        self.pools.free_retired(self.handle)
         return bool(status != ABORTED)
 
     def logits(self, row: int) -> object:
         context, row = self.moved_rows[row] if self.moved_rows else (self.handle, row)
         return llama.llama_get_logits_ith(context, row)
+
+    def export_state(
+        self, sequence: int, flags: int, spare: memoryview | None = None
+    ) -> memoryview:
+        size = llama.llama_state_seq_get_size_ext(self.handle, sequence, flags)
+        state = spare if spare and len(spare) == size else new_buffer(size)
+        data = pointer_to(state)
+        checked(llama.llama_state_seq_get_data_ext(self.handle, data, size, sequence, flags))
+        return state
+
+    def import_state(self, sequence: int, state: memoryview, flags: int) -> bool:
+        data, size = pointer_to(state), len(state)
+        return bool(
+            llama.llama_state_seq_set_data_ext(self.handle, data, size, sequence, flags) == size
+        )

@@ -13,6 +13,7 @@ class Pools:
         self._wanted = self._running = decode, prefill
         self._handles = start(decode, prefill)
         self._retired: list[int] = []
+        self._users: dict[int, bool] = {}  # by context: whether it may refer to a retired pool
 
     def resize(self, decode: Threads, prefill: Threads) -> None:
         """Takes effect at the next step. Safe to call from any thread."""
@@ -24,12 +25,15 @@ class Pools:
                 os.sched_setaffinity(0, {core for threads in wanted for core in threads.cores})
             self._retired += set(self._handles)
             self._running, self._handles = wanted, start(*wanted)
+            self._users = dict.fromkeys(self._users, True)
+        self._users.setdefault(context, False)
         phase = 0 if decoding else 1
         bridge.kw_use_threads(context, self._handles[phase], self._running[phase].count)
 
-    def free_retired(self) -> None:
+    def free_retired(self, context: int) -> None:
         """Call this only after a step: until then, the context still refers to its old pool."""
-        while self._retired:
+        self._users[context] = False
+        while self._retired and not any(self._users.values()):
             bridge.kw_threads_free(self._retired.pop())
 
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models.footprint import BATCH
+from keepwarm.engine.runtimes.llama.draft_model import open_draft_model
 from keepwarm.engine.runtimes.llama.head.approximate import open_head
 from keepwarm.engine.runtimes.llama.kv_cache import LlamaKVCache
 from keepwarm.engine.runtimes.llama.model import Context, Model, Report
+from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.preparer import Preparer
 from keepwarm.engine.runtimes.llama.split_prefill import SplitPrefill
-from keepwarm.engine.runtimes.protocol import BatchEntry, KVCache, Prompt
+from keepwarm.engine.runtimes.protocol import BatchEntry, DraftModel, KVCache, Prompt
 from keepwarm.engine.types.request import Request
 
 LONGEST_DRAFT = 15
@@ -30,13 +32,23 @@ class LlamaRuntime:
         approximate = load.settings.approximate_head and self.backend == "cpu"
         self._head = open_head(model, load, weights_digest()) if approximate else None
 
+        self.draft_model: DraftModel | None = None
+        self.warnings: list[str] = []
+        try:
+            if load.draft_files:
+                self.draft_model = open_draft_model(model, self._context, load)
+        except NativeError as error:
+            self.warnings.append(f"{load.model} runs without its draft_model: {error}.")
+
         report("warm-up", 1)
         self.step([BatchEntry(0, 0, [0, 0], outputs=1, shortlist=1)])
         kv_cache = LlamaKVCache(self._context, vocabulary, load, weights_digest())
         kv_cache.truncate(0, 0)
         self.kv_cache: KVCache = kv_cache
         if prefill_backend := load.settings.prefill_backend:
-            load = replace(load, settings=replace(load.settings, backend=prefill_backend))
+            load = replace(
+                load, draft_files=(), settings=replace(load.settings, backend=prefill_backend)
+            )
             self._contexts.append(context := self._open_context(Model(load, report), load))
             copy = LlamaKVCache(context, vocabulary, load, weights_digest())
             self.kv_cache = split = SplitPrefill(
@@ -44,9 +56,8 @@ class LlamaRuntime:
             )
             self.backend, self._step = f"{prefill_backend}+{model.backend}", split.step
             split.warm_up()
-        # Recurrent state cannot take back a wrong guess.
-        drafts = load.settings.drafts is not False and not self.kv_cache.spec.checkpoints
-        self.longest_draft = LONGEST_DRAFT if drafts else 0
+        self.interruptible = self.backend == "cpu"  # GPUs ignore an abort
+        self.longest_draft = 0 if load.settings.drafts is False else LONGEST_DRAFT
 
     def _open_context(self, model: Model, load: Load) -> Context:
         return Context(
@@ -55,7 +66,7 @@ class LlamaRuntime:
             n_batch=self.batch,
             n_ubatch=self.batch,
             n_seq_max=self.parallel,
-            n_outputs_max=max(self.parallel, 1 + LONGEST_DRAFT),
+            n_outputs_max=self.parallel + LONGEST_DRAFT,
         )
 
     def prepare(self, request: Request, now: int) -> Prompt:

@@ -128,8 +128,8 @@ class SplitPrefill:
     def finish_copies(self) -> None:
         self._kv_cache.finish_copies()
 
-    def export_checkpoint(self, sequence: int) -> memoryview:
-        return self._kv_cache.export_checkpoint(sequence)
+    def export_checkpoint(self, sequence: int, spare: memoryview | None = None) -> memoryview:
+        return self._kv_cache.export_checkpoint(sequence, spare)
 
     def import_checkpoint(self, sequence: int, length: int, state: memoryview) -> bool:
         if imported := self._kv_cache.import_checkpoint(sequence, length, state):

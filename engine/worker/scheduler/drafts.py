@@ -15,12 +15,19 @@ TYPICAL_COST, DEAREST = 0.25, 3.0  # of a drafted token, in steps
 FORGIVEN_AFTER, AFTERMATH = 2000, 2  # steps
 
 
-def best_length(acceptance: float, cost: float, most: int) -> int:
-    """The draft that gives the most tokens for its time. A drafted token costs `cost` steps."""
-    best, best_gain, tokens = 0, LEAST_GAIN, 1.0
+def best_length(
+    acceptance: float, cost: float, most: int, replays: bool = False, guess_cost: float = 0
+) -> int:
+    """The draft that gives the most tokens for its time. Costs are in steps, for each token.
+
+    With `replays`, a draft that fails has its right tokens decoded again.
+    """
+    best, best_gain, tokens, steps = 0, LEAST_GAIN, 1.0, 1.0
     for length in range(1, most + 1):
         tokens += acceptance**length
-        if (gain := tokens / (1 + cost * length)) > best_gain:
+        fails_here = acceptance ** (length - 1) * (1 - acceptance)
+        steps += cost + guess_cost + replays * fails_here * length * cost
+        if (gain := tokens / steps) > best_gain:
             best, best_gain = length, gain
     return best
 
@@ -31,9 +38,10 @@ class DraftCost:
     def __init__(self) -> None:
         self.relative = TYPICAL_COST
         self._plain: deque[float] = deque(maxlen=9)  # seconds
-        self._drafted = self._aftermath = 0
+        self._drafted, self._aftermath = 0.0, 0
 
-    def observe(self, drafted: int, seconds: float) -> None:
+    def observe(self, drafted: float, seconds: float) -> None:
+        """`drafted` is the mean over the step's replies."""
         if not drafted and not self._aftermath:
             self._plain.append(seconds)
             # A run of rejected drafts must not rule them out for good.
@@ -56,7 +64,9 @@ class Drafter:
         self._source = "short n-gram"
         self._acceptance = {"short n-gram": 0.3, "long n-gram": 0.7, "grammar": 0.8}
 
-    def draft(self, tokens: list[int], forced: list[int], cost: float, most: int) -> list[int]:
+    def draft(
+        self, tokens: list[int], forced: list[int], cost: float, most: int, *, replays: bool
+    ) -> list[int]:
         self._score(tokens[len(self._seen) :])
         self._seen.extend(tokens[len(self._seen) :])
         start, ngram = self._last_occurrence()
@@ -65,7 +75,7 @@ class Drafter:
             tokens[start : start + most],
         )
         self._source, self._guess = ("grammar", forced) if forced else repeat
-        return self._guess[: best_length(self._acceptance[self._source], cost, most)]
+        return self._guess[: best_length(self._acceptance[self._source], cost, most, replays)]
 
     def _score(self, said: list[int]) -> None:
         """Guesses that were not worth checking are scored too, so drafting can come back on."""

@@ -33,6 +33,8 @@ class Job:
 
     tokens: list[int] = field(init=False)
     generated: int = 0
+    drafted: int = 0
+    accepted: int = 0  # of those drafted
     reuse: Reuse | None = None  # of its first admission
     reused: bool = False  # it goes on from tokens of its own session
     checkpoints: list[int] = field(default_factory=list)  # positions yet to be reached
@@ -104,6 +106,8 @@ class Job:
             decode_seconds=ended_at - first_token_at,
             cache_source=reuse.source,
             cache_reason=f"{why}; not saved: {save_failure}" if save_failure else why,
+            drafted_tokens=self.drafted,
+            accepted_tokens=self.accepted,
         )
         if self.reply.stop:
             reason = "stop"

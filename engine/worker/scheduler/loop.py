@@ -1,6 +1,5 @@
 """The step loop: receive, admit, resume, plan, step, advance, and conclude the saves."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -15,18 +14,20 @@ from keepwarm.engine.sessions.cache.writer import Save
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import FinishReason, Progress
 from keepwarm.engine.worker.scheduler import pacing
-from keepwarm.engine.worker.scheduler.drafts import DraftCost
+from keepwarm.engine.worker.scheduler.interrupts import Interrupts
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.outbox import Batch, Outbox
 from keepwarm.engine.worker.scheduler.read_ahead import ReadAheads
 from keepwarm.engine.worker.scheduler.resumption import Resumptions
 from keepwarm.engine.worker.scheduler.save_policy import SavePolicy
 from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
+from keepwarm.engine.worker.scheduler.speculation import Speculation
 
 IDLE_MOMENT = 0.03  # seconds before a read-ahead, in which the reply reaches its client
 HEADROOM = 16  # cells for each running job, so that one just admitted is not displaced at once
 
 Command = Job | FilesChanged | ClearMemory
+URGENT = Job, ClearMemory  # somebody waits for these
 
 
 class Scheduler:
@@ -44,7 +45,8 @@ class Scheduler:
         self._resumptions = Resumptions(self._sequences)
         self._save_policy = SavePolicy(self._sequences)
         self._outbox = Outbox(send)
-        self._pace, self._draft_cost = pacing.Pace(runtime.batch - runtime.parallel), DraftCost()
+        self._pace = pacing.Pace(runtime.batch - runtime.parallel)
+        self._speculation, self._interrupts = Speculation(runtime), Interrupts(runtime)
 
         self._inbox: SimpleQueue[Command | None] = SimpleQueue()  # None only wakes the loop
         self._waiting: deque[Job] = deque()
@@ -52,29 +54,25 @@ class Scheduler:
         self._saving: dict[Job, Sequence] = {}  # they have ended, and their rows are being copied
         self._writing: dict[Job, Save] = {}  # they wait only for their files
         self._read_aheads = ReadAheads(self._sequences, runtime.parallel, runtime.context)
-        self._stepping: list[Job] = []
-        self._stepping_lock = threading.Lock()
         self._last_step = 0.0  # seconds
-        self._must_wipe = self._stopping = False
+        self._must_wipe = False
         store.writer.on_written = lambda: self._inbox.put(None)
 
     def submit(self, command: Command) -> None:
+        if isinstance(command, URGENT):
+            self._interrupts.call()
         self._inbox.put(command)
 
     def abort_if_unwanted(self) -> None:
-        """An abort would leave recurrent state half updated, so there a step runs to its end."""
-        with self._stepping_lock:
-            unwanted = self._stopping or all(job.cancelled for job in self._stepping)
-            if unwanted and not self._runtime.kv_cache.spec.checkpoints:
-                self._runtime.set_abort(True)
+        self._interrupts.abort_if_unwanted()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._interrupts.stopping = True
         self._inbox.put(None)
         self.abort_if_unwanted()
 
     def run(self) -> None:
-        while not self._stopping:
+        while not self._interrupts.stopping:
             self.turn(wait=True)
         self._save_policy.pay_what_is_owed()
         for job in list(self._running):
@@ -95,6 +93,7 @@ class Scheduler:
         entries = self._plan()
         if entries and self._step(entries):
             self._advance(entries)
+            self._speculation.conclude(entries, self._last_step)
         self._conclude_saves()
         return bool(entries or self._has_requests() or self._read_aheads)
 
@@ -104,7 +103,9 @@ class Scheduler:
     def _receive(self, wait: bool) -> bool:
         """Whether nothing came for a moment."""
         self._wipe_if_due()
-        is_idle = not (self._running or self._stopping or (self._waiting and not self._saving))
+        is_idle = not (
+            self._running or self._interrupts.stopping or (self._waiting and not self._saving)
+        )
         is_quiet = True
         with suppress(Empty):
             timeout = IDLE_MOMENT if self._read_aheads and not self._has_requests() else None
@@ -118,6 +119,8 @@ class Scheduler:
         return is_quiet
 
     def _obey(self, command: Command | None) -> None:
+        if isinstance(command, URGENT):
+            self._interrupts.acknowledge()
         match command:
             case Job() as job:
                 self._waiting.append(job)
@@ -144,6 +147,7 @@ class Scheduler:
     def _wipe_if_due(self) -> None:
         if self._must_wipe and not (self._running or self._saving or self._writing):
             self._sequences.wipe()
+            self._speculation.wipe()
             self._must_wipe = False
 
     def _interrupt_read_ahead(self) -> None:
@@ -207,9 +211,12 @@ class Scheduler:
             prefilling = [job for job, count in undecoded.items() if count > 1]
             alone = len(prefilling) == len(undecoded) and all(job.handle for job in prefilling)
             budget = self._pace.budget(pacing.ALONE if alone else pacing.BESIDE_OTHERS)
+            if alone and self._may_take_long():
+                budget = self._pace.long_budget(sum(undecoded.values()))
             shares = pacing.share(budget, [undecoded[job] for job in prefilling])
             counts = undecoded | dict(zip(prefilling, shares, strict=True))
             entries = {job: self._entry(job, count) for job, count in counts.items() if count}
+            entries = self._speculation.extend(entries, self._spare_cells())
             if self._sequences.make_room(sum(len(entry.tokens) for entry in entries.values())):
                 return entries
             if not self._saving:
@@ -218,6 +225,14 @@ class Scheduler:
                 self._waiting.appendleft(youngest)
             self._conclude_saves(wait=True)
         return {}
+
+    def _may_take_long(self) -> bool:
+        is_alone = len(self._running) == 1 and not (self._saving or self._writing)
+        return is_alone and self._interrupts.allows_long_step()
+
+    def _spare_cells(self) -> int:
+        """A draft displaces nobody."""
+        return self._runtime.context - sum(len(job.tokens) for job in self._running | self._saving)
 
     def _undecoded(self, job: Job) -> int:
         stops = [*job.checkpoints[:1], *self._resumptions.stops(job), len(job.tokens)]
@@ -229,12 +244,7 @@ class Scheduler:
         tokens = job.tokens[start : start + count]
         if start + count < len(job.tokens) or not job.limit:
             return BatchEntry(sequence.id, start, tokens, outputs=0)
-        most = min(self._runtime.longest_draft, job.limit - job.generated - 1)
-        draft = []
-        if most > 0 and job.generated and count == len(self._running) == 1:
-            forced = job.prompt.sampler.forced()
-            draft = job.drafter.draft(job.tokens, forced, self._draft_cost.relative, most)
-        return BatchEntry(sequence.id, start, tokens + draft, 1 + len(draft), job.prompt.shortlist)
+        return BatchEntry(sequence.id, start, tokens, 1, job.prompt.shortlist)
 
     def _step(self, entries: dict[Job, BatchEntry]) -> bool:
         tokens = sum(len(entry.tokens) for entry in entries.values())
@@ -247,22 +257,33 @@ class Scheduler:
             self._outbox.flush()
         for job, sequence in self._running.items():
             self._save_policy.before_step(job, sequence)
-        with self._stepping_lock:
-            self._stepping = list(entries)
-            self._runtime.set_abort(False)
-        self.abort_if_unwanted()
+        is_long = self._is_long(entries)
         began = time.monotonic()
-        done = self._runtime.step(list(entries.values()))
-        self._last_step, self._stepping = time.monotonic() - began, []
+        for job, entry in entries.items():
+            if is_long or entry.outputs > 1:
+                self._sequences.set_mark(self._running[job])
+        with self._interrupts.stepping(entries, is_long):
+            done = self._runtime.step(list(entries.values()))
+        self._last_step = time.monotonic() - began
         for job, entry in entries.items():
             self._running[job].tokens += entry.tokens
             if not done:
                 self._sequences.truncate(self._running[job], entry.start)
-        if done and tokens > outputs:
+        if not done:
+            self._pace.lose_step()
+            return False
+        self._speculation.follow(entries)
+        if tokens > outputs and not all(job.generated for job in entries):
             self._pace.observe(tokens, self._last_step)
-        elif done and len(entries) == 1:
-            self._draft_cost.observe(tokens - 1, self._last_step)
-        return done
+        return True
+
+    def _is_long(self, entries: dict[Job, BatchEntry]) -> bool:
+        """Whether it is one prompt's, and may take longer than anybody should wait."""
+        first, *others = entries.values()
+        is_lone_prompt = not others and len(first.tokens) > first.outputs
+        return (
+            self._runtime.interruptible and is_lone_prompt and self._pace.is_long(len(first.tokens))
+        )
 
     def _advance(self, entries: dict[Job, BatchEntry]) -> None:
         end = 0
@@ -293,7 +314,7 @@ class Scheduler:
             if reason or sequence.tokens[position : position + 1] != job.tokens[position:]:
                 break
         if len(sequence.tokens) > position:
-            self._sequences.truncate(sequence, position)
+            self._sequences.take_back(sequence, position)
         return reason
 
     def _report_progress(self, job: Job) -> None:

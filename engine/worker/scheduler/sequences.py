@@ -28,6 +28,7 @@ class Sequence:
     save: Save | None = None  # None: it is never saved, nor used again
     failed_before: bool = False  # the save before this one
     snapshot: Snapshot | None = None  # recurrent state, to go back to before the last reply
+    mark: Snapshot | None = None  # the same, from before a step that may be taken back
 
     @property
     def session(self) -> Tag | None:
@@ -69,20 +70,31 @@ class Sequences:
         return max((same, same < length) for same, length in shared)
 
     def release(self, sequence: Sequence) -> None:
-        sequence.running, sequence.last_used = False, time.monotonic()
+        sequence.running, sequence.last_used, sequence.mark = False, time.monotonic(), None
         if not sequence.save:
             self.truncate(sequence, 0)
         self.report_holding()
 
+    def set_mark(self, sequence: Sequence) -> None:
+        """So that the next step can be taken back."""
+        if self.kv_cache.spec.checkpoints and sequence.tokens:
+            spare = sequence.mark.state if sequence.mark else None
+            state = self.kv_cache.export_checkpoint(sequence.id, spare)
+            sequence.mark = Snapshot(len(sequence.tokens), state)
+
+    def take_back(self, sequence: Sequence, length: int) -> None:
+        """The end of the last step. Recurrent state loses all of that step."""
+        self.truncate(sequence, sequence.mark.position if sequence.mark else length)
+
     def truncate(self, sequence: Sequence, length: int) -> None:
-        """With checkpoints, only to nothing, to its snapshot or to its present length."""
-        snapshot = sequence.snapshot
-        if snapshot and snapshot.position == length < len(sequence.tokens):
-            length *= self.kv_cache.import_checkpoint(sequence.id, length, snapshot.state)
+        """With checkpoints, only to nothing, its mark, its snapshot or its present length."""
+        states = {each.position: each.state for each in (sequence.snapshot, sequence.mark) if each}
+        if length in states and length < len(sequence.tokens):
+            length *= self.kv_cache.import_checkpoint(sequence.id, length, states[length])
         self.kv_cache.truncate(sequence.id, length)
         del sequence.tokens[length:], sequence.undecoded[:]
         if not length:
-            sequence.snapshot = None
+            sequence.snapshot = sequence.mark = None
             if sequence.save:
                 sequence.save.snapshots.clear()
 

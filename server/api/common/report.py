@@ -15,6 +15,8 @@ def report(started: Started, finished: Finished) -> Json:
         **_phase("prompt", read, read, counts.prefill_seconds),
         **_phase("predicted", counts.completion_tokens, counts.decode_steps, counts.decode_seconds),
     }
+    if counts.drafted_tokens:
+        timings |= {"draft_n": counts.drafted_tokens, "draft_n_accepted": counts.accepted_tokens}
     cache = {"source": counts.cache_source, "reason": counts.cache_reason}
     return {"timings": timings, "cache": cache, **truncation(started)}
 

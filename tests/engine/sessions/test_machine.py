@@ -122,7 +122,7 @@ class Conversations(RuleBasedStateMachine):
 
     @initialize(cap=st.sampled_from([None, None, 120_000, 250_000]), drafts=st.sampled_from([0, 3]))
     def start(self, cap, drafts):
-        self.cap, self.drafts = cap, 0 if self.spec.checkpoints else drafts
+        self.cap, self.drafts = cap, drafts
         self.restart()
 
     def teardown(self):
@@ -133,7 +133,9 @@ class Conversations(RuleBasedStateMachine):
 
     def restart(self):
         self.open = []
-        self.rig = Rig(self.kind, self.state, self.cap, context=500, drafts=self.drafts)
+        self.rig = Rig(
+            self.kind, self.state, self.cap, context=500, drafts=self.drafts, interruptible=True
+        )
 
     @contextmanager
     def running(self, fault=None, after=0):

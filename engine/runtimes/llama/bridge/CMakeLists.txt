@@ -1,13 +1,15 @@
-# Only the parts of llama.cpp's `common` that the bridge calls: chat templates, parsers, sampling.
+# Only the parts of llama.cpp's `common` that the bridge calls: chat templates, parsers, sampling,
+# and drafters.
 set(COMMON ${LLAMA_DIR}/common)
 include(${COMMON}/parsers/sources.cmake)
 file(GLOB COMMON_SOURCES ${COMMON}/chat*.cpp ${COMMON}/json*.cpp ${COMMON}/jinja/*.cpp)
-foreach(name common log peg-parser reasoning-budget sampling trie unicode)
+foreach(name common log ngram-cache ngram-map ngram-mod peg-parser reasoning-budget sampling
+        speculative trie unicode)
     list(APPEND COMMON_SOURCES ${COMMON}/${name}.cpp)
 endforeach()
 
 add_library(keepwarm SHARED
-    bridge.cpp chat.cpp devices.cpp head.cpp rows.cpp sampler.cpp strips.cpp
+    bridge.cpp chat.cpp devices.cpp drafts.cpp head.cpp rows.cpp sampler.cpp strips.cpp
     ${COMMON_SOURCES} ${LLAMA_CHAT_PARSERS_SOURCES})
 target_include_directories(keepwarm PRIVATE ${COMMON})
 set_source_files_properties(head.cpp rows.cpp PROPERTIES INCLUDE_DIRECTORIES ${LLAMA_DIR}/src)

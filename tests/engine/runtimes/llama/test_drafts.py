@@ -1,21 +1,17 @@
 """Drafts on the real llama.cpp. Their gain is measured in steps, not in time."""
 
 import json
-from unittest.mock import Mock
+import logging
 
 import pytest
 
-from keepwarm import ContentDelta, Message, ModelSettings, Request, Sampling, Settings
-from keepwarm.engine.models.registry import Registry
-from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
-from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.supervisor.plan import make_plan
-from keepwarm.engine.supervisor.tuned import Choice
-from keepwarm.engine.worker.preprocessor import Preprocessor
-from keepwarm.engine.worker.scheduler.drafts import DraftCost
-from keepwarm.engine.worker.scheduler.job import RequestHandle
-from keepwarm.engine.worker.scheduler.loop import Scheduler
+from keepwarm import Message, ModelError, Request, Sampling
+from keepwarm.engine.worker.scheduler import speculation
+from keepwarm.engine.worker.scheduler.drafts import DraftCost, Drafter
+from keepwarm.engine.worker.scheduler.payoff import Payoff
+from tests.engine.runtimes.llama.in_process import InProcess
 from tests.real_models import smollm2
+from tests.standins import COUNTING, standin
 
 KEYS = ["is_a_member_of_the_european_union", "has_a_coast_on_the_atlantic_ocean"]
 SCHEMA = {"properties": {key: {"type": "boolean"} for key in KEYS}, "required": KEYS}
@@ -24,33 +20,112 @@ REQUESTS = {
     "a grammar": {"messages": [Message("user", "Describe France.")], "json_schema": SCHEMA},
     "a repeat": {"prompt": SENTENCE * 3 + "The"},
 }
+GREEDY = Sampling(temperature=0)
+STORY = Request(messages=[Message("user", "Tell me about tides.")], max_tokens=48, sampling=GREEDY)
+
+
+@pytest.fixture
+def free_drafts(monkeypatch):
+    """Costs that neither depend on this machine's load nor keep the drafts short."""
+    monkeypatch.setattr(DraftCost, "observe", lambda cost, *_: setattr(cost, "relative", 0.02))
+    monkeypatch.setattr(Payoff, "length", lambda _, cost, most, replays: min(most, 4))
+    monkeypatch.setattr(Payoff, "observe", lambda *_: None)
+    monkeypatch.setattr(Payoff, "observe_draft", lambda *_: None)
+
+
+@pytest.fixture
+def only_the_model(free_drafts, monkeypatch):
+    monkeypatch.setattr(Drafter, "draft", lambda *_, **__: [])
 
 
 @pytest.mark.parametrize("cause", REQUESTS)
-def test_drafts_save_steps_and_leave_the_reply_as_it_was(cause, tmp_path, monkeypatch):
-    # A cost that neither depends on this machine's load nor keeps the drafts short.
-    monkeypatch.setattr(DraftCost, "observe", lambda cost, *_: setattr(cost, "relative", 0.02))
-    settings = Settings(state=tmp_path, defaults=ModelSettings(threads=1, context=256))
-    load = make_plan(Registry([smollm2("F16")], [], {}).scan()[0], settings, Choice()).load
-    runtime = LlamaRuntime(load, lambda *_: None, lambda: "weights")
-    request = Request(
-        **REQUESTS[cause], max_tokens=100, sampling=Sampling(temperature=0), cache=False
-    )
-
-    def run():
-        answers, steps = [], 0
-        store = Store(tmp_path, runtime.kv_cache, Mock())
-        scheduler = Scheduler(runtime, store, answers.extend)
-        scheduler.submit(
-            Preprocessor(runtime, load.settings, tmp_path).job(RequestHandle(0), request)
-        )
-        while scheduler.turn():
-            steps += 1
-        return "".join(a.text for _, a in answers if isinstance(a, ContentDelta)), steps
-
-    drafted, few = run()
-    runtime.longest_draft = 0
-    plain, many = run()
-    assert drafted == plain
+def test_drafts_save_steps_and_leave_the_reply_as_it_was(cause, tmp_path, free_drafts):
+    model = InProcess(smollm2("F16"), tmp_path, context=256)
+    request = Request(**REQUESTS[cause], max_tokens=100, sampling=GREEDY, cache=False)
+    (drafted,), few = model.run(request), model.steps
+    (plain,), many = model.run_without_drafts(request), model.steps
+    assert drafted.text == plain.text
     assert few < many / 2
-    assert list(json.loads(plain)) == KEYS if cause == "a grammar" else "keeper climbed" in plain
+    text = plain.text
+    assert list(json.loads(text)) == KEYS if cause == "a grammar" else "keeper climbed" in text
+
+
+@pytest.mark.parametrize("name", ["tiny-dense", "tiny-swa", "tiny-hybrid"])
+def test_half_wrong_drafts_in_a_batch_leave_no_trace(name, tmp_path, monkeypatch):
+    model = InProcess(standin(name), tmp_path)
+    options = {"max_tokens": 90, "sampling": GREEDY, "logprobs": 0, "cache": False}
+    requests = [Request(prompt=list(range(first, first + 20)), **options) for first in (300, 900)]
+    plain = model.run_without_drafts(*requests)
+    known = {reply.job.tokens[0]: reply.job.tokens for reply in plain}
+
+    def guess(_, job, width, most):
+        at = len(job.tokens)
+        return [t + (i % 7 == 0) for i, t in enumerate(known[job.tokens[0]][at : at + 4], at)]
+
+    monkeypatch.setattr(speculation.Speculation, "_from_text", guess)
+    for drafted, expected in zip(model.run(*requests), plain, strict=True):
+        assert drafted.logprobs == pytest.approx(expected.logprobs, abs=0.02)
+        assert 20 < drafted.job.accepted < drafted.job.drafted
+
+
+def test_a_smaller_model_drafts_and_a_seed_gives_the_same_reply(tmp_path, only_the_model):
+    model = InProcess(smollm2("F16"), tmp_path, draft_model=str(smollm2("Q8_0")))
+    long_ago = [Message("system", SENTENCE * 25), Message("user", "What does the keeper do?")]
+    sampled = Request(messages=long_ago, max_tokens=40, sampling=Sampling(temperature=0.5, seed=3))
+    drafted = model.run(STORY, sampled)
+    assert [one.text for one in drafted] == [
+        one.text for one in model.run_without_drafts(STORY, sampled)
+    ]
+    assert drafted[0].job.accepted > 0.8 * drafted[0].job.drafted > 15
+    assert drafted[1].job.accepted > 3
+
+
+def test_a_recurrent_model_can_be_the_one_that_drafts(tmp_path, only_the_model):
+    """It is a copy of the target, so it is right unless its state has gone wrong."""
+    copy = tmp_path / "copy.gguf"
+    copy.write_bytes(standin("tiny-hybrid").read_bytes())
+    model = InProcess(standin("tiny-hybrid"), tmp_path, draft_model="copy", models=[tmp_path])
+    (drafted,) = model.run(STORY)
+    assert drafted.text == model.run_without_drafts(STORY)[0].text
+    assert drafted.job.accepted == drafted.job.drafted > 3
+
+
+def test_an_mtp_head_gets_the_right_hidden_states(tmp_path, only_the_model):
+    model = InProcess(standin("parrot-mtp"), tmp_path, draft_model="mtp")
+    for reply in model.run(Request(prompt="Count."), Request(prompt="Now count to forty.")):
+        assert reply.text == b"".join(COUNTING).decode()
+        assert reply.job.accepted == reply.job.drafted >= 25
+
+
+def test_a_useless_mtp_head_changes_nothing(tmp_path, only_the_model):
+    model = InProcess(standin("tiny-mtp"), tmp_path, draft_model="mtp")
+    assert model.run(STORY)[0].text == model.run_without_drafts(STORY)[0].text
+
+
+@pytest.mark.parametrize("draft", ["mtp", "tiny-hybrid"])
+def test_a_session_resumes_whole_with_a_draft_model_that_never_saw_it(draft, start_engine):
+    first = start_engine(standin("tiny-mtp")).generate(STORY)
+    standin("tiny-hybrid")
+    engine = start_engine(standin("tiny-mtp"), defaults={"draft_model": draft})
+    again = engine.generate(STORY)
+    assert again.message == first.message
+    statistics = again.finished.statistics
+    assert statistics.cache_source == "disk"
+    assert statistics.prompt_tokens - statistics.cached_tokens <= 8
+
+
+@pytest.mark.parametrize(
+    ("draft", "why"), [("mtp", "no MTP head"), ("tiny-swa", "different vocabularies")]
+)
+def test_a_model_that_cannot_draft_is_left_out_with_a_warning(draft, why, start_engine, caplog):
+    standin("tiny-swa")
+    engine = start_engine(standin("tiny-dense"), defaults={"draft_model": draft})
+    with caplog.at_level(logging.WARNING):
+        assert engine.generate(STORY).message.content
+    assert why in caplog.text
+
+
+def test_a_misspelt_draft_model_is_named(start_engine):
+    engine = start_engine(standin("tiny-dense"), defaults={"draft_model": "tiny-dence"})
+    with pytest.raises(ModelError, match=r"draft_model.*no model 'tiny-dence'.*tiny-dense"):
+        engine.generate(STORY)

@@ -6,13 +6,7 @@ from hypothesis import strategies as st
 
 from keepwarm import InvalidRequestError, Progress
 from keepwarm.engine.worker.scheduler import pacing
-from keepwarm.engine.worker.scheduler.drafts import DraftCost, best_length
 from tests.fake import SPECS, Rig, opening, unbroken, words
-
-
-@pytest.fixture(params=SPECS)
-def kind(request):
-    return request.param
 
 
 def test_a_reply_goes_on_in_every_step_of_a_long_prefill(tmp_path):
@@ -141,37 +135,6 @@ def test_a_sampler_that_fails_ends_only_its_own_request(kind, tmp_path):
     assert other.reply == unbroken(kind, other.prompt, 4)
 
 
-@pytest.mark.parametrize("kind", ["dense", "window"])
-def test_drafts_change_the_number_of_steps_and_not_the_reply(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(DraftCost, "observe", lambda *_: None)
-    passage = words(40, 1)
-
-    def mostly_copy(seen, position):
-        return seen[0] % 50 if position % 25 == 0 else passage[(position + 1) % 40]
-
-    plain, drafted = (Rig(kind, tmp_path / str(n), drafts=n, choose=mostly_copy) for n in (0, 8))
-    assert plain.chat(passage, 120).reply == drafted.chat(passage, 120).reply
-    assert len(drafted.runtime.steps) < len(plain.runtime.steps) / 2
-
-
-def test_drafts_turn_themselves_off_when_they_do_not_pay(tmp_path, monkeypatch):
-    monkeypatch.setattr(DraftCost, "observe", lambda *_: None)
-    rig = Rig("dense", tmp_path, drafts=8, choose=lambda seen, _: seen[0] % 8)
-    rig.chat(words(20, 1), 300)
-    assert rig.tokens_decoded() < 1.2 * 320
-    assert best_length(acceptance=0.95, cost=1.0, most=8) == 0
-    assert best_length(acceptance=0.95, cost=0.05, most=8) == 8
-
-
-@pytest.mark.parametrize(("afterwards", "expected"), [(1.0, 0.1), (4.0, 1.6)])
-def test_a_drafts_cost_includes_the_steps_that_it_slows_down(afterwards, expected):
-    cost = DraftCost()
-    for _ in range(80):
-        for drafted, seconds in [(0, 1.0), (4, 1.4), (0, afterwards), (0, afterwards)]:
-            cost.observe(drafted, seconds)
-    assert cost.relative == pytest.approx(expected, abs=0.05)
-
-
 @given(st.integers(0, 600), st.lists(st.integers(1, 1000), max_size=6))
 def test_shares_use_the_budget_and_starve_nobody(budget, wants):
     shares = pacing.share(budget, wants)
@@ -187,3 +150,22 @@ def test_steps_are_sized_by_time(rate, step):
         tokens = pace.budget(pacing.ALONE)
         pace.observe(tokens, tokens / rate)
     assert abs(pace.budget(pacing.ALONE) - step) <= 1
+
+
+@pytest.mark.parametrize(
+    ("rate", "wanted", "step"), [(10, 2000, 32), (50, 2000, 288), (50, 330, 330), (500, 2000, 512)]
+)
+def test_a_lone_prompt_gets_large_batches_and_no_small_remainder(rate, wanted, step):
+    pace = pacing.Pace(batch=512)
+    pace.observe(64, 64 / rate)
+    assert pace.long_budget(wanted) == step
+
+
+def test_a_lost_first_step_is_followed_by_one_that_can_be_finished():
+    pace = pacing.Pace(batch=512)
+    assert pace.is_long(pace.budget(pacing.ALONE))
+    pace.lose_step()
+    tokens = pace.budget(pacing.ALONE)
+    assert not pace.is_long(tokens)
+    pace.observe(tokens, tokens / 3)
+    assert pace.rate == pytest.approx(3)
