@@ -3,7 +3,8 @@
     python -m bench.race MODEL... --run short deep \\
         --peer 'llama-server=llama-server -m {model} --port {port} -c 32768'
 
-Ratios say how many times better keepwarm is: the median over the rounds of each round's ratio.
+A cell is the median of the rounds, and half their range. Ratios say how many times better keepwarm is:
+the median over the rounds of each round's ratio.
 """
 
 import argparse
@@ -49,6 +50,13 @@ def advantage(measure: str, ours: list[float], theirs: list[float]) -> float | N
     return statistics.median(ratios) if ratios else None
 
 
+def summary(values: list[float]) -> str:
+    if not values:
+        return ""
+    middle, spread = statistics.median(values), (max(values) - min(values)) / 2
+    return f"{middle:.4g} ±{spread / (abs(middle) or 1):.0%}"
+
+
 def table(results: Iterable[Result]) -> Iterator[str]:
     values: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(
         lambda: defaultdict(lambda: defaultdict(list))
@@ -62,9 +70,9 @@ def table(results: Iterable[Result]) -> Iterator[str]:
     for measure, by_model in values.items():
         ratios = defaultdict(list)
         for model, by_server in by_model.items():
-            cells = [f"{statistics.median(by_server[OURS]):g}"]
+            cells = [summary(by_server[OURS])]
             for peer in peers:
-                cells.append(f"{statistics.median(by_server[peer]):g}" if by_server[peer] else "")
+                cells.append(summary(by_server[peer]))
                 if ratio := advantage(measure, by_server[OURS], by_server[peer]):
                     ratios[peer].append(ratio)
                     cells[-1] += f" ({ratio:.2f}x)"

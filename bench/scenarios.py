@@ -18,6 +18,10 @@ Scenario = Callable[[Server], Figures]
 STORY = " Write a long story about these things."
 LONG_PROMPT, REPLY_PROMPT, REPLY = 24_000, 2000, 96  # tokens
 SAMPLED = {"temperature": 0.7, "top_k": 40}
+QUESTIONS = {
+    "prose": "Explain in detail how tides work.",
+    "code": "Write a Python class for a binary search tree, with insert and search.",
+}
 PASSAGE = """\
 def parse_duration(text):
     units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -76,6 +80,16 @@ def short(server: Server) -> Figures:
     }
 
 
+def turn(server: Server) -> Figures:
+    """A cold prompt of about 270 tokens, and the reply to it."""
+    warm(server)
+    reply = server.chat([say("user", prose(250, 9) + STORY)], 48, seed=1, **SAMPLED)
+    return {
+        "prefill, tokens/s": (reply.prompt - reply.cached) / reply.first,
+        "decode, tokens/s": reply.rate,
+    }
+
+
 def deep(server: Server) -> Figures:
     """A cold prompt of 2,000 tokens, and the reply to it."""
     warm(server)
@@ -93,6 +107,17 @@ def copy(server: Server) -> Figures:
     warm(server)
     ask = f"Repeat this code exactly, with `text` renamed to `value`:\n\n```python\n{PASSAGE}```"
     return {"copying, tokens/s": server.chat([say("user", ask)], 128).rate}
+
+
+def answers(server: Server) -> Figures:
+    """Greedy prose and code, for a draft model. It means something only on a real model."""
+    warm(server)
+    figures = {}
+    for kind, ask in QUESTIONS.items():
+        reply = server.chat([say("user", ask)], 160)
+        figures[f"{kind}, tokens/s"] = reply.rate
+        figures[f"{kind}, drafted"], figures[f"{kind}, accepted"] = reply.drafted, reply.accepted
+    return figures
 
 
 def greedy(server: Server) -> Figures:
@@ -209,7 +234,7 @@ def hang_up(server: Server) -> Figures:
 def scenarios(
     long_prompt: int = LONG_PROMPT, reply_prompt: int = REPLY_PROMPT
 ) -> dict[str, Scenario]:
-    fixed = (short, deep, copy, greedy, resume, cold_start, repeat, wear, hang_up)
+    fixed = (short, turn, deep, copy, answers, greedy, resume, cold_start, repeat, wear, hang_up)
     return {
         **{scenario.__name__: scenario for scenario in fixed},
         "long_chat": partial(long_chat, tokens=long_prompt),

@@ -45,6 +45,8 @@ class Reply:
     prompt: int = 0
     cached: int = 0
     generated: int = 0
+    drafted: int = 0
+    accepted: int = 0
     logprobs: list[Any] = field(default_factory=list)
 
     @property
@@ -129,10 +131,12 @@ def take_chunk(reply: Reply, chunk: dict[str, Any], began: float) -> None:
     if usage := chunk.get("usage"):
         reply.prompt, reply.generated = usage["prompt_tokens"], usage["completion_tokens"]
         reply.cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+    if "draft_n" in (timings := chunk.get("timings", {})):
+        reply.drafted, reply.accepted = timings["draft_n"], timings["draft_n_accepted"]
     for choice in chunk["choices"]:
         reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
         reply.text += choice["delta"].get("content") or ""
-        if choice["delta"].get("content") or choice["delta"].get("reasoning_content"):
+        if any(map(choice["delta"].get, ["content", "reasoning_content", "reasoning"])):
             reply.last = time.perf_counter() - began
             reply.first = reply.first or reply.last
 

@@ -83,7 +83,7 @@ KEEPWARM_INLINE void look_up_nibbles(const uint8_t * first_row, size_t stride,
 struct Q4_0 : Quantized<block_q4_0, QK4_0, 8, 8> {
     KEEPWARM_UNPACK {
         Tile tile;
-        tile.scale = low_half(first_word(block, stride));
+        tile.scale = load_halves(block, stride);
         split_nibbles(block->qs, stride, tile.q);
         use(tile);
     }
@@ -110,7 +110,7 @@ struct Q8_0 : Quantized<block_q8_0, QK8_0, SIGNED, 128> {
 
     KEEPWARM_UNPACK {
         Tile tile;
-        tile.scale = low_half(first_word(block, stride));
+        tile.scale = load_halves(block, stride);
         load_words<8>(block->qs, stride, tile.q);
         KEEPWARM_UNROLL
         for (u32v & q : tile.q) {
@@ -123,7 +123,7 @@ struct Q8_0 : Quantized<block_q8_0, QK8_0, SIGNED, 128> {
 struct IQ4_NL : Quantized<block_iq4_nl, QK4_NL, SIGNED, 127> {
     KEEPWARM_UNPACK {
         Tile tile;
-        tile.scale = low_half(first_word(block, stride));
+        tile.scale = load_halves(block, stride);
         look_up_nibbles<ZERO>(block->qs, stride, kvalues_iq4nl, tile.q);
         use(tile);
     }

@@ -136,6 +136,26 @@ KEEPWARM_INLINE f32v low_half(u32v x) {
     return low;
 }
 
+// One half-precision float from each of LANES rows. The scalar units, otherwise idle, collect them.
+KEEPWARM_INLINE f32v load_halves(const void * first_row, size_t stride) {
+    const auto four = [=](int first) {
+        uint64_t halves = 0;
+        KEEPWARM_UNROLL
+        for (int r = 0; r < 4; r++) {
+            const uint64_t half = read<uint16_t>((const char *) first_row + (first + r) * stride);
+            halves |= half << 16 * r;
+        }
+        return halves;
+    };
+#if KEEPWARM_AVX512
+    return _mm512_cvtph_ps(_mm256_setr_epi64x(four(0), four(4), four(8), four(12)));
+#elif KEEPWARM_AVX2
+    return _mm256_cvtph_ps(_mm_set_epi64x(four(4), four(0)));
+#else
+    return vcvt_f32_f16(vcreate_f16(four(0)));
+#endif
+}
+
 // Each lane becomes four bytes of that same lane, numbered by the bytes of `pattern`. 0x80 gives 0.
 KEEPWARM_INLINE u32v shuffle_lanes(u32v x, uint32_t pattern) {
     static constexpr uint32_t LANE_STARTS[] = {0, 0x04040404, 0x08080808, 0x0c0c0c0c};
