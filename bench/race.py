@@ -3,8 +3,8 @@
     python -m bench.race MODEL... --run short deep \\
         --peer 'llama-server=llama-server -m {model} --port {port} -c 32768'
 
-A cell is the median of the rounds, and half their range. Ratios say how many times better keepwarm is:
-the median over the rounds of each round's ratio.
+A cell is the median of the rounds, and half their range. Ratios say how many times better keepwarm
+is: the median over the rounds of each round's ratio.
 """
 
 import argparse
