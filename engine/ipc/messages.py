@@ -33,7 +33,8 @@ class Load:
     weights_digest: str | None = None  # if it is known already
     weights_stamp: str | None = None  # of the files that had that digest
     prefill_rate: float | None = None  # tokens a second, in earlier runs
-    draft_files: Sequence[Path] = ()  # the model's own, for its MTP head
+    draft_files: Sequence[Path] = ()  # they may be the model's own
+    draft_is_head: bool = False  # for multi-token prediction (MTP)
     kernels: str | None = None  # a value of KEEPWARM_KERNELS
 
 

@@ -1,5 +1,6 @@
 """Which choices are worth trying for a model, and in what order."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -53,7 +54,7 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
         return search.compare(setting, {default: best} | others) if others else best
 
     on_cpu = "cpu" in (best.backend, best.prefill_backend) or own.gpu_layers is not None
-    if on_cpu:
+    if on_cpu and "KEEPWARM_KERNELS" not in os.environ:
         others = {label: replace(best, kernels=name) for name, label in KERNELS.items()}
         best = vary("CPU kernels", "automatic", others)
     if on_cpu and not own.threads:

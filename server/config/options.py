@@ -46,6 +46,8 @@ class Option:
         return "KEEPWARM_" + self.name.upper()
 
     def parse(self, written: object, folder: Path) -> Any:
+        if self.name == "draft_model" and os.path.isfile(file := folder / str(written)):  # noqa: PTH113
+            return str(file.absolute())  # otherwise it is a name
         if not self.many:
             return self.in_range(parse(self.kind, written, folder))
         items = written if isinstance(written, list) else [written]

@@ -9,11 +9,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, takewhile
-from pathlib import Path
 
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models.footprint import DRAFT_CONTEXT
-from keepwarm.engine.models.header import read_header
 from keepwarm.engine.runtimes.llama.model import Context, Model
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama
 from keepwarm.engine.runtimes.protocol import BatchEntry, DraftModel
@@ -27,21 +25,14 @@ Row = tuple[int, int, int]  # sequence, position, token
 
 
 def open_draft_model(target: Model, context: Context, load: Load) -> DraftModel:
-    """Raises NativeError if that file cannot draft for this model."""
-    own = list(load.draft_files) == list(load.files)
-    model = target if own else Model(replace(load, files=load.draft_files), lambda *_: None)
-    widths = {llama.llama_model_n_embd_out(each.handle) for each in (target, model)}
-    if not (len(widths) == 1 and any(map(has_mtp_head, load.draft_files))):
-        if own:
-            raise NativeError("its file has no MTP head")
-        return SmallerModel(model, context, load)
-    if load.settings.prefill_backend:
-        raise NativeError("an MTP head does not work with prefill_backend")
-    return MtpHead(model, context, load)
-
-
-def has_mtp_head(file: Path) -> bool:
-    return any(name.endswith(".nextn.eh_proj.weight") for name in read_header(file).tensors)
+    """Raises NativeError if their vocabularies differ."""
+    model = target
+    if list(load.draft_files) != list(load.files):
+        model = Model(replace(load, files=load.draft_files), lambda *_: None)
+        if not bridge.kw_can_draft(target.handle, model.handle):
+            llama.llama_model_free(model.handle)
+            raise NativeError("the two have different vocabularies")
+    return (MtpHead if load.draft_is_head else SmallerModel)(model, context, load)
 
 
 class Drafter:

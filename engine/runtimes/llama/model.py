@@ -35,7 +35,7 @@ class Model:
         params = llama.llama_model_default_params()
         params.devices = ctypes.addressof(handles)
         params.n_gpu_layers = -1 if load.settings.gpu_layers is None else load.settings.gpu_layers
-        params.load_mtp = list(load.draft_files) == list(load.files)
+        params.load_mtp = load.draft_is_head and list(load.draft_files) == list(load.files)
         params.progress_callback = llama.llama_progress_callback(on_progress)
         paths = (ctypes.c_char_p * len(load.files))(*map(os.fsencode, load.files))
         self.handle: int = checked(llama.llama_model_load_from_splits(paths, len(paths), params))

@@ -35,6 +35,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_copy_queue_new": (c_void_p, c_void_p),
     "kw_pinned_buffer": (c_void_p, c_void_p, c_size_t),
     "kw_finish_copies": (None, c_void_p),
+    "kw_can_draft": (c_bool, c_void_p, c_void_p),
     "kw_drafter_new": (c_void_p, c_void_p, c_void_p, c_bool, c_int),
     "kw_draft": (c_bool, c_void_p, c_void_p, c_int, c_int, c_void_p),
     "kw_mtp_rewind": (None, c_void_p, c_int, c_int),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.worker.scheduler.job import Job
 
-GRACE = 0.5  # seconds in which a long step may still finish, once somebody waits
+GRACE = 0.3  # seconds in which a long step may still finish, once somebody waits
 CALM = 30.0  # seconds of short steps after a long one was lost, so that a prompt always gets on
 
 

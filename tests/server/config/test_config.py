@@ -161,3 +161,10 @@ def test_a_mistake_elsewhere_names_the_flag_or_the_variable(monkeypatch):
     monkeypatch.setenv("KEEPWARM_PORT", "http")
     with pytest.raises(ConfigError, match="KEEPWARM_PORT must be a whole number, not 'http'"):
         load_config({})
+
+
+def test_a_draft_models_path_starts_from_the_config_files_folder(tmp_path):
+    (tmp_path / "small.gguf").touch()
+    for written, meant in ("./small.gguf", str(tmp_path / "small.gguf")), ("small", "small"):
+        (file := tmp_path / "config.toml").write_text(f'draft_model = "{written}"')
+        assert load_config({"config": str(file)}).engine.defaults.draft_model == meant

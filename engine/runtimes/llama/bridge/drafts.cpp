@@ -3,8 +3,6 @@
 
 #include "speculative.h"
 
-#include <stdexcept>
-
 namespace {
 
 // The target's last step for one sequence, which an MTP head may have to take back.
@@ -26,11 +24,12 @@ struct kw_drafter {
     std::vector<last_step> steps;
 };
 
+KW_API bool kw_can_draft(const llama_model * target, const llama_model * draft) {
+    return common_speculative_are_compatible(target, draft);
+}
+
 KW_API kw_drafter * kw_drafter_new(llama_context * target, llama_context * draft, bool mtp, int longest) {
     return guarded([&] {
-        if (!common_speculative_are_compatible(llama_get_model(target), llama_get_model(draft))) {
-            throw std::runtime_error("the two have different vocabularies");
-        }
         common_params_speculative params;
         params.types         = { mtp ? COMMON_SPECULATIVE_TYPE_DRAFT_MTP : COMMON_SPECULATIVE_TYPE_DRAFT_SIMPLE };
         params.draft.ctx_tgt = target;

@@ -3,9 +3,10 @@
 import json
 import logging
 
+import gguf
 import pytest
 
-from keepwarm import Message, ModelError, Request, Sampling
+from keepwarm import InsufficientMemoryError, Message, ModelError, Request, Sampling
 from keepwarm.engine.worker.scheduler import speculation
 from keepwarm.engine.worker.scheduler.drafts import DraftCost, Drafter
 from keepwarm.engine.worker.scheduler.payoff import Payoff
@@ -128,4 +129,36 @@ def test_a_model_that_cannot_draft_is_left_out_with_a_warning(draft, why, start_
 def test_a_misspelt_draft_model_is_named(start_engine):
     engine = start_engine(standin("tiny-dense"), defaults={"draft_model": "tiny-dence"})
     with pytest.raises(ModelError, match=r"draft_model.*no model 'tiny-dence'.*tiny-dense"):
+        engine.generate(STORY)
+
+
+def test_a_head_in_a_file_of_its_own_serves_only_a_model_of_its_width(
+    tmp_path, start_engine, caplog, only_the_model
+):
+    source, head = gguf.GGUFReader(standin("parrot-mtp")), tmp_path / "head.gguf"
+    out = gguf.GGUFWriter(head, "qwen35")
+    for name, field in source.fields.items():
+        if not name.startswith(("GGUF.", "general.architecture")):
+            out.add_key_value(name, field.contents(), *field.types)
+    for tensor in source.tensors:
+        if not tensor.name.startswith("blk.") or tensor.name.startswith("blk.4."):
+            out.add_tensor(tensor.name, tensor.data)
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.write_tensors_to_file()
+    out.close()
+
+    (reply,) = InProcess(standin("parrot-mtp"), tmp_path, draft_model=str(head)).run(
+        Request(prompt="Count.")
+    )
+    assert reply.job.accepted >= 25
+    engine = start_engine(standin("tiny-hybrid"), defaults={"draft_model": str(head)})
+    assert engine.generate(STORY).finished.reason == "length"
+    assert "another model's MTP head" in caplog.text
+
+
+def test_a_draft_model_that_does_not_fit_is_blamed(start_engine):
+    own = {"draft_model": str(smollm2("F16"))}
+    engine = start_engine(smollm2(), defaults=own, max_memory=500 << 20)
+    with pytest.raises(InsufficientMemoryError, match="draft_model needs"):
         engine.generate(STORY)
