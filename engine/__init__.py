@@ -31,6 +31,7 @@ from keepwarm.engine.types.events import (
     Reply,
     Started,
     Statistics,
+    Tokens,
     ToolCallDelta,
 )
 from keepwarm.engine.types.model_info import ModelInfo
@@ -84,6 +85,7 @@ __all__ = [
     "StateLockedError",
     "Statistics",
     "Stream",
+    "Tokens",
     "Tool",
     "ToolCall",
     "ToolCallDelta",

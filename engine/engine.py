@@ -8,11 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from keepwarm.engine.ipc.messages import Count, Embed, Generate, Result, Work
+from keepwarm.engine.ipc.messages import Count, Embed, Generate, Render, Result, Tokenize, Work
 from keepwarm.engine.models.discover import claims_model
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
+from keepwarm.engine.models.template import template_source
 from keepwarm.engine.sessions.format.migration import migrate
 from keepwarm.engine.sessions.manager import archive
 from keepwarm.engine.sessions.manager.blobs import BlobStore
@@ -24,11 +25,10 @@ from keepwarm.engine.supervisor.stream import Stream, gather
 from keepwarm.engine.types.errors import (
     EngineError,
     InvalidRequestError,
-    ModelError,
     NotFoundError,
     StateError,
 )
-from keepwarm.engine.types.events import Embeddings, Reply, Statistics
+from keepwarm.engine.types.events import Embeddings, Reply, Statistics, Tokens
 from keepwarm.engine.types.model_info import ModelInfo, ModelKind
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.settings import Settings
@@ -80,8 +80,31 @@ class Engine:
     def count_tokens(self, request: Request) -> int:
         return self._answer(self._find(request.model, "chat"), Count(request))
 
-    def embed(self, texts: Sequence[str], model: str | None = None) -> Embeddings:
-        return self._answer(self._find(model, "embedding"), Embed(texts))
+    def render(self, request: Request) -> str:
+        """The prompt that the chat template makes of a request's messages."""
+        return self._answer(self._find(request.model, "chat"), Render(request))
+
+    def tokenize(
+        self,
+        text: str | Sequence[int],
+        model: str | None = None,
+        *,
+        add_special: bool = False,
+        parse_special: bool = True,
+    ) -> Tokens:
+        """A text's tokens, or the pieces of these ids. `add_special` adds BOS and the like."""
+        info = self._registry.find(model) if model else self._default("chat", "embedding")
+        require_runnable(info)
+        return self._answer(info, Tokenize(text, add_special, parse_special))
+
+    def embed(
+        self,
+        texts: Sequence[str | Sequence[int]],
+        model: str | None = None,
+        *,
+        truncate: bool | None = None,
+    ) -> Embeddings:
+        return self._answer(self._find(model, "embedding"), Embed(texts, truncate))
 
     @property
     def last_statistics(self) -> Statistics | None:
@@ -111,11 +134,44 @@ class Engine:
         """Every model file there is, usable or not."""
         return [self._pool.status(info) for info in self._registry.scan()]
 
-    def model(self, name: str | None = None) -> ModelStatus:
-        """Without a name, the chat model that a request which names none would get."""
-        return self._pool.status(
-            self._default("chat") if name is None else self._registry.find(name)
-        )
+    def model(self, name: str | None = None, *, kind: ModelKind = "chat") -> ModelStatus:
+        """Without a name, the model of that kind that a request which names none would get."""
+        return self._pool.status(self._default(kind) if name is None else self._registry.find(name))
+
+    def chat_template(self, model: str) -> str:
+        """Its source, without loading the model. Empty if the file has none."""
+        info = self._registry.find(model)
+        return template_source(info, self._settings.for_model(info.id).template)
+
+    def pull(self, reference: str) -> ModelStatus:
+        """Download `ORG/REPO[:QUANT]` from Hugging Face into the first models folder."""
+        from keepwarm.engine.models.pull import pull  # slow to import
+
+        if not self._settings.models:
+            raise InvalidRequestError("There is no models folder to pull into.", "model")
+        path = pull(reference, self._settings.models[0]).absolute()
+        return next(model for model in self.models() if model.info.files[0].samefile(path))
+
+    def delete_model(self, model: str) -> None:
+        """Its files, once its open requests are answered. Its sessions stay."""
+        info = self._registry.find(model)
+        folders = [folder.resolve() for folder in self._settings.models]
+        if not any(info.files[0].parent.resolve().is_relative_to(each) for each in folders):
+            raise InvalidRequestError(
+                f"{info.id} is not in a models folder, so it is yours to delete.", "model"
+            )
+        self._pool.unload(info.id)
+        try:
+            for file in info.files:
+                file.unlink()
+        except OSError as error:
+            raise InvalidRequestError(
+                f"{info.id} cannot be deleted: {error.strerror}.", "model"
+            ) from error
+
+    def keep_loaded(self, model: str, seconds: float) -> None:
+        """In place of `unload_after`, until the model is next unloaded."""
+        self._pool.keep_loaded(self._registry.find(model).id, seconds)
 
     def loaded(self) -> list[ModelStatus]:
         """The models that are loading or ready. Reads no file."""
@@ -191,20 +247,13 @@ class Engine:
         require(info, kind)
         return info
 
-    def _default(self, kind: ModelKind) -> ModelInfo:
+    def _default(self, *kinds: ModelKind) -> ModelInfo:
         """The first that was named at start, else the one used last, else the only one."""
-        for name in filter(None, [*self._named, self._pool.digests.last_used]):
-            with suppress(NotFoundError, ModelError):
-                if (info := self._registry.find(name)).kind == kind:
-                    return info
-        found = [info for info in self._registry.scan() if info.kind == kind]
-        if len(found) == 1:
-            return found[0]
-        if not found:
-            remedy = "keepwarm pull --starter" if kind == "chat" else "keepwarm pull ORG/REPO"
-            raise NotFoundError(f"There is no {kind} model. Get one with `{remedy}`.", "model")
-        names = ", ".join(info.id for info in found[:20])
-        raise InvalidRequestError(f"Name a model. There are several: {names}.", "model")
+        preferred = [*self._named, self._pool.digests.last_used]
+        for kind in kinds[:-1]:
+            with suppress(NotFoundError):
+                return self._registry.default(kind, preferred)
+        return self._registry.default(kinds[-1], preferred)
 
     def _keep_house(self) -> None:
         rounds = 0

@@ -51,7 +51,7 @@ class Cells:
 
 
 class FakeRuntime:
-    reads_clock = False
+    reads_clock, spare_outputs = False, 15
 
     def __init__(
         self, kind, context=400, parallel=3, batch=16, drafts=0, choose=None, interruptible=False

@@ -4,6 +4,8 @@
 
 tiny-dense, tiny-swa, tiny-hybrid
     One for each kind of cache. Their logits depend on the whole history, so a wrong cache shows.
+tiny-infill
+    It has tokens for filling in the middle.
 narrow-hybrid
     tiny-hybrid with a smaller recurrent state.
 tiny-mtp
@@ -57,6 +59,7 @@ class Shape:
     state_size: int = 128
     script: tuple[bytes, ...] = ()
     mtp: bool = False
+    infill: bool = False
 
 
 def parrot(*answer):
@@ -86,6 +89,7 @@ SECOND_WEATHER_CALL = (
 COUNTING = tuple(b"(%d) " % number for number in range(1, 41))
 SHAPES = {
     "tiny-dense": Shape("qwen2", "Qwen-Qwen2.5-7B-Instruct", 2, 128, 256, 2, 1, 64),
+    "tiny-infill": Shape("qwen2", "Qwen-Qwen2.5-7B-Instruct", 1, 64, 64, 1, 1, 64, infill=True),
     "tiny-swa": Shape("gemma3", "google-gemma-4-31B-it", 6, 128, 256, 2, 1, 64, window=64),
     "tiny-hybrid": Shape("qwen35", "Qwen3.5-4B", 4, 128, 256, 2, 1, 64, state_heads=2),
     "narrow-hybrid": Shape(
@@ -178,6 +182,10 @@ def add_vocabulary(out, shape):
             tokens[index] = text
             markup = text in QWEN_MARKUP
             kinds[index] = gguf.TokenType.USER_DEFINED if markup else gguf.TokenType.NORMAL
+    for index, part in enumerate(
+        ["prefix", "suffix", "middle"] * shape.infill, QWEN_FIRST_FREE_ID + 50
+    ):
+        tokens[index], kinds[index] = f"<|fim_{part}|>", gguf.TokenType.CONTROL
     out.add_eos_token_id(GEMMA_END_OF_TURN if gemma else QWEN_END_OF_TURN)
     out.add_token_list(tokens)
     out.add_token_types(kinds)

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.types.errors import EngineError
-from keepwarm.engine.types.events import Embeddings, Event
+from keepwarm.engine.types.events import Embeddings, Event, Tokens
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.settings import ModelSettings
 from keepwarm.engine.types.status import LoadState
@@ -62,7 +62,20 @@ class Count(Work[int]):
 
 @dataclass(frozen=True)
 class Embed(Work[Embeddings]):
-    texts: Sequence[str]
+    texts: Sequence[str | Sequence[int]]
+    truncate: bool | None = None
+
+
+@dataclass(frozen=True)
+class Render(Work[str]):
+    request: Request
+
+
+@dataclass(frozen=True)
+class Tokenize(Work[Tokens]):
+    text: str | Sequence[int]
+    add_special: bool = False
+    parse_special: bool = True
 
 
 @dataclass(frozen=True)
@@ -117,7 +130,7 @@ class Ready:
     warnings: Sequence[str] = ()
 
 
-Answer = Event | Embeddings | int | EngineError
+Answer = Event | Embeddings | Tokens | int | str | EngineError
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import ctypes
 import math
 import os
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -36,6 +36,7 @@ class Unread:
     """Stands for a long string or array that was stepped over."""
 
     length: int
+    offset: int = field(default=0, compare=False)  # of a string's bytes
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Reader:
         if self.whole or length <= LONG:
             return self.text(length)
         self.skip(length)
-        return Unread(length)
+        return Unread(length, self.file.tell() - length)
 
     def array(self, kind: int, length: int) -> list[Any] | Unread:
         least_size = length * struct.calcsize("Q" if kind == STRING else number_format(kind))

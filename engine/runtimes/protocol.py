@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from keepwarm.engine.types.events import Logprob
+from keepwarm.engine.ipc.messages import Tokenize
+from keepwarm.engine.types.events import Logprob, Tokens
 from keepwarm.engine.types.request import Message, Request
 
 
@@ -105,6 +106,7 @@ class Prompt:
     next_turn_prefix: Callable[[Message], list[int]] = field(default=lambda _: [])
     # The reply depends on only this many of the highest logits. 0: on all of them.
     shortlist: int = 0
+    warnings: Sequence[str] = ()
 
 
 class BatchEntry(NamedTuple):
@@ -135,6 +137,7 @@ class Runtime(Protocol):
     parallel: int  # sequences
     batch: int  # tokens in a step
     longest_draft: int  # tokens, over all the sequences of a step
+    spare_outputs: int  # rows of logits in a step, beyond one for each sequence
     interruptible: bool  # an abort ends a step within a small part of its time
     reads_clock: bool  # its template prints the date
 
@@ -149,6 +152,11 @@ class Runtime(Protocol):
 
     def count(self, request: Request, now: int) -> int:
         """The length of the prompt, which may be somewhat over the context."""
+
+    def render(self, request: Request, now: int) -> str:
+        """The text of a chat's prompt."""
+
+    def tokenize(self, work: Tokenize) -> Tokens: ...
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
         """Rows number the tokens of all entries in order. False if aborted: then truncate them."""

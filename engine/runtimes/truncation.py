@@ -7,6 +7,7 @@ from keepwarm.engine.types.errors import ContextLengthError, InvalidRequestError
 from keepwarm.engine.types.request import Message, Request
 
 MESSAGE_OVERHEAD = 4  # tokens of markup, roughly
+LARGER_CONTEXT = "Shorten that, or start the server with a larger --context."
 
 
 def most_counted(context: int) -> int:
@@ -14,12 +15,14 @@ def most_counted(context: int) -> int:
     return context + max(context // 2, 16384)
 
 
-def too_long(length: int, context: int, param: str) -> ContextLengthError:
+def too_long(
+    length: int, context: int, param: str, advice: str = LARGER_CONTEXT
+) -> ContextLengthError:
     count = f"more than {most_counted(context)}" if length > most_counted(context) else length
     # Clients look for the first sentence, word for word.
     return ContextLengthError(
         f"This model's maximum context length is {context} tokens. However, your {param} "
-        f"resulted in {count} tokens. Shorten that, or start the server with a larger --context.",
+        f"resulted in {count} tokens. {advice}",
         param,
     )
 
@@ -30,6 +33,11 @@ def require_fit(tokens: list[int], context: int, param: str) -> list[int]:
     if len(tokens) >= context:  # a reply needs one more
         raise too_long(len(tokens), context, param)
     return tokens
+
+
+def room_for_reply(request: Request, context: int) -> int:
+    """The tokens that truncation leaves free."""
+    return min(context // 8, context if request.max_tokens is None else max(1, request.max_tokens))
 
 
 def shortened(

@@ -1,6 +1,7 @@
 """The loaded models: one worker each, within a budget of memory."""
 
 import logging
+import math
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -27,11 +28,12 @@ from keepwarm.engine.types.status import ModelStatus
 log = logging.getLogger("keepwarm.engine")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resident:
     worker: WorkerProcess
     info: ModelInfo
     memory: int
+    keep_for: float | None = None  # seconds idle, in place of `unload_after`
 
 
 class Pool:
@@ -70,7 +72,10 @@ class Pool:
     def status(self, info: ModelInfo) -> ModelStatus:
         if resident := self._active().get(info.id):
             return resident.worker.status
-        return ModelStatus(info, self.plan(info).load.context if info.trained_context else 0)
+        if not info.trained_context:
+            return ModelStatus(info, 0)
+        load = self.plan(info).load
+        return ModelStatus(info, load.context, parallel=load.parallel)
 
     def loaded(self) -> list[ModelStatus]:
         return [resident.worker.status for resident in self._active().values()]
@@ -87,12 +92,18 @@ class Pool:
         for worker in workers:
             worker.ended.wait()
 
+    def keep_loaded(self, model: str, seconds: float) -> None:
+        if resident := self._active().get(model):
+            resident.keep_for = seconds
+
     def unload_idle(self) -> None:
         with self._lock:
             for name, resident in self._active().items():
-                worker, timeout = resident.worker, self._settings.unload_after
+                worker, timeout = resident.worker, resident.keep_for
+                if timeout is None:
+                    timeout = self._settings.unload_after or math.inf
                 idle = not worker.status.requests and worker.settled.is_set()
-                if idle and 0 < timeout < time.monotonic() - worker.last_used:
+                if idle and timeout < time.monotonic() - worker.last_used:
                     log.info("Unloading %s, which has been idle", name)
                     worker.retire()
 
@@ -137,7 +148,13 @@ class Pool:
             weights_stamp=stamp,
             prefill_rate=self.savings.prefill_rate(info.id),
         )
-        status = ModelStatus(info, load.context, state="weights", threads=load.decode_threads.count)
+        status = ModelStatus(
+            info,
+            load.context,
+            state="weights",
+            threads=load.decode_threads.count,
+            parallel=load.parallel,
+        )
 
         def observe(message: Ready | Finished) -> None:
             if isinstance(message, Finished):

@@ -36,7 +36,7 @@ from keepwarm.engine.supervisor.plan import Plan
 from keepwarm.engine.supervisor.probes import ending, environment, was_killed
 from keepwarm.engine.supervisor.stream import Inbox
 from keepwarm.engine.types.errors import EngineError, WorkerError
-from keepwarm.engine.types.events import Embeddings, Finished
+from keepwarm.engine.types.events import Embeddings, Finished, Tokens
 from keepwarm.engine.types.status import ModelStatus
 
 log = logging.getLogger("keepwarm.engine")
@@ -241,7 +241,7 @@ class WorkerProcess:
 
     def _answer(self, request_id: int, answer: Answer) -> None:
         if inbox := self._open.get(request_id):
-            if last := isinstance(answer, Finished | Embeddings | int | EngineError):
+            if last := isinstance(answer, Finished | Embeddings | Tokens | int | str | EngineError):
                 self._close(request_id)
             if isinstance(answer, Finished):
                 self._observe(answer)

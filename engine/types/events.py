@@ -17,6 +17,7 @@ class Started:
     model: str
     prompt_tokens: int
     dropped_messages: int = 0  # the oldest ones, where truncation is on
+    warnings: Sequence[str] = ()  # what is not done as the request asked
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Logprob:
     piece: bytes
     logprob: float
     top: Sequence["Logprob"] = ()
+    token: int = -1
 
 
 @dataclass(frozen=True)
@@ -102,3 +104,10 @@ class Embeddings:
     model: str
     vectors: Sequence[Sequence[float]]  # of unit length
     prompt_tokens: int
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: Sequence[int]
+    pieces: Sequence[bytes]

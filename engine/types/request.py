@@ -27,7 +27,7 @@ class Tool:
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
-    strict: bool = False  # refuse a schema that cannot be enforced whole
+    strict: bool = False  # changes nothing: every schema is enforced as far as it can be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,24 @@ class Sampling:
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     seed: int | None = None
+    dry_multiplier: float | None = None
+    dry_base: float | None = None
+    dry_allowed_length: int | None = None
+    dry_penalty_last_n: int | None = None
+    dry_sequence_breakers: Sequence[str] | None = None
+    xtc_probability: float | None = None
+    xtc_threshold: float | None = None
+    mirostat: int | None = None
+    mirostat_tau: float | None = None
+    mirostat_eta: float | None = None
+    dynatemp_range: float | None = None
+    dynatemp_exponent: float | None = None
+    top_n_sigma: float | None = None
+    adaptive_target: float | None = None
+    adaptive_decay: float | None = None
+    min_keep: int | None = None
+    samplers: Sequence[str] | None = None  # their order
+    max_tokens: int | None = None  # for a request that sets no limit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,12 +72,18 @@ class Request:
     messages: Sequence[Message] = ()
     prompt: str | Sequence[int] | None = None
     suffix: str | None = None  # with `prompt`: fill in the middle
+    snippets: Sequence[tuple[str, str]] = ()  # with `suffix`: other files' names and texts
 
     max_tokens: int | None = None  # 0 only prefills the prompt and stores it
+    default_max_tokens: int | None = None  # if neither this request nor the settings have one
+    min_tokens: int = 0
+    ignore_eos: bool = False
     stop: Sequence[str] = ()
+    stop_tokens: Sequence[int] = ()
     sampling: Sampling = Sampling()
-    logit_bias: Sequence[tuple[int, float]] = ()
+    logit_bias: Sequence[tuple[int | str, float]] = ()  # a text stands for each of its tokens
     logprobs: int | None = None  # how many alternatives to report beside each token
+    prompt_logprobs: bool = False  # report the prompt's tokens first; it then uses no session
 
     tools: Sequence[Tool] = ()
     tool_choice: Literal["auto", "none", "required"] = "auto"
@@ -67,9 +91,11 @@ class Request:
     parallel_tool_calls: bool = True
     json_schema: Mapping[str, Any] | None = None
     grammar: str | None = None  # GBNF
+    pattern: str | None = None  # a regular expression for the whole reply
 
     thinking: bool | None = None
     thinking_budget: int | None = None  # in tokens
+    split_reasoning: bool = True  # False leaves it in the content, with its tags
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     continue_final_message: bool = False  # extend the last assistant message
     truncate: bool | None = None  # drop the oldest turns of a chat that outgrows the context

@@ -52,11 +52,14 @@ class ModelSettings:
     parallel: Annotated[int | None, About("requests that run at once", 1)] = None
     flash_attention: Annotated[bool | None, About("use flash attention")] = None
     kv_type: Annotated[KvType | None, About("type of the KV cache")] = None
+    system: Annotated[str | None, About("a system prompt for chats that have none")] = None
     thinking: Annotated[bool | None, About("let the model reason before it answers")] = None
     thinking_budget: Annotated[int | None, About("most tokens of reasoning", 0)] = None
     template: Annotated[Path | None, About("a Jinja chat template to use instead")] = None
     tokenizer: Annotated[Path | None, About("a .pte model's tokenizer.json")] = None
-    truncate: Annotated[bool | None, About("drop the oldest turns of an overlong chat")] = None
+    truncate: Annotated[
+        bool | None, About("drop the oldest turns of an overlong chat; cut a text to embed")
+    ] = None
     drop_billing_header: Annotated[
         bool | None, About("leave out a system prompt's x-anthropic-billing-header line")
     ] = None

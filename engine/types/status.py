@@ -18,6 +18,7 @@ class ModelStatus:
     threads: int | None = None
     pid: int | None = None
     requests: int = 0  # running or queued
+    parallel: int = 1  # requests that can run at once
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,12 @@ from keepwarm.engine.ipc.messages import (
     Generate,
     Load,
     Ready,
+    Render,
     Report,
     Rethread,
     Stage,
     Stop,
+    Tokenize,
     Work,
 )
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
@@ -137,11 +139,18 @@ class Worker:
         def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Count):
                 self._answer(handle, preprocessor.count(work.request))
+            elif isinstance(work, Render):
+                self._answer(handle, preprocessor.render(work.request))
+            elif isinstance(work, Tokenize):
+                self._answer(handle, runtime.tokenize(work))
             elif isinstance(work, Generate):
                 job = preprocessor.job(handle, work.request)
                 prompt = job.prompt
                 self._answer(
-                    handle, Started(load.model, len(prompt.tokens), prompt.dropped_messages)
+                    handle,
+                    Started(
+                        load.model, len(prompt.tokens), prompt.dropped_messages, prompt.warnings
+                    ),
                 )
                 scheduler.submit(job)
 
@@ -166,7 +175,10 @@ class Worker:
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Embed):
-                self._answer(handle, embedder.embed(work.texts))
+                truncate = self._load.settings.truncate if work.truncate is None else work.truncate
+                self._answer(handle, embedder.embed(work.texts, bool(truncate)))
+            elif isinstance(work, Tokenize):
+                self._answer(handle, embedder.vocabulary.look_up(work))
 
         self._serve(take)
 

@@ -11,7 +11,7 @@ from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.identity import reply_key, session_of
 from keepwarm.engine.sessions.format.metadata import read_metadata
 from keepwarm.engine.types.errors import InvalidRequestError
-from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.request import Message, Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
 from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 
@@ -29,7 +29,7 @@ class Preprocessor:
         self._folder = sessions / self._fingerprint
 
     def job(self, handle: RequestHandle, request: Request) -> Job:
-        request = completed(request, self._settings)
+        request, warnings = without_conflicts(completed(request, self._settings))
         session = session_of(request, self._fingerprint) if request.cache else None
         now, dated = int(time.time()), self._runtime.reads_clock
         if dated and session and (reply := reply_key(request.messages)):
@@ -37,11 +37,15 @@ class Preprocessor:
                 metadata = read_metadata(self._folder, session.id)
                 now = metadata.dates.get(reply, now) if metadata else now
         prompt = self._runtime.prepare(request, now)
+        prompt = replace(prompt, warnings=[*warnings, *prompt.warnings])
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
         return Job(handle, request, prompt, session, limit, now if dated else None)
 
     def count(self, request: Request) -> int:
         return self._runtime.count(completed(request, self._settings), int(time.time()))
+
+    def render(self, request: Request) -> str:
+        return self._runtime.render(completed(request, self._settings), int(time.time()))
 
 
 def completed(request: Request, settings: ModelSettings) -> Request:
@@ -49,8 +53,11 @@ def completed(request: Request, settings: ModelSettings) -> Request:
     messages, template_kwargs = list(request.messages), dict(request.template_kwargs)
     if messages and messages[0].role != "user" and settings.drop_billing_header is not False:
         messages[0] = replace(messages[0], content=BILLING_HEADER.sub("", messages[0].content))
+    if settings.system and messages and messages[0].role not in ("system", "developer"):
+        messages.insert(0, Message("system", settings.system))
+    sampling = overlay(settings.sampling, request.sampling)
     thinking = first_set(request.thinking, template_kwargs.pop("enable_thinking", None))
-    if request.grammar:  # it rules the reply from its first token
+    if request.grammar or request.pattern is not None:  # it rules the reply from its first token
         thinking = False
     elif thinking is None and request.thinking_budget:
         thinking = True
@@ -58,7 +65,10 @@ def completed(request: Request, settings: ModelSettings) -> Request:
         request,
         messages=messages,
         template_kwargs=template_kwargs,
-        sampling=overlay(settings.sampling, request.sampling),
+        sampling=sampling,
+        max_tokens=first_set(request.max_tokens, sampling.max_tokens, request.default_max_tokens),
+        logprobs=first_set(request.logprobs, 0 if request.prompt_logprobs else None),
+        cache=request.cache and not request.prompt_logprobs,
         thinking=first_set(thinking, settings.thinking),
         thinking_budget=first_set(request.thinking_budget, settings.thinking_budget),
         truncate=first_set(request.truncate, settings.truncate),
@@ -66,13 +76,21 @@ def completed(request: Request, settings: ModelSettings) -> Request:
     )
 
 
+def without_conflicts(request: Request) -> tuple[Request, list[str]]:
+    has_others = request.json_schema is not None or (
+        request.tools and request.tool_choice != "none"
+    )
+    if not ((request.grammar or request.pattern is not None) and has_others):
+        return request, []
+    only = replace(request, json_schema=None, tool_choice="none", required_tool=None)
+    return only, ["The grammar rules the whole reply, so schemas and tool calls are left out."]
+
+
 def first_set(*choices: Value | None) -> Value | None:
     return next((choice for choice in choices if choice is not None), None)
 
 
 def check(request: Request) -> None:
-    calls_tools = bool(request.tools) and request.tool_choice != "none"
-    has_schema = request.json_schema is not None
     last_role = request.messages[-1].role if request.messages else None
     faults = [
         (bool(request.messages) == (request.prompt is not None), "messages",
@@ -91,11 +109,8 @@ def check(request: Request) -> None:
          "A tool call is required, but there are no tools."),
         (request.required_tool not in (None, *(tool.name for tool in request.tools)), "tool_choice",
          "tool_choice names a tool that is not among the tools."),
-        (bool(request.grammar) and (has_schema or calls_tools), "grammar",
-         "A grammar cannot be combined with a JSON schema or with tools."),
-        (has_schema and calls_tools, "response_format",
-         "A JSON schema would leave the model no way to call a tool. Send one or the other, "
-         "or set tool_choice to none."),
+        (request.sampling.mirostat not in (None, 0, 1, 2), "mirostat",
+         "mirostat should be 0, 1 or 2."),
     ]  # fmt: skip
     for found, param, message in faults:
         if found:

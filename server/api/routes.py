@@ -2,6 +2,9 @@
 
 from keepwarm.server.api import anthropic
 from keepwarm.server.api.admin import health, metrics, sessions
+from keepwarm.server.api.llama import completion, utilities
+from keepwarm.server.api.ollama import embedding, generating
+from keepwarm.server.api.ollama import models as ollama_models
 from keepwarm.server.api.openai import chat, completions, embeddings, models, responses
 
 ROUTERS = (
@@ -11,6 +14,11 @@ ROUTERS = (
     anthropic.router,
     embeddings.router,
     models.router,
+    completion.router,
+    utilities.router,
+    generating.router,
+    embedding.router,
+    ollama_models.router,
     sessions.router,
     health.router,
     metrics.router,

@@ -25,8 +25,34 @@ SAMPLING_ABOUT = {
     "presence_penalty": About("subtract this from tokens that have appeared"),
     "frequency_penalty": About("subtract this for each time that a token has appeared"),
     "seed": About("seed of the random choices", 0),
+    "dry_multiplier": About("strength of the DRY penalty on repeated phrases; 0 off", 0),
+    "dry_base": About("how fast that penalty grows with a phrase's length", 1),
+    "dry_allowed_length": About("tokens that may repeat without it", 0),
+    "dry_penalty_last_n": About("tokens that it looks back over", 0),
+    "dry_sequence_breakers": About("a text that ends a phrase for DRY"),
+    "xtc_probability": About("how often XTC leaves out the likeliest tokens; 0 off", 0),
+    "xtc_threshold": About("how likely a token must be for that", 0),
+    "mirostat": About("version of Mirostat, which replaces the other samplers; 0 off", 0),
+    "mirostat_tau": About("the entropy that Mirostat aims at", 0),
+    "mirostat_eta": About("how fast it learns", 0),
+    "dynatemp_range": About("how far the temperature follows the entropy; 0 off", 0),
+    "dynatemp_exponent": About("the curve by which it does", 0),
+    "top_n_sigma": About("keep logits within this many deviations of the highest; 0 off", 0),
+    "adaptive_target": About("favour tokens of about this probability; negative off"),
+    "adaptive_decay": About("how long that remembers", 0),
+    "min_keep": About("tokens that each sampler leaves at least", 0),
+    "samplers": About("a sampler's name, in the order to run them"),
+    "max_tokens": About("most tokens of a reply whose request sets no limit", 1),
 }
-MAXIMA = {"port": 65535, "top_p": 1, "min_p": 1, "typical_p": 1, "seed": 2**32 - 1}
+MAXIMA = {
+    "port": 65535,
+    "top_p": 1,
+    "min_p": 1,
+    "typical_p": 1,
+    "xtc_probability": 1,
+    "mirostat": 2,
+    "seed": 2**32 - 1,
+}
 LARGEST_COUNT = 2**31 - 1  # llama.cpp takes 32-bit integers
 
 

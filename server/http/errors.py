@@ -1,4 +1,4 @@
-"""Every failure as an HTTP error, in OpenAI's shape or, on its routes, in Anthropic's."""
+"""Every failure as an HTTP error, in OpenAI's shape, or Anthropic's or Ollama's on their routes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -50,6 +50,9 @@ class ApiError(Exception):
         detail = {"type": self._type(on_our_side="api_error"), "message": opening + self.message}
         return {"type": "error", "error": detail}
 
+    def for_ollama(self) -> Json:
+        return {"error": self.message}
+
     def for_log(self) -> str:
         """A refusal's message may quote the prompt, so only a failure's is logged."""
         if self.status >= 500:
@@ -78,8 +81,8 @@ async def error_response(http: Request, exception: Exception) -> Response:
         return Response(status_code=400)  # the client has gone, so nobody reads this
     error = _explain(http, exception)
     note(http, error.for_log())
-    anthropic = http.scope["path"].startswith("/v1/messages")
-    body = error.for_anthropic() if anthropic else error.for_openai()
+    shapes = {"/v1/messages": error.for_anthropic, "/api/": error.for_ollama, "": error.for_openai}
+    body = next(shape() for start, shape in shapes.items() if http.scope["path"].startswith(start))
     own_headers = exception.headers if isinstance(exception, HTTPException) else None
     return JsonResponse(body, error.status, own_headers or HEADERS.get(error.status))
 
@@ -104,7 +107,7 @@ def _explain(http: Request, exception: Exception) -> ApiError:
             return _from_validation(exception)
         case HTTPException():
             problem = f"There is no route {http.method} {http.scope['path']}."
-            remedy = "OpenAI clients need a base URL that ends in /v1, Anthropic's one without."
+            remedy = "OpenAI clients need a base URL that ends in /v1, and others one without."
             return ApiError(exception.status_code, "unknown_route", f"{problem} {remedy}")
     return ApiError(500, "server_error", "keepwarm failed on this request. Its log has the cause.")
 

@@ -51,12 +51,12 @@ class RequestLog:
             seconds = time.perf_counter() - began
             self.on_end(scope, None if hung_up else status, seconds)
             outcome = f"{'hung up' if hung_up else status} in {seconds:.2f} s"
-            request = f"{scope['method']} {_printable(scope['path'])}"
-            line = "; ".join([f"{request} {outcome}", *map(_printable, notes)])
+            request = f"{scope['method']} {printable(scope['path'])}"
+            line = "; ".join([f"{request} {outcome}", *map(printable, notes)])
             routine = scope["path"].startswith(ROUTINE) and status < 400
             logger.log(logging.DEBUG if routine else logging.INFO, "%s", line)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A client's text can neither forge a line nor drive the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:LONGEST_PART])

@@ -67,6 +67,15 @@ def refusal(response, status=400):
     return response.json()["error"]
 
 
+def warnings_of(response):
+    assert response.status_code == 200, response.text
+    return " ".join(response.json()["warnings"])
+
+
+def prompt_of(http, **fields):
+    return http.post("/apply-template", json=chat(**fields)).raise_for_status().json()["prompt"]
+
+
 def assert_same_prompt(http, *histories, **fields):
     """A history can be cached up to its last token only by one that rendered the same."""
     bodies = [chat(messages=history, max_tokens=1, **fields) for history in histories]

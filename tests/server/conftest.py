@@ -7,7 +7,14 @@ from tests.server.common import CONTEXT, KEY, ORIGIN
 from tests.serving import serve
 from tests.standins import standin
 
-STANDINS = ("parrot-chat", "parrot-tools", "parrot-two-tools", "tiny-dense", "tiny-hybrid")
+STANDINS = (
+    "parrot-chat",
+    "parrot-tools",
+    "parrot-two-tools",
+    "tiny-dense",
+    "tiny-hybrid",
+    "tiny-infill",
+)
 
 
 @pytest.fixture(scope="session")

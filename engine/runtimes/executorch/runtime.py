@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.messages import Load, Tokenize
 from keepwarm.engine.models.footprint import BATCH
 from keepwarm.engine.models.header import HeaderError
 from keepwarm.engine.models.pte.interface import FORWARD, Interface, InterfaceError, interface_of
@@ -27,12 +27,13 @@ from keepwarm.engine.runtimes.llama.model import Report
 from keepwarm.engine.runtimes.llama.preparer import Preparer
 from keepwarm.engine.runtimes.protocol import BatchEntry, Prompt
 from keepwarm.engine.types.errors import ModelError, WorkerError
+from keepwarm.engine.types.events import Tokens
 from keepwarm.engine.types.request import Request
 
 
 class PteRuntime:
     parallel = 1  # a program has one cache
-    longest_draft = 0  # and most give only the last token's logits
+    longest_draft = spare_outputs = 0  # and most give only the last token's logits
     draft_model, interruptible = None, False
 
     def __init__(self, load: Load, report: Report, weights_digest: Callable[[], str]) -> None:
@@ -66,6 +67,14 @@ class PteRuntime:
     def count(self, request: Request, now: int) -> int:
         with self._preparing:
             return self._preparer.count(request, now)
+
+    def render(self, request: Request, now: int) -> str:
+        with self._preparing:
+            return self._preparer.render(request, now)
+
+    def tokenize(self, work: Tokenize) -> Tokens:
+        with self._preparing:
+            return self._preparer.vocabulary.look_up(work)
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
         (entry,), done = entries, 0

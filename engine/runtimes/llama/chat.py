@@ -12,10 +12,9 @@ from keepwarm.engine.runtimes.llama.native import (
     llama,
     to_json,
 )
-from keepwarm.engine.runtimes.llama.schema import for_llama_cpp
 from keepwarm.engine.runtimes.llama.special_tokens import after_rendering
 from keepwarm.engine.runtimes.protocol import Parsed
-from keepwarm.engine.types.request import Message, Request
+from keepwarm.engine.types.request import Message, Request, Tool
 
 
 class Template:
@@ -30,21 +29,12 @@ class Template:
         schema = request.json_schema
         inputs = {
             "messages": [message_json(message) for message in request.messages],
-            "tools": [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": tool.parameters,
-                    },
-                }
-                for tool in request.tools
-            ],
+            "tools": [tool_json(tool) for tool in request.tools],
             "tool_choice": request.tool_choice,
             "parallel_tool_calls": request.parallel_tool_calls,
-            "json_schema": "" if schema is None else to_json(for_llama_cpp(schema)).decode(),
+            "json_schema": "" if schema is None else to_json(schema).decode(),
             "thinking": request.thinking is not False,
+            "split_reasoning": request.split_reasoning,
             "continue_final_message": request.continue_final_message,
             "template_kwargs": request.template_kwargs,
             "now": now,
@@ -67,11 +57,20 @@ class Chat:
         self.preserved_tokens: set[int] = set(described["preserved_tokens"])
         self.constrained: bool = described["constrained"]  # by a grammar, from the first token
 
+    @property
+    def grammar(self) -> str:
+        return str(from_json(bridge.kw_chat_grammar(self.handle)))
+
     def parse(self, pieces: Sequence[tuple[str, int]], last: bool) -> Parsed | None:
         try:
             return Parsed(*from_json(bridge.kw_chat_parse(self.handle, to_json(pieces), last)))
         except NativeError:
             return None
+
+
+def tool_json(tool: Tool) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
 
 
 def message_json(message: Message) -> dict[str, Any]:

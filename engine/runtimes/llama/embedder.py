@@ -36,23 +36,34 @@ class Embedder:
         self.use_threads = self._context.pools.resize
         self._ranks = pooling == str(llama.LLAMA_POOLING_TYPE_RANK)
         self._width: int = llama.llama_model_n_embd_out(model.handle)
-        self._vocabulary = Vocabulary(model.handle, most=most_counted(load.context))
-        self._escaper = Escaper(self._vocabulary.special_tokens.values())
+        self.vocabulary = Vocabulary(model.handle, most=most_counted(load.context))
+        self._escaper = Escaper(self.vocabulary.special_tokens.values())
 
-    def embed(self, texts: Sequence[str]) -> Embeddings:
+    def embed(self, texts: Sequence[str | Sequence[int]], truncate: bool = False) -> Embeddings:
         if self._ranks:
             raise InvalidRequestError(
                 f"{self._name} ranks texts, and gives no embeddings.", "model"
             )
-        prompts = []
-        for index, text in enumerate(texts):
-            prompts.append(tokens := self._vocabulary.tokenize(self._escaper.text(text)))
-            if not tokens:
-                raise InvalidRequestError(f"input[{index}] has no tokens.", "input")
-            if len(tokens) > self._size:
-                raise too_long(len(tokens), self._size, f"input[{index}]")
+        prompts = [
+            self._tokens(text, f"input[{index}]", truncate) for index, text in enumerate(texts)
+        ]
+        cut = sum(len(tokens) > self._size for tokens in prompts)
+        # The last token may be the one that is pooled, or a separator that the model expects.
+        prompts = [p[: self._size - 1] + p[-1:] if len(p) > self._size else p for p in prompts]
         vectors = [vector for step in self._steps(prompts) for vector in self._run(step)]
-        return Embeddings(self._name, vectors, sum(map(len, prompts)))
+        warnings = [f"{cut} of the inputs were cut to {self._size} tokens."] if cut else []
+        return Embeddings(self._name, vectors, sum(map(len, prompts)), warnings)
+
+    def _tokens(self, text: str | Sequence[int], name: str, truncate: bool) -> list[int]:
+        if isinstance(text, str):
+            tokens = self.vocabulary.tokenize(self._escaper.text(text))
+        else:
+            self.vocabulary.require_ids(tokens := list(text), "input")
+        if not tokens:
+            raise InvalidRequestError(f"{name} has no tokens.", "input")
+        if len(tokens) > self._size and not truncate:
+            raise too_long(len(tokens), self._size, name, "Split it, or send `truncate: true`.")
+        return tokens
 
     def _steps(self, prompts: list[list[int]]) -> Iterator[list[BatchEntry]]:
         step: list[BatchEntry] = []

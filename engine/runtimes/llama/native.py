@@ -46,6 +46,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_chat_new": (c_void_p, c_void_p, c_void_p, c_char_p),
     "kw_chat_free": (None, c_void_p),
     "kw_chat_describe": (c_char_p, c_void_p),
+    "kw_chat_grammar": (c_char_p, c_void_p),
     "kw_chat_parse": (c_char_p, c_void_p, c_char_p, c_bool),
     "kw_schema_grammar": (c_char_p, c_char_p),
     "kw_sampler_new": (c_void_p, c_void_p, c_void_p, c_char_p),

@@ -5,15 +5,28 @@ from dataclasses import replace
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.llama import constraints
 from keepwarm.engine.runtimes.llama.chat import Template
+from keepwarm.engine.runtimes.llama.constraints import Constraint
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.prompts import PLACEHOLDER, Prompter
-from keepwarm.engine.runtimes.llama.sampler import LlamaSampler, LogitsOf, Samplers
+from keepwarm.engine.runtimes.llama.sampler import LogitsOf, Samplers
+from keepwarm.engine.runtimes.llama.special_tokens import without_breaks
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import Prompt
-from keepwarm.engine.runtimes.truncation import most_counted, require_fit, shortened, too_long
+from keepwarm.engine.runtimes.truncation import (
+    most_counted,
+    require_fit,
+    room_for_reply,
+    shortened,
+    too_long,
+)
 from keepwarm.engine.types.errors import ModelError
 from keepwarm.engine.types.request import Message, Request
+
+GENERIC_TOOLS = (
+    "This model's chat template has no tools, so they are described in a generic format, "
+    "on which the model may not have been trained."
+)
 
 
 class Preparer:
@@ -27,21 +40,19 @@ class Preparer:
 
     def prepare(self, request: Request, now: int, checkpoints: bool) -> Prompt:
         prompter = self._prompter
-        constraints.check(request, prompter)
+        schemas = constraints.enforceable_schemas(request, self.vocabulary.handle)
         if request.prompt is not None:
-            tokens = require_fit(
-                prompter.raw(request.prompt, request.suffix), self._context, "prompt"
+            tokens = prompter.raw(request)
+            require_fit(tokens, self._context, "prompt")
+            return self._prompt(
+                tokens, constraints.for_raw_prompt(schemas.request), schemas.warnings
             )
-            sampler = self._samplers.create(
-                constraints.with_schema_as_grammar(request), tokens, None
-            )
-            return Prompt(tokens, sampler, branch_points=[-1], shortlist=needs(request, sampler))
 
         for messages in shortened(request, self._context, lambda text: len(prompter.text(text))):
             kept = replace(request, messages=messages)
-            chat = prompter.render(kept, now)
+            chat = prompter.prompt(kept, now)
             tokens = prompter.tokenize(chat)
-            if len(tokens) <= self._context - self._context // 8:  # leaves room for a reply
+            if len(tokens) + room_for_reply(request, self._context) <= self._context:
                 break
         require_fit(tokens, self._context, "messages")
         points = [-1]
@@ -51,32 +62,47 @@ class Preparer:
             tokens = require_fit(opening or tokens, self._context, "messages")
         elif checkpoints and request.cache:
             points = prompter.branch_points(kept, chat, tokens, now)
-        sampled, chat = constraints.constrain(kept, chat, prompter, now)
-        sampler = self._samplers.create(sampled, tokens, chat)
-        return Prompt(
-            tokens,
-            sampler,
-            parser=None if sampled.grammar else chat,
-            stops=chat.stops,
+        constraint = constraints.for_chat(
+            replace(schemas.request, messages=messages), chat, prompter, now
+        )
+        generic = [GENERIC_TOOLS] if schemas.request.tools and not prompter.has_tools else []
+        return replace(
+            self._prompt(tokens, constraint, [*schemas.warnings, *generic]),
+            stops=(constraint.chat or chat).stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
-            shortlist=needs(request, sampler),
         )
+
+    def _prompt(self, tokens: list[int], constraint: Constraint, warnings: list[str]) -> Prompt:
+        request, sampler = constraint.request, self._samplers.create(constraint, tokens)
+        if constraint.is_strict and (request.ignore_eos or request.min_tokens):
+            warnings = [
+                *warnings,
+                "ignore_eos and min_tokens are left out: a grammar ends this reply.",
+            ]
+        # A log probability depends on every logit.
+        shortlist = sampler.shortlist if request.logprobs is None else 0
+        return Prompt(
+            tokens,
+            sampler,
+            constraint.parser,
+            branch_points=[-1],
+            shortlist=shortlist,
+            warnings=warnings,
+        )
+
+    def render(self, request: Request, now: int) -> str:
+        return without_breaks(self._prompter.prompt(request, now).prompt)
 
     def count(self, request: Request, now: int) -> int:
         if request.prompt is not None:
-            length = len(self._prompter.raw(request.prompt, request.suffix))
+            length = len(self._prompter.raw(request))
         else:
-            length = len(self._prompter.tokenize(self._prompter.render(request, now)))
+            length = len(self._prompter.tokenize(self._prompter.prompt(request, now)))
         if length > most_counted(self._context):
             raise too_long(length, self._context, "messages")
         return length
-
-
-def needs(request: Request, sampler: LlamaSampler) -> int:
-    """A log probability depends on every logit."""
-    return sampler.shortlist if request.logprobs is None else 0
 
 
 def load_template(model: Model, load: Load) -> Template:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from keepwarm.engine.runtimes.llama.chat import Chat, Template
-from keepwarm.engine.runtimes.llama.history import TemplateCaps, reshape
+from keepwarm.engine.runtimes.llama.chat import Chat, Template, tool_json
+from keepwarm.engine.runtimes.llama.generic_tools import instructed, with_instructions
+from keepwarm.engine.runtimes.llama.history import reshape
 from keepwarm.engine.runtimes.llama.native import NativeError, llama
 from keepwarm.engine.runtimes.llama.special_tokens import Escaper, keep_breaks
+from keepwarm.engine.runtimes.llama.template_caps import NOTHING, PROBE_NAME, TemplateCaps
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Message, Request, Tool, ToolCall
@@ -18,6 +20,13 @@ from keepwarm.engine.types.tokens import common_length
 
 PLACEHOLDER = "Placeholder7c1e"
 GREETING = Request(messages=[Message("user", "Hello.")])
+PROBE_TOOL = Tool(
+    PROBE_NAME,
+    "Probes.",
+    {"type": "object", "properties": {"topic": {"type": "string", "description": "Of what."}}},
+)
+NO_PARAMETERS = {"type": "object", "properties": {}}
+MOST_TOOLS = 1024
 A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 
 
@@ -25,14 +34,20 @@ class Prompter:
     def __init__(self, template: Template, vocabulary: Vocabulary) -> None:
         self._template, self._vocabulary = template, vocabulary
         self._escaper = Escaper(vocabulary.special_tokens.values())
-        self.template_caps = TemplateCaps(self._try_render)
+        # A template may take other paths, or be another one, when there are tools.
+        self._caps = TemplateCaps(lambda messages: self._try_render(Request(messages=messages)))
+        self._caps_with_tools = TemplateCaps(
+            lambda messages: self._try_render(Request(messages=messages, tools=[PROBE_TOOL]))
+        )
+        self._shown = lru_cache(MOST_TOOLS)(self._show)
         now = int(time.time())
         self.reads_clock = any(
             self._try_render(request, now) != self._try_render(request, now + A_YEAR_AND_A_BIT)
             for request in (GREETING, replace(GREETING, tools=[Tool("tool")]))
         )
 
-    def raw(self, prompt: str | Sequence[int], suffix: str | None) -> list[int]:
+    def raw(self, request: Request) -> list[int]:
+        prompt, suffix = request.prompt or "", request.suffix
         if not isinstance(prompt, str):
             if suffix is not None:
                 raise InvalidRequestError("A suffix needs the prompt as text.", "suffix")
@@ -52,10 +67,49 @@ class Prompter:
                 "This model has no fill-in-the-middle tokens, so it cannot take a suffix.", "suffix"
             )
         start = [llama.llama_vocab_bos(handle)] if llama.llama_vocab_get_add_bos(handle) else []
+        start += [token for snippet in request.snippets for token in self._snippet(*snippet)]
         return [*start, before, *self.text(prompt), after, *self.text(suffix), middle]
+
+    def _snippet(self, name: str, text: str) -> list[int]:
+        separator = llama.llama_vocab_fim_sep(self._vocabulary.handle)
+        if separator < 0:
+            return self.text(f"--- {name} ---\n{text}\n\n")
+        return [separator, *self.text(f"{name}\n{text}")]
 
     def text(self, text: str) -> list[int]:
         return self._vocabulary.tokenize(self._escaper.text(text), whole=False)
+
+    @cached_property
+    def has_tools(self) -> bool:
+        """Whether the template shows tools to the model, and llama.cpp can parse their calls."""
+        with suppress(NativeError):
+            chat = self._template.render(
+                replace(GREETING, tools=[PROBE_TOOL], tool_choice="required")
+            )
+            return PROBE_NAME in chat.prompt and chat.constrained
+        return False
+
+    def prompt(self, request: Request, now: int) -> Chat:
+        """What the model sees. It has no grammar, for which schemas must be simplified first."""
+        tools = [
+            self._shown(json.dumps([tool.name, tool.description, tool.parameters]))
+            for tool in request.tools
+        ]
+        if tools and not self.has_tools and request.tool_choice == "none":
+            tools = []
+        if tools and request.json_schema is not None:  # or it would know of no way but to call
+            schema = json.dumps(request.json_schema, ensure_ascii=False)
+            how = f"Once you know the answer, write only JSON that fits this schema: {schema}"
+            request = replace(request, messages=instructed(request.messages, how))
+        shown = replace(request, tools=tools, tool_choice="none", json_schema=None)
+        return self.render(shown, now)
+
+    def rules(self, request: Request, now: int) -> Chat:
+        """The grammar and parser of a reply. Its prompt is not for the model."""
+        if request.tools:  # a template may raise on their schemas, and need not see them here
+            hidden = {**request.template_kwargs, "tools": [tool_json(PROBE_TOOL)]}
+            request = replace(request, template_kwargs=hidden)
+        return self.render(request, now)
 
     def render(self, request: Request, now: int) -> Chat:
         escape = self._escaper
@@ -69,28 +123,42 @@ class Prompter:
         if request.continue_final_message and (last := messages[-1]).content and last.reasoning:
             reasoning = last.reasoning.removesuffix(self._space_after_reasoning)
             messages[-1] = replace(last, reasoning=reasoning)
-        safe = replace(
-            request,
-            messages=reshape(messages, self.template_caps),
-            tools=tools,
-            template_kwargs=escape.json(request.template_kwargs),
+        if tools and not self.has_tools:
+            messages, tools = with_instructions(messages, tools), []
+        safe = replace(request, tools=tools, template_kwargs=escape.json(request.template_kwargs))
+        caps = self._caps_with_tools if tools else self._caps
+        # The second is for a history that is odd in a way that no probe foresaw.
+        for can in caps, NOTHING:
+            shaped = reshape(messages, can, calls_as_text=len(tools) < len(request.tools))
+            try:
+                return self._template.render(replace(safe, messages=shaped), now)
+            except NativeError as error:
+                cause = str(error).rpartition("^ Error: ")[2]  # after a trace through the template
+        raise InvalidRequestError(
+            f"The model's chat template refused this request: {cause}", "messages"
         )
-        try:
-            return self._template.render(safe, now)
-        except NativeError as error:
-            cause = str(error).rpartition("^ Error: ")[2]  # after a trace through the template
-            raise InvalidRequestError(
-                f"The model's chat template refused this request: {cause}", "messages"
-            ) from error
+
+    def _show(self, described: str) -> Tool:
+        """The tool as it is or, if the template would raise on its schema, with that as text."""
+        name, description, parameters = json.loads(described)
+        tool = Tool(name, description, parameters)
+        if not self.has_tools or self._try_render(
+            replace(GREETING, tools=[tool], tool_choice="none")
+        ):
+            return tool
+        schema = json.dumps(parameters, ensure_ascii=False)
+        return Tool(
+            name, f"{description}\nIts arguments follow this JSON schema: {schema}", NO_PARAMETERS
+        )
 
     def tokenize(self, chat: Chat) -> list[int]:
         return self._vocabulary.tokenize(chat.prompt)
 
     def beginning(self, request: Request, messages: Sequence[Message], now: int) -> list[int]:
         """The tokens before the placeholder in `messages`, whatever text takes its place."""
-        plain = replace(request, tool_choice="none", json_schema=None, continue_final_message=False)
+        plain = replace(request, continue_final_message=False)
         try:
-            prompt = self.render(replace(plain, messages=messages), now).prompt
+            prompt = self.prompt(replace(plain, messages=messages), now).prompt
         except InvalidRequestError:
             return []
         before, found, _ = prompt.partition(PLACEHOLDER)

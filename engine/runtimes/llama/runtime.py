@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.messages import Load, Tokenize
 from keepwarm.engine.models.footprint import BATCH
 from keepwarm.engine.runtimes.llama.draft_model import open_draft_model
 from keepwarm.engine.runtimes.llama.head.approximate import open_head
@@ -14,12 +14,15 @@ from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.preparer import Preparer
 from keepwarm.engine.runtimes.llama.split_prefill import SplitPrefill
 from keepwarm.engine.runtimes.protocol import BatchEntry, DraftModel, KVCache, Prompt
+from keepwarm.engine.types.events import Tokens
 from keepwarm.engine.types.request import Request
 
 LONGEST_DRAFT = 15
 
 
 class LlamaRuntime:
+    spare_outputs = LONGEST_DRAFT
+
     def __init__(self, load: Load, report: Report, weights_digest: Callable[[], str]) -> None:
         model = Model(load, report)
         report("context", 1)
@@ -74,6 +77,12 @@ class LlamaRuntime:
 
     def count(self, request: Request, now: int) -> int:
         return self._preparer.count(request, now)
+
+    def render(self, request: Request, now: int) -> str:
+        return self._preparer.render(request, now)
+
+    def tokenize(self, work: Tokenize) -> Tokens:
+        return self._preparer.vocabulary.look_up(work)
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
         if self._head:

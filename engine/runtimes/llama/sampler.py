@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from dataclasses import asdict
 
-from keepwarm.engine.runtimes.llama.chat import Chat
+from keepwarm.engine.runtimes.llama.constraints import Constraint
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, from_json, to_json
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
@@ -43,32 +43,59 @@ class Samplers:
         self.model, self.vocabulary, self.logits_of = model, vocabulary, logits_of
         self._size, self._advice = size, advised_sampling(model)
 
-    def create(self, request: Request, prompt: list[int], chat: Chat | None) -> "LlamaSampler":
-        self.vocabulary.require_ids((token for token, _ in request.logit_bias), "logit_bias")
+    def create(self, constraint: Constraint, prompt: list[int]) -> "LlamaSampler":
+        request, chat = constraint.request, constraint.chat
+        self.vocabulary.require_ids(request.stop_tokens, "stop_token_ids")
         sampling = overlay(self._advice, request.sampling)
-        window = PENALTY_WINDOW if sampling.repeat_last_n is None else sampling.repeat_last_n
-        window = self._size if window < 0 else min(window, self._size)
+        window, dry_window = map(
+            self._window, (sampling.repeat_last_n, sampling.dry_penalty_last_n)
+        )
+        history = max(window, dry_window if sampling.dry_multiplier else 0)
+        unending = self._size if request.ignore_eos else min(request.min_tokens, self._size)
         options = asdict(sampling) | {
             "seed": None if sampling.seed is None else sampling.seed % SEEDS,
             "top_k": sampling.top_k and min(sampling.top_k, self.vocabulary.size),
             "repeat_last_n": window,
-            "prompt_end": prompt[max(0, len(prompt) - window) :],
-            "logit_bias": request.logit_bias,
+            "dry_penalty_last_n": dry_window,
+            "prompt_end": prompt[max(0, len(prompt) - history) :],
+            "logit_bias": self._biases(request),
+            "min_tokens": 0 if constraint.is_strict else unending,
+            "stop_tokens": request.stop_tokens,
             "grammar": request.grammar or None,
+            "trigger": constraint.trigger,
+            "chat_grammar": constraint.chat_grammar,
             "thinking_budget": request.thinking_budget and min(request.thinking_budget, self._size),
         }
         given = {name: value for name, value in options.items() if value is not None}
         try:
             handle = bridge.kw_sampler_new(self.model.handle, chat and chat.handle, to_json(given))
-            return LlamaSampler(checked(handle), self, chat.preserved_tokens if chat else set())
+            shown = chat.preserved_tokens if chat else set()
+            return LlamaSampler(checked(handle), self, shown, set(request.stop_tokens))
         except NativeError as error:
             param = "grammar" if request.grammar else None
             raise InvalidRequestError(f"Sampling cannot be set up: {error}", param) from error
 
+    def _window(self, tokens: int | None) -> int:
+        tokens = PENALTY_WINDOW if tokens is None else tokens
+        return self._size if tokens < 0 else min(tokens, self._size)
+
+    def _biases(self, request: Request) -> list[tuple[int, float]]:
+        biases = [
+            (token, bias)
+            for key, bias in request.logit_bias
+            for token in (
+                self.vocabulary.tokenize(key, whole=False) if isinstance(key, str) else [key]
+            )
+        ]
+        self.vocabulary.require_ids((token for token, _ in biases), "logit_bias")
+        return biases
+
 
 class LlamaSampler:
-    def __init__(self, handle: int, samplers: Samplers, shown_controls: set[int]) -> None:
-        self._handle, self._shown_controls = handle, shown_controls
+    def __init__(
+        self, handle: int, samplers: Samplers, shown_controls: set[int], stop_tokens: set[int]
+    ) -> None:
+        self._handle, self._shown_controls, self._stop_tokens = handle, shown_controls, stop_tokens
         self._logits_of, self._vocabulary = samplers.logits_of, samplers.vocabulary
         self.shortlist: int = bridge.kw_sampler_shortlist(handle)
         weakref.finalize(self, bridge.kw_sampler_free, handle)
@@ -91,11 +118,13 @@ class LlamaSampler:
     def logprob(self, row: int, token: int, alternatives: int) -> Logprob:
         logits = self._logits_of(row)
         found = from_json(bridge.kw_log_probabilities(self._handle, logits, token, alternatives))
-        own, *top = (Logprob(self._vocabulary.piece(id_), logprob) for id_, logprob in found)
-        return Logprob(own.piece, own.logprob, top)
+        own, *top = (
+            Logprob(self._vocabulary.piece(id_), logprob, token=id_) for id_, logprob in found
+        )
+        return Logprob(own.piece, own.logprob, top, token)
 
     def text(self, token: int) -> bytes | None:
-        if self._vocabulary.ends_turn(token):
+        if self._vocabulary.ends_turn(token) or token in self._stop_tokens:
             return None
         hidden = token in self._vocabulary.controls and token not in self._shown_controls
         return b"" if hidden else self._vocabulary.piece(token)

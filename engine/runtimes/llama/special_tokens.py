@@ -17,6 +17,11 @@ def keep_breaks(text: str) -> str:
     return text.replace(BREAK, BREAK + LITERAL)
 
 
+def without_breaks(prompt: str) -> str:
+    """The text as the model gets it."""
+    return re.sub(f"{BREAK}({LITERAL})?", lambda found: BREAK * bool(found[1]), prompt)
+
+
 def after_rendering(prompt: str) -> str:
     """Restore each inserted BREAK that `tojson(ensure_ascii=true)` turned into an ASCII escape."""
     return re.sub(r"(?<=[^\\])\\ufdd0(?!\\ufdd1)", BREAK, prompt)

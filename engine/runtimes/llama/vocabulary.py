@@ -5,8 +5,11 @@ import sys
 from collections.abc import Iterable
 from functools import cache
 
+from keepwarm.engine.ipc.messages import Tokenize
 from keepwarm.engine.runtimes.llama.native import bridge, from_json, llama
+from keepwarm.engine.runtimes.llama.special_tokens import keep_breaks
 from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.types.events import Tokens
 
 CHARACTERS_IN_A_TOKEN = 5
 MARKUP_OPENINGS = ("<|", "<\N{FULLWIDTH VERTICAL LINE}")
@@ -39,11 +42,18 @@ class Vocabulary:
             size *= 2
         return tokens
 
-    def _tokenize(self, text: str, whole: bool) -> list[int]:
+    def look_up(self, work: Tokenize) -> Tokens:
+        if isinstance(work.text, str):
+            ids = self._tokenize(keep_breaks(work.text), work.add_special, work.parse_special)
+        else:
+            self.require_ids(ids := list(work.text), "tokens")
+        return Tokens(ids, [self.piece(token) for token in ids])
+
+    def _tokenize(self, text: str, whole: bool, special: bool = True) -> list[int]:
         data, room = text.encode(), len(text) + 8
         while True:
             tokens = (llama.llama_token * room)()
-            count = llama.llama_tokenize(self.handle, data, len(data), tokens, room, whole, True)
+            count = llama.llama_tokenize(self.handle, data, len(data), tokens, room, whole, special)
             if count >= 0:
                 return list(tokens[:count])
             room = -count

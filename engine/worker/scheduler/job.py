@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import Prompt
-from keepwarm.engine.types.events import Event, Finished, FinishReason, Statistics
+from keepwarm.engine.types.events import Event, Finished, FinishReason, Logprob, Statistics
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.worker.scheduler.drafts import Drafter
 from keepwarm.engine.worker.scheduler.explain import Reuse
@@ -33,6 +33,7 @@ class Job:
 
     tokens: list[int] = field(init=False)
     generated: int = 0
+    scored: int = 0  # tokens of the prompt whose log probabilities have been sent
     drafted: int = 0
     accepted: int = 0  # of those drafted
     reuse: Reuse | None = None  # of its first admission
@@ -75,6 +76,15 @@ class Job:
     def as_counted(self, position: int) -> int:
         """A position in the prompt, in the count that the client is given."""
         return max(0, len(self.prompt.tokens) - (self.prompt_length - position)) if position else 0
+
+    @property
+    def is_scoring(self) -> bool:
+        return self.request.prompt_logprobs and not self.generated
+
+    def score(self, position: int, row: int) -> Logprob:
+        """Of a prompt's token, from the logits after the one before it."""
+        self.scored = position + 1
+        return self.prompt.sampler.logprob(row, self.tokens[position], self.request.logprobs or 0)
 
     def sample(self, row: int) -> tuple[list[Event], FinishReason | None]:
         sampler = self.prompt.sampler

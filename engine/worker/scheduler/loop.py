@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 
 from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
@@ -241,7 +242,11 @@ class Scheduler:
     def _entry(self, job: Job, count: int) -> BatchEntry:
         sequence = self._running[job]
         start = len(sequence.tokens)
+        if job.is_scoring:
+            count = min(count, 1 + self._runtime.spare_outputs // len(self._running))
         tokens = job.tokens[start : start + count]
+        if job.is_scoring:
+            return BatchEntry(sequence.id, start, tokens, outputs=count)
         if start + count < len(job.tokens) or not job.limit:
             return BatchEntry(sequence.id, start, tokens, outputs=0)
         return BatchEntry(sequence.id, start, tokens, 1, job.prompt.shortlist)
@@ -290,9 +295,9 @@ class Scheduler:
         for job, entry in entries.items():
             end += len(entry.tokens)
             try:
-                reason = (
-                    self._sample(job, range(end - entry.outputs, end)) if entry.outputs else None
-                )
+                rows = range(end - entry.outputs, end)
+                rows = self._score(job, entry.start, rows) if job.is_scoring else rows
+                reason = self._sample(job, rows) if rows else None
             except EngineError as error:  # such as a grammar with no way on
                 self._sequences.truncate(self._running[job], 0)
                 self._outbox.post(job, [error])
@@ -303,6 +308,15 @@ class Scheduler:
             else:
                 self._save_policy.after_step(job, self._running[job])
                 self._report_progress(job)
+
+    def _score(self, job: Job, start: int, rows: range) -> range:
+        """Send the prompt's log probabilities. Returns the row for the reply, if it has come."""
+        if not job.scored:  # nothing predicts the first token
+            self._outbox.post(job, [replace(job.score(0, rows[0]), logprob=0, top=())])
+        for position, row in enumerate(rows, start + 1):
+            if job.scored <= position < len(job.tokens):
+                self._outbox.post(job, [job.score(position, row)])
+        return rows[-1:] if job.limit and start + len(rows) == len(job.tokens) else range(0)
 
     def _sample(self, job: Job, rows: range) -> FinishReason | None:
         """A token from each row, for as long as the tokens are the ones that were drafted."""

@@ -9,6 +9,7 @@ router = APIRouter()
 
 
 @router.get("/health")
+@router.get("/v1/health")
 async def health(http: Request) -> Json:
     models = engine_of(http).loaded()
     return {

@@ -6,6 +6,7 @@ from keepwarm.server.api.anthropic.body import MessagesBody
 from keepwarm.server.api.anthropic.reply import MessageReply
 from keepwarm.server.api.common.frames import whole
 from keepwarm.server.api.common.generation import Generation
+from keepwarm.server.api.common.naming import for_served_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.http.errors import ApiError
 from keepwarm.server.http.jsontext import Json
@@ -24,4 +25,5 @@ async def create_message(body: MessagesBody, http: Request) -> Response:
 
 @router.post("/count_tokens")
 def count_tokens(body: MessagesBody, http: Request) -> Json:
-    return {"input_tokens": engine_of(http).count_tokens(body.to_request())}
+    engine = engine_of(http)
+    return {"input_tokens": engine.count_tokens(for_served_model(engine, body.to_request()))}

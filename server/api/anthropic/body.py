@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, Request, Tool, ToolCall
 from keepwarm.server.api.common.options import Options, OutputFormat
@@ -19,10 +19,10 @@ from keepwarm.server.api.common.wire import (
     ToolName,
     Tools,
     Wire,
+    as_text_part,
     joined,
-    refuse_media,
 )
-from keepwarm.server.http.errors import invalid
+from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json, dump
 
 
@@ -42,7 +42,7 @@ class ToolUseBlock(Wire):
     type: Literal["tool_use"]
     id: Name
     name: ToolName
-    input: Json = Field(default_factory=dict)
+    input: object = Field(default_factory=dict)
 
 
 class ToolResultBlock(Wire):
@@ -52,10 +52,16 @@ class ToolResultBlock(Wire):
     is_error: bool = False
 
 
+def _as_known_block(block: Any) -> Any:
+    kind = block.get("type") if isinstance(block, dict) else None
+    is_known = kind in ("thinking", "redacted_thinking", "tool_use", "tool_result")
+    return block if is_known else as_text_part(block)
+
+
 ContentBlock = Annotated[
     TextBlock | ThinkingBlock | ToolUseBlock | ToolResultBlock,
     Field(discriminator="type"),
-    BeforeValidator(refuse_media),
+    BeforeValidator(_as_known_block),
 ]
 
 
@@ -75,33 +81,34 @@ class Turn(Wire):
                     texts.append(block.text)
                 case ThinkingBlock() if self.role == "assistant":
                     thoughts.append(block.thinking)
-                case ToolUseBlock() if self.role == "assistant":
+                case ToolUseBlock():
                     arguments = json.dumps(block.input, ensure_ascii=False)
                     calls.append(ToolCall(block.id, block.name, arguments))
-                case ToolResultBlock() if self.role == "user":
+                case ToolResultBlock():
                     result = ("Error: " if block.is_error else "") + joined(block.content)
                     results.append(Message("tool", result, tool_call_id=block.tool_use_id))
                 case _:
-                    raise invalid("messages", f"a {self.role} turn cannot hold {block.type}")
-        yield from results
-        if texts or not results:
-            yield Message(self.role, "\n".join(texts), "\n".join(filter(None, thoughts)), calls)
+                    warnings.warn(f"Thinking in a {self.role} turn is left out.")
+        text, thought = ("\n".join(filter(None, parts)) for parts in (texts, thoughts))
+        said = Message(self.role, text, thought, calls)
+        if calls or not results:
+            yield from [said, *results]
+        else:
+            yield from [*results, said] if texts else results
 
 
 class MessagesTool(Wire):
     type: str = "custom"
-    name: ToolName
+    name: Name = ""
     description: str = ""
     input_schema: Schema = Field(default_factory=dict)
     input_examples: Many[Json] = Field(default_factory=list)
     strict: bool = False
 
-    @field_validator("type")
-    @classmethod
-    def _is_the_clients_own(cls, kind: str) -> str:
-        if kind != "custom":
-            raise ValueError("Anthropic's own tools do not run here. Give an `input_schema`.")
-        return kind
+    @property
+    def is_the_clients_own(self) -> bool:
+        """Anthropic runs or defines the others."""
+        return bool(self.name) and (self.type == "custom" or bool(self.input_schema))
 
     def to_tool(self) -> Tool:
         examples = [f"Example input: {dump(example)}" for example in self.input_examples]
@@ -131,8 +138,8 @@ class OutputConfig(Wire):
 
 
 class MessagesBody(Options):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
-        **Options.unsupported,
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+        **Options.ignored,
         "container": (),
         "mcp_servers": ([],),
     }
@@ -160,11 +167,17 @@ class MessagesBody(Options):
             base,
             messages=messages,
             max_tokens=self.max_tokens,
-            json_schema=output.to_schema("output_config.format") if output else None,
+            json_schema=output.to_schema("output_config.format")
+            if output
+            else self.guided_schema(),
             thinking=thinks if base.thinking is None else base.thinking,
             thinking_budget=base.thinking_budget if budget is None else budget,
             continue_final_message=messages[-1].role == "assistant" and not messages[-1].tool_calls,
         )
         choice = self.tool_choice or MessagesToolChoice(type="auto")
-        tools = [tool.to_tool() for tool in self.tools]
+        tools = [tool.to_tool() for tool in self.tools if tool.is_the_clients_own]
+        hosted = [tool for tool in self.tools if not tool.is_the_clients_own]
+        warnings.left_out("tool", (tool.name or tool.type for tool in hosted))
+        if choice.name in (tool.name for tool in hosted):
+            choice = MessagesToolChoice(type="auto")
         return with_tools(request, tools, choice.to_choice(), not choice.disable_parallel_tool_use)

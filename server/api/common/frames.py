@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
 from keepwarm.server.http.jsontext import Json, JsonResponse, dump
 
@@ -14,6 +14,11 @@ NEVER = 10**9  # seconds between comment pings: each API keeps its streams alive
 
 def event_stream(frames: AsyncIterator[Frame]) -> Response:
     return EventSourceResponse((_server_sent(frame) async for frame in frames), ping=NEVER)
+
+
+def json_lines(frames: AsyncIterator[Frame]) -> Response:
+    lines = (f"{dump(frame)}\n" async for frame in frames)
+    return StreamingResponse(lines, media_type="application/x-ndjson")
 
 
 async def whole(frames: AsyncIterator[Frame], built: Json) -> Response:

@@ -2,19 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from keepwarm.engine import EngineError, Event, Finished, Reply, Request, Started, Stream, gather
 from keepwarm.server.api.common.frames import Frame, event_stream
+from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.report import summary
 from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.http.errors import ApiError, from_engine
 from keepwarm.server.http.log import ARRIVAL, note
+from keepwarm.server.http.warnings import warn
 from keepwarm.server.metrics.meters import ReplyWatch
 
 KEEP_ALIVE_SECONDS = 2.0
@@ -41,9 +44,10 @@ class Generation:
     @classmethod
     async def start(cls, http: HttpRequest, requests: Sequence[Request]) -> Self:
         """Returns once the engine has accepted every request, so a refusal precedes any stream."""
+        model = await run_in_threadpool(served_model, engine_of(http), requests[0].model)
         self = cls(http)
         for index, request in enumerate(requests):
-            stream = engine_of(http).stream(request)
+            stream = engine_of(http).stream(replace(request, model=model))
             self._streams.append(stream)
             self._pumps.append(asyncio.create_task(self._pump(index, stream)))
         started: dict[int, Started] = {}
@@ -54,6 +58,7 @@ class Generation:
             else:
                 self._early.append((index, event))
         self.started = [started[index] for index in range(len(requests))]
+        warn(*(text for each in self.started for text in each.warnings))
         return self
 
     async def events(self) -> AsyncIterator[tuple[int, Event | Silence]]:
@@ -81,7 +86,10 @@ class Generation:
         return [gather(own) for own in events]
 
     def stream(
-        self, frames: AsyncIterator[Frame], on_error: Callable[[ApiError], Frame]
+        self,
+        frames: AsyncIterator[Frame],
+        on_error: Callable[[ApiError], Frame],
+        send: Callable[[AsyncIterator[Frame]], Response] = event_stream,
     ) -> Response:
         async def frames_or_error() -> AsyncIterator[Frame]:
             try:
@@ -95,7 +103,7 @@ class Generation:
             except ClientDisconnect:
                 pass
 
-        return event_stream(frames_or_error())
+        return send(frames_or_error())
 
     async def _next(self) -> tuple[int, Event]:
         item = await self._queue.get()

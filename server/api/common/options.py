@@ -1,122 +1,130 @@
 """The fields that every generating route takes, whichever API it speaks."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from keepwarm.engine import Request, Sampling
-from keepwarm.server.api.common.wire import Count, CountOrAll, Name, Schema, StopStrings, Wire, also
-from keepwarm.server.http import limits
+from keepwarm.engine import Request
+from keepwarm.server.api.common.sampling import LogitBias, SamplingFields
+from keepwarm.server.api.common.wire import Count, CountOrAll, Many, Name, Schema, Wire, also
+from keepwarm.server.http import jsontext, limits
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json
+from keepwarm.server.http.warnings import warn
 
-SEEDS = 2**32 - 1  # llama.cpp's seeds have 32 bits, and the last one means "random"
-
-
-def _few_enough(biases: Any) -> Any:
-    """pydantic would count them only after it has reported on each."""
-    if isinstance(biases, dict) and len(biases) > limits.LOGIT_BIASES:
-        raise ValueError(f"should name at most {limits.LOGIT_BIASES} tokens")
-    return biases
+Source = Annotated[str, Field(max_length=limits.SCHEMA_CHARACTERS)]  # of a grammar or a pattern
 
 
-Probability = Annotated[float, Field(ge=0, le=1)]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-Bias = Annotated[float, Field(ge=-100, le=100)]
-LogitBias = Annotated[dict[Count, Bias], BeforeValidator(_few_enough)]
+def parsed(schema: Any) -> Any:
+    return jsontext.parse(schema) if isinstance(schema, str) else schema
 
 
-class Options(Wire):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
+class Guide(Wire):
+    """vLLM's and SGLang's ways to constrain a reply."""
+
+    definition: Annotated[Schema, BeforeValidator(parsed)] | None = also("guided_json", "json")
+    regex: Source | None = also("guided_regex", "regex")
+    choice: Many[str] | None = also("guided_choice", "choice")
+    grammar: Source | None = also("grammar", "guided_grammar", "ebnf")
+    json_object: bool = False
+
+    def pattern(self) -> str | None:
+        return "|".join(map(re.escape, self.choice)) if self.choice else self.regex or None
+
+
+class Options(SamplingFields, Guide):
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
         # llama-server's
-        "adaptive_target": (-1,),
-        "dry_multiplier": (0,),
-        "dynatemp_range": (0,),
         "grammar_lazy": (False,),
-        "ignore_eos": (False,),
         "lora": ([],),
-        "mirostat": (0,),
         "n_indent": (0,),
-        "n_probs": (0,),
         "post_sampling_probs": (False,),
         "reasoning_budget_message": ("",),
-        "reasoning_format": ("auto", "deepseek"),
-        "samplers": (),
         "t_max_predict_ms": (-1, 0),
-        "top_n_sigma": (-1, 0),
-        "xtc_probability": (0,),
         # vLLM's
         "bad_words": ([],),
-        "chat_template": (),
-        "guided_choice": (),
-        "guided_grammar": (),
-        "guided_json": (),
-        "guided_regex": (),
+        "chat_template": ("",),
         "include_stop_str_in_output": (False,),
-        "min_tokens": (0,),
-        "stop_token_ids": ([],),
-        "structured_outputs": (),
         "use_beam_search": (False,),
     }
 
     model: Name = ""
     stream: bool = False
-    temperature: Annotated[float, Field(ge=0, le=100)] | None = None
-    top_k: CountOrAll | None = None
-    top_p: Probability | None = None
-    min_p: Probability | None = None
-    typical_p: Probability | None = None
-    repeat_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = also(
-        "repeat_penalty", "repetition_penalty"
+    logit_bias: LogitBias = Field(default_factory=list)
+    ignore_eos: bool = False
+    min_tokens: Count = 0
+    stop_token_ids: Annotated[list[Count], Field(max_length=limits.STOP_STRINGS)] = Field(
+        default_factory=list
     )
-    repeat_last_n: CountOrAll | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    seed: int | None = None
-    logit_bias: LogitBias = Field(default_factory=dict)
-    stop: Name | StopStrings | None = also("stop", "stop_sequences")
-    grammar: Annotated[str, Field(max_length=limits.SCHEMA_CHARACTERS)] = ""
+    n_probs: Count = 0
+    structured_outputs: Guide | None = None
+    reasoning_format: Literal[
+        "auto", "deepseek", "deepseek-legacy", "none", "parsed", "raw", "hidden"
+    ] = "auto"
     chat_template_kwargs: Json = Field(default_factory=dict)
     thinking_budget_tokens: CountOrAll | None = also(
-        "thinking_budget_tokens", "reasoning_budget_tokens"
+        "thinking_budget_tokens",
+        "reasoning_budget_tokens",
+        "thinking_budget",
+        "thinking_token_budget",
     )
     cache_prompt: bool = True
     prompt_cache_key: Name | None = None
 
-    def base_request(self, effort: str | None = None) -> Request:
-        sampling = Sampling(**{f.name: getattr(self, f.name) for f in fields(Sampling)})
-        seed = None if self.seed is None or self.seed == -1 else self.seed % SEEDS
-        stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
+    def base_request(self, effort: str | bool | None = None) -> Request:
         thinking, template_kwargs = self._thinking(effort)
+        guide = self.structured_outputs or self
+        if self.reasoning_format in ("deepseek-legacy", "hidden"):
+            warn(f"The reasoning_format {self.reasoning_format} is taken as deepseek.")
         return Request(
             model=self.model or None,
-            stop=[text for text in stop if text],
-            sampling=replace(sampling, seed=seed),
-            logit_bias=list(self.logit_bias.items()),
-            grammar=self.grammar or None,
+            stop=self.stops(),
+            stop_tokens=self.stop_token_ids,
+            ignore_eos=self.ignore_eos,
+            min_tokens=self.min_tokens,
+            sampling=self.sampling(),
+            logit_bias=self.logit_bias,
+            grammar=guide.grammar or None,
+            pattern=guide.pattern(),
             thinking=thinking,
             thinking_budget=limit(self.thinking_budget_tokens),
+            split_reasoning=self.reasoning_format not in ("none", "raw"),
             template_kwargs=template_kwargs,
             cache=self.cache_prompt,
             label=self.prompt_cache_key,
         )
 
-    def _thinking(self, effort: str | None) -> tuple[bool | None, Json]:
+    def guided_schema(self) -> Json | None:
+        guide = self.structured_outputs or self
+        return (
+            {"type": "object"}
+            if guide.json_object and guide.definition is None
+            else guide.definition
+        )
+
+    def alternatives(self, wanted: bool, count: int = 0) -> int | None:
+        """How many tokens to report beside each one. None: no log probabilities."""
+        if self.n_probs > limits.TOP_LOGPROBS:
+            warn(f"n_probs is cut to {limits.TOP_LOGPROBS}.")
+        count = max(count, min(self.n_probs, limits.TOP_LOGPROBS))
+        return count if wanted or count else None
+
+    def _thinking(self, effort: str | bool | None) -> tuple[bool | None, Json]:
         kwargs = dict(self.chat_template_kwargs)
         thinking = kwargs.pop("enable_thinking", None)
         if not isinstance(thinking, bool | None):
             raise invalid("chat_template_kwargs.enable_thinking", "should be true or false")
-        if thinking is None and effort:
-            thinking = effort != "none"
-        if thinking and effort and effort != "none":
+        if thinking is None and effort not in (None, ""):
+            thinking = effort not in ("none", False)
+        if thinking and isinstance(effort, str) and effort not in ("", "none"):
             kwargs.setdefault("reasoning_effort", effort)
         return thinking, kwargs
 
 
 class NamedSchema(Wire):
-    definition: Schema = Field(alias="schema")
+    definition: Schema | None = Field(None, alias="schema")
 
 
 class OutputFormat(Wire):
@@ -129,10 +137,10 @@ class OutputFormat(Wire):
     def to_schema(self, param: str) -> Json | None:
         schema = self.json_schema.definition if self.json_schema else self.definition
         if schema is None and self.type == "json_schema":
-            raise invalid(param, "the type is json_schema, but no schema is given")
-        if schema is not None and self.type == "text":
-            raise invalid(param, "a schema is given, so the type should be json_schema")
-        return schema or {"type": "object"} if self.type == "json_object" else schema
+            warn(f"{param} gives no schema, so the reply is any JSON object.")
+        if self.type == "json_object" or (schema is None and self.type == "json_schema"):
+            return schema or {"type": "object"}
+        return schema
 
 
 def limit(count: int | None) -> int | None:

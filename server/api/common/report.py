@@ -1,6 +1,7 @@
 """What a reply says about itself: speed, reuse and token probabilities."""
 
 from keepwarm.engine import Finished, Logprob, Started
+from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json
 
 IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
@@ -18,7 +19,7 @@ def report(started: Started, finished: Finished) -> Json:
     if counts.drafted_tokens:
         timings |= {"draft_n": counts.drafted_tokens, "draft_n_accepted": counts.accepted_tokens}
     cache = {"source": counts.cache_source, "reason": counts.cache_reason}
-    return {"timings": timings, "cache": cache, **truncation(started)}
+    return {"timings": timings, "cache": cache, **truncation(started), **warnings.field()}
 
 
 def truncation(started: Started) -> Json:
@@ -38,12 +39,14 @@ def summary(started: Started, finished: Finished) -> str:
     )
 
 
-def token_logprob(token: Logprob) -> Json:
-    return _alternative(token) | {"top_logprobs": [_alternative(other) for other in token.top]}
+def token_logprob(token: Logprob, *, ids: bool = False) -> Json:
+    top = [_alternative(other, ids) for other in token.top]
+    return _alternative(token, ids) | {"top_logprobs": top}
 
 
-def _alternative(token: Logprob) -> Json:
+def _alternative(token: Logprob, ids: bool) -> Json:
     return {
+        **({"id": token.token} if ids else {}),
         "token": token.piece.decode(errors="replace"),
         "bytes": list(token.piece),
         "logprob": max(IMPOSSIBLE, token.logprob),

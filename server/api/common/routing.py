@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from keepwarm.engine import Engine
-from keepwarm.server.http import jsontext, limits
+from keepwarm.server.http import jsontext, limits, warnings
 from keepwarm.server.http.errors import ApiError, invalid
 from keepwarm.server.metrics.meters import Meters
 
@@ -46,6 +46,7 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_and_handle(http: Request) -> Response:
+            warnings.begin()
             if (encoding := http.headers.get("content-encoding", "identity")) != "identity":
                 problem = f"The body is compressed with {encoding!r}. Send it uncompressed."
                 raise ApiError(415, "unsupported_encoding", problem)

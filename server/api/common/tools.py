@@ -11,6 +11,7 @@ from keepwarm.engine import Request, Tool
 from keepwarm.server.api.common.wire import Schema, ToolName, Wire
 from keepwarm.server.http import jsontext
 from keepwarm.server.http.errors import invalid
+from keepwarm.server.http.warnings import warn
 
 Mode = Literal["auto", "none", "required"]
 
@@ -37,8 +38,14 @@ def with_tools(
     request: Request, tools: Sequence[Tool], choice: ToolChoice, parallel: bool
 ) -> Request:
     names = Counter(tool.name for tool in tools)
-    if repeated := [name for name, count in names.items() if count > 1]:
-        raise invalid("tools", f"more than one tool is named {repeated[0]!r}")
+    warn(
+        *(
+            f"Of the tools named {n!r}, only the last is kept."
+            for n, count in names.items()
+            if count > 1
+        )
+    )
+    tools = list({tool.name: tool for tool in tools}.values())
     if unknown := [name for name in choice.among or () if name not in names]:
         raise invalid("tool_choice", f"{unknown[0]!r} is not one of the request's tools")
 
@@ -49,7 +56,8 @@ def with_tools(
         else:
             tools = [tool for tool in tools if tool.name in choice.among]
     if choice.mode == "required" and not tools:
-        raise invalid("tool_choice", "a tool call is required, but there is no tool to call")
+        warn("A tool call is required, but there is no tool to call, so the model just answers.")
+        choice = ToolChoice()
     return replace(
         request,
         tools=[replace(tool, parameters=tool.parameters or NO_PARAMETERS) for tool in tools],

@@ -3,14 +3,30 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
-from keepwarm.server.http import jsontext, limits
+from keepwarm.server.http import jsontext, limits, warnings
 from keepwarm.server.http.errors import invalid
 
 T = TypeVar("T")
 
 INT32_MAX = 2**31 - 1
+ROLES = {
+    "function": "tool",
+    "ipython": "tool",
+    "model": "assistant",
+    "ai": "assistant",
+    "human": "user",
+}
+TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
 MEDIA = ("image", "audio", "video", "file", "document")
 
 
@@ -20,7 +36,9 @@ class Wire(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     # Fields that would change the reply and are not implemented, with the values that do nothing.
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {}
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {}
+    # Fields without which the request makes no sense, and what to send instead.
+    refused: ClassVar[Mapping[str, str]] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -28,10 +46,12 @@ class Wire(BaseModel):
         if not isinstance(data, dict):
             return data
         given = {name: value for name, value in data.items() if value is not None}
-        for name, harmless in cls.unsupported.items():
-            if name in given and given[name] not in harmless:
-                problem = "keepwarm does not implement this, and it would change the reply."
-                raise invalid(name, f"{problem} Leave it out.")
+        for name in cls.refused.keys() & given.keys():
+            raise invalid(name, f"keepwarm does not implement this. {cls.refused[name]}")
+        used = (
+            name for name, idle in cls.ignored.items() if name in given and given[name] not in idle
+        )
+        warnings.left_out("field", used)
         return given
 
     def to_json(self, only: set[str] | None = None) -> jsontext.Json:
@@ -56,26 +76,50 @@ ToolName = Annotated[Name, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX)]
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX)]  # -1 is llama-server's "no limit"
 TopLogprobs = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
-Schema = Annotated[jsontext.Json, AfterValidator(_within_schema_limit)]
+Schema = Annotated[
+    jsontext.Json,
+    BeforeValidator(lambda schema: {} if schema is True else schema),
+    AfterValidator(_within_schema_limit),
+]
+Role = Annotated[
+    Literal["system", "developer", "user", "assistant", "tool"],
+    BeforeValidator(
+        lambda role: ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else role
+    ),
+]
 StopStrings = Annotated[list[Name], Field(max_length=limits.STOP_STRINGS, fail_fast=True)]
 
 
-def refuse_media(part: Any) -> Any:
-    kind = part.get("type") if isinstance(part, dict) else None
-    if isinstance(kind, str) and any(medium in kind for medium in MEDIA):
-        raise ValueError("images, audio and files are not supported. Send text only.")
-    return part
+def placeholder(medium: str) -> str:
+    warnings.warn(f"The model cannot take any {medium}, so it gets a placeholder for each.")
+    return f"[{medium} not shown]"
+
+
+def as_text_part(part: Any) -> Any:
+    """Whatever a message holds, the nearest text. Refusing it would end its chat for good."""
+    match part:
+        case str(text) | {"type": "document", "source": {"type": "text", "data": str(text)}}:
+            pass
+        case {"type": "tool_reference", "tool_name": str(name)} | {"tool": {"name": str(name)}}:
+            text = f"[tool {name}]"
+        case {"type": str(kind)} if kind not in TEXTS:
+            if medium := next((medium for medium in MEDIA if medium in kind), None):
+                text = placeholder(medium)
+            else:
+                text = ""
+                warnings.left_out("content of type", [kind])
+        case _:
+            return part
+    return {"type": "text", "text": text}
 
 
 class TextPart(Wire):
-    type: Literal["text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal"]
+    type: Name = "text"
     text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
-    _text_only = model_validator(mode="before")(refuse_media)
 
-
-Text = str | Many[TextPart]
+Text = str | Many[Annotated[TextPart, BeforeValidator(as_text_part)]]
 
 
 def joined(text: Text) -> str:
-    return text if isinstance(text, str) else "\n".join(part.text for part in text)
+    return text if isinstance(text, str) else "\n".join(part.text for part in text if part.text)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from starlette.responses import Response
 
 from keepwarm.engine import (
@@ -24,8 +24,9 @@ from keepwarm.engine import (
 from keepwarm.engine.types.events import FinishReason
 from keepwarm.server.api.common.frames import Frame
 from keepwarm.server.api.common.generation import Generation, Silence
-from keepwarm.server.api.common.options import SEEDS, Options, OutputFormat
+from keepwarm.server.api.common.options import Options, OutputFormat, parsed
 from keepwarm.server.api.common.report import report, truncation
+from keepwarm.server.api.common.sampling import SEEDS
 from keepwarm.server.api.common.wire import CountOrAll, Schema, Wire, also
 from keepwarm.server.http import limits
 from keepwarm.server.http.errors import ApiError, invalid
@@ -40,15 +41,15 @@ class ChoiceOptions(Options):
     n: Annotated[int, Field(ge=1, le=limits.CHOICES)] = 1
     max_tokens: CountOrAll | None = also("max_completion_tokens", "max_tokens", "n_predict")
     response_format: OutputFormat | None = None
-    json_schema: Schema | None = None
+    json_schema: Annotated[Schema, BeforeValidator(parsed)] | None = None
     stream_options: StreamOptions | None = None
     return_progress: bool = False
 
     def output_schema(self) -> Json | None:
         schema = self.response_format.to_schema("response_format") if self.response_format else None
-        if schema is not None and self.json_schema is not None:
+        if schema is not None and self.json_schema not in (None, schema):
             raise invalid("json_schema", "response_format gives a schema too. Send one of them.")
-        return self.json_schema if schema is None else schema
+        return next((s for s in (schema, self.json_schema) if s is not None), self.guided_schema())
 
     def each_choice(self, request: Request) -> list[Request]:
         """With one seed for all, the choices would be the same."""
@@ -86,6 +87,9 @@ class Choices(ABC):
 
     @abstractmethod
     def logprobs(self, index: int, tokens: Sequence[Logprob]) -> Json: ...
+
+    def ending(self, reason: FinishReason | None) -> str | None:
+        return reason
 
     async def respond(self) -> Response:
         if self._options.stream:
@@ -136,7 +140,12 @@ class Choices(ABC):
         self, index: int, content: Json, tokens: Sequence[Logprob], reason: FinishReason | None
     ) -> Json:
         logprobs = self.logprobs(index, tokens) if tokens else None
-        return {"index": index, **content, "logprobs": logprobs, "finish_reason": reason}
+        return {
+            "index": index,
+            **content,
+            "logprobs": logprobs,
+            "finish_reason": self.ending(reason),
+        }
 
     def _progress(self, progress: Progress) -> Json:
         counts = {"total": progress.total, "cache": progress.cached, "processed": progress.done}

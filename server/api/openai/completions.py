@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from pydantic import Field
+from starlette.concurrency import run_in_threadpool
 
-from keepwarm.engine import ContentDelta, Delta, Logprob, Message, Request
+from keepwarm.engine import ContentDelta, Delta, Engine, Logprob, Message, Request
 from keepwarm.server.api.common.generation import Generation
+from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.options import limit
+from keepwarm.server.api.common.prompts import Prompts, text_or_ids
 from keepwarm.server.api.common.report import token_logprob
-from keepwarm.server.api.common.routing import JsonRoute
-from keepwarm.server.api.common.wire import Count, Many, TopLogprobs
+from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.wire import TopLogprobs
 from keepwarm.server.api.openai.choices import ChoiceOptions, Choices
 from keepwarm.server.http import limits
 from keepwarm.server.http.errors import invalid
@@ -22,61 +24,57 @@ from keepwarm.server.http.jsontext import Json
 
 DEFAULT_MAX_TOKENS = 16  # OpenAI's: a base model may never stop by itself
 
-Tokens = Annotated[list[Count], Field(fail_fast=True)]
-
 router = APIRouter(route_class=JsonRoute)
 
 
 class CompletionBody(ChoiceOptions):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
-        **ChoiceOptions.unsupported,
-        "best_of": (1,),
-    }
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {**ChoiceOptions.ignored, "best_of": (1,)}
 
-    prompt: str | Many[str] | Tokens | Many[Tokens]
+    prompt: Prompts
     suffix: str = ""
     echo: bool = False
     logprobs: TopLogprobs | None = None
 
-    def to_requests(self) -> list[Request]:
-        prompts = self._prompts()
-        if not 0 < len(prompts) * self.n <= limits.CHOICES:
+    def to_requests(self, engine: Engine) -> list[Request]:
+        if len(self.prompt) * self.n > limits.CHOICES:
             raise invalid("prompt", f"the prompts times `n` should be 1 to {limits.CHOICES}")
-        if self.echo and not (self.logprobs is None and isinstance(prompts[0], str)):
-            raise invalid("echo", "only a text prompt can be echoed, and without `logprobs`")
+        logprobs = self.alternatives(self.logprobs is not None, self.logprobs or 0)
         request = replace(
             self.base_request(),
+            model=served_model(engine, self.model),
             suffix=self.suffix or None,
-            max_tokens=DEFAULT_MAX_TOKENS if self.max_tokens is None else limit(self.max_tokens),
-            logprobs=self.logprobs,
+            max_tokens=limit(self.max_tokens),
+            default_max_tokens=DEFAULT_MAX_TOKENS if self.max_tokens is None else None,
+            logprobs=logprobs,
+            prompt_logprobs=self.echo and logprobs is not None,
             json_schema=self.output_schema(),
         )
+        prompts = [text_or_ids(engine, request.model, prompt) for prompt in self.prompt]
         return [one for p in prompts for one in self.each_choice(replace(request, prompt=p))]
 
-    def echoed(self, choice: int) -> str:
-        return str(self._prompts()[choice // self.n]) if self.echo else ""
-
-    def _prompts(self) -> Sequence[str | Sequence[int]]:
-        if isinstance(self.prompt, str):
-            return [self.prompt]
-        tokens = [item for item in self.prompt if isinstance(item, int)]
-        return [tokens] if tokens else [item for item in self.prompt if not isinstance(item, int)]
+    def echoed(self, engine: Engine, request: Request) -> str:
+        if not self.echo or isinstance(request.prompt, str | None):
+            return self.echo * str(request.prompt)
+        return b"".join(engine.tokenize(request.prompt, request.model).pieces).decode(
+            errors="replace"
+        )
 
 
 class TextChoices(Choices):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
-    def __init__(self, body: CompletionBody, generation: Generation) -> None:
+    def __init__(self, body: CompletionBody, generation: Generation, echoed: Sequence[str]) -> None:
         super().__init__(body, generation)
-        self._echoed = body.echoed
+        self._echoed = echoed
+        self._unpredicted = set(range(len(echoed)) if body.echo else ())  # a prompt's first token
         self._characters: Counter[int] = Counter()
 
     def whole(self, index: int, message: Message) -> Json:
-        return {"text": self._echoed(index) + message.content}
+        return {"text": self._echoed[index] + message.content}
 
     def opening(self, index: int) -> Json:
-        return {"text": self._echoed(index)}
+        return {"text": self._echoed[index]}
 
     def piece(self, index: int, delta: Delta | None) -> Json:
         return {"text": delta.text if isinstance(delta, ContentDelta) else ""}
@@ -88,7 +86,7 @@ class TextChoices(Choices):
             # A token may hold part of a character, so count the bytes that begin one.
             self._characters[index] += sum(byte & 0xC0 != 0x80 for byte in token.piece)
         entries = [token_logprob(token) for token in tokens]
-        return {
+        found: Json = {
             "tokens": [entry["token"] for entry in entries],
             "token_logprobs": [entry["logprob"] for entry in entries],
             "top_logprobs": [
@@ -97,9 +95,15 @@ class TextChoices(Choices):
             ],
             "text_offset": offsets,
         }
+        if index in self._unpredicted:
+            self._unpredicted.remove(index)
+            found["token_logprobs"][0] = found["top_logprobs"][0] = None
+        return found
 
 
 @router.post("/v1/completions")
 async def create_completion(body: CompletionBody, http: HttpRequest) -> Response:
-    generation = await Generation.start(http, body.to_requests())
-    return await TextChoices(body, generation).respond()
+    engine = engine_of(http)
+    requests = await run_in_threadpool(body.to_requests, engine)
+    echoed = await run_in_threadpool(lambda: [body.echoed(engine, each) for each in requests])
+    return await TextChoices(body, await Generation.start(http, requests), echoed).respond()

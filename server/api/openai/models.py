@@ -10,31 +10,37 @@ from keepwarm.server.http.jsontext import Json
 
 # Clients offer every listed model to the user, so projectors and broken files stay out.
 LISTED_KINDS = ("chat", "embedding")
+MODALITIES = {"input_modalities": ["text"], "output_modalities": ["text"]}
 
-router = APIRouter(prefix="/v1/models")
+router = APIRouter()
 
 
-@router.get("")
+@router.get("/v1/models")
+@router.get("/models")
 def list_models(http: Request) -> Json:
     engine = engine_of(http)
     usable = [model for model in engine.models() if model.info.kind in LISTED_KINDS]
     default = _default_id(engine)
-    return {"object": "list", "data": [_describe(model, default) for model in usable]}
+    data = [_describe(model, default) for model in usable]
+    # Zed reads `architecture` as llama-server's object, and fails on our string.
+    if http.scope["path"] == "/models" or http.headers.get("user-agent", "").startswith("Zed/"):
+        data = [model | {"architecture": MODALITIES} for model in data]
+    return {"object": "list", "data": data}
 
 
-@router.get("/{name:path}")
+@router.get("/v1/models/{name:path}")
 def get_model(name: str, http: Request) -> Json:
     engine = engine_of(http)
     return _describe(engine.model(name), _default_id(engine))
 
 
-@router.post("/{name:path}/load")
+@router.post("/v1/models/{name:path}/load")
 def load_model(name: str, http: Request) -> Json:
     engine_of(http).load(name)
     return get_model(name, http)
 
 
-@router.post("/{name:path}/unload")
+@router.post("/v1/models/{name:path}/unload")
 def unload_model(name: str, http: Request) -> Json:
     engine_of(http).unload(name)
     return get_model(name, http)
@@ -61,6 +67,15 @@ def _describe(model: ModelStatus, default: str | None) -> Json:
         "trained_context": info.trained_context,
         "problem": info.problem,
         "context": model.context,
+        "context_length": model.context,
+        "meta": {
+            "n_ctx": model.context,
+            "n_ctx_train": info.trained_context,
+            "n_vocab": info.vocabulary,
+            "n_embd": info.width,
+            "n_params": info.parameters,
+            "size": info.size,
+        },
         "state": model.state,
         "progress": model.progress,
         "backend": model.backend,

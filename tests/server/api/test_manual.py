@@ -10,10 +10,19 @@ from tests.standins import ROOT
 MANUAL = (ROOT / "docs/reference/api.md").read_text()
 
 
+def names_of(body):
+    for name, field in body.model_fields.items():
+        yield (
+            field.validation_alias.choices[0]
+            if hasattr(field.validation_alias, "choices")
+            else name
+        )
+
+
 @pytest.mark.parametrize(
     "body", [ChatBody, CompletionBody, EmbeddingBody, MessagesBody, ResponsesBody]
 )
 def test_the_manual_names_every_field_that_is_honoured_or_refused(body):
     assert [
-        name for name in (*body.model_fields, *body.unsupported) if f"`{name}" not in MANUAL
+        name for name in (*names_of(body), *body.ignored, *body.refused) if f"`{name}" not in MANUAL
     ] == []

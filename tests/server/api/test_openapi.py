@@ -5,19 +5,17 @@ import schemathesis
 from schemathesis.checks import not_a_server_error
 
 EXAMPLES = 10  # of each operation
-TOKEN_LIMITS = {
-    "/v1/chat/completions": "max_completion_tokens",
-    "/v1/completions": "max_completion_tokens",
-    "/v1/messages": "max_tokens",
-    "/v1/responses": "max_output_tokens",
-}
+# Each route that generates stops at two tokens. Any other ignores these fields.
+LIMITS = dict.fromkeys(["max_completion_tokens", "max_tokens", "max_output_tokens", "n_predict"], 2)
+LIMITS["options"] = {"num_predict": 2}
 
 
 def test_no_request_is_a_server_error(server, subtests):
     description = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
     for found in description.get_all_operations():
-        with subtests.test(found.ok().label):
-            fuzz(found.ok().as_strategy())
+        if found.ok().path != "/api/pull":  # it would call the hub
+            with subtests.test(found.ok().label):
+                fuzz(found.ok().as_strategy())
 
 
 def fuzz(cases):
@@ -27,8 +25,7 @@ def fuzz(cases):
         if isinstance(case.body, dict):
             # With a made-up model, no request would get past the 404 to the engine.
             case.body["model"] = "all-MiniLM-L6-v2-F16" if "embed" in case.path else "tiny-hybrid"
-            if case.path in TOKEN_LIMITS:
-                case.body[TOKEN_LIMITS[case.path]] = 2
+            case.body |= LIMITS
         case.call_and_validate(checks=[not_a_server_error])
 
     call()

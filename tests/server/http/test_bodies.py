@@ -24,7 +24,7 @@ def test_a_body_that_windows_saved_is_read(http, encoding):
 
 
 def test_null_means_absent_and_harmless_fields_are_ignored(http):
-    nulls = dict.fromkeys([*ChatBody.model_fields, *ChatBody.unsupported])
+    nulls = dict.fromkeys([*ChatBody.model_fields, *ChatBody.ignored])
     harmless = {"user": "me", "store": False, "mirostat": 0, "modalities": ["text"], "novel": 1}
     assert http.post(CHAT, json=nulls | harmless | chat()).status_code == 200
 
@@ -64,14 +64,12 @@ def nested(depth):
         ({"temperature": "nan"}, "temperature"),
         ({"top_k": 2**40}, "top_k"),
         ({"logit_bias": {"999999999": 1}}, "logit_bias"),
-        ({"response_format": {"type": "json_schema"}}, "response_format"),
+        ({"json_schema": {"type": "hiccup"}}, "response_format"),
         (
             {"chat_template_kwargs": {"enable_thinking": "no"}},
             "chat_template_kwargs.enable_thinking",
         ),
-        ({"mirostat": 2}, "mirostat"),
-        ({"functions": [{"name": "f"}]}, "functions"),
-        ({"modalities": ["text", "audio"]}, "modalities"),
+        ({"mirostat": 3}, "mirostat"),
     ],
 )
 def test_a_fault_is_refused_by_its_place(http, fields, param):
@@ -107,7 +105,7 @@ def test_an_oversized_body_of_unstated_length_is_refused(http):
 
 
 def test_a_wrong_route_gets_the_remedy(http):
-    assert "/v1" in refusal(http.post("/chat/completions", json=chat()), 404)["message"]
+    assert "/v1" in refusal(http.post("/v1/v1/chat/completions", json=chat()), 404)["message"]
     assert refusal(http.get(CHAT), 405)["code"] == "unknown_route"
 
 

@@ -39,7 +39,8 @@ KW_API common_chat_session * kw_chat_new(const common_chat_templates * templates
         inputs.parallel_tool_calls = request.at("parallel_tool_calls").get<bool>();
         inputs.json_schema         = request.at("json_schema").get<std::string>();
         inputs.enable_thinking     = request.at("thinking").get<bool>();
-        inputs.reasoning_format    = COMMON_REASONING_FORMAT_DEEPSEEK;
+        inputs.reasoning_format    =
+            request.at("split_reasoning").get<bool>() ? COMMON_REASONING_FORMAT_DEEPSEEK : COMMON_REASONING_FORMAT_NONE;
         if (request.at("continue_final_message").get<bool>()) {
             inputs.continue_final_message = COMMON_CHAT_CONTINUATION_AUTO;
         }
@@ -73,6 +74,10 @@ KW_API const char * kw_chat_describe(const common_chat_session * chat) {
             { "constrained", !chat->grammar().empty() && !sampling.grammar_lazy },
         }).dump_safe());
     });
+}
+
+KW_API const char * kw_chat_grammar(const common_chat_session * chat) {
+    return guarded([&] { return hand_over(common_json::make(chat->grammar()).dump_safe()); });
 }
 
 // Takes the reply's next [text, token] pieces, and gives the whole reply as parsed so far.

@@ -15,6 +15,9 @@ struct kw_sampler {
     // How many of the highest logits are sure to hold every token that the chain could choose;
     // 0 where it must see them all.
     size_t shortlist;
+    // The tokens that end a reply, and for how many more tokens they are ruled out.
+    std::vector<llama_token> endings;
+    int64_t                  too_early;
 };
 
 namespace {
@@ -64,10 +67,12 @@ std::vector<llama_token_data> highest(const float * logits, int size, size_t cou
     return best;
 }
 
-size_t shortlist_size(const common_params_sampling & params, const llama_vocab * vocabulary) {
+size_t shortlist_size(const common_params_sampling & params, const llama_vocab * vocabulary, bool reordered) {
     const bool raises = params.penalty_repeat < 1 || params.penalty_freq < 0 || params.penalty_present < 0;
     const bool lowers = params.penalty_repeat > 1 || params.penalty_freq > 0 || params.penalty_present > 0;
-    if (params.top_k <= 0 || raises || !params.logit_bias.empty() || !params.grammar.empty() ||
+    // These look at tokens that top_k would have dropped, or run in an order of the request's own.
+    const bool sees_all = params.dry_multiplier != 0 || params.top_n_sigma > 0 || params.mirostat != 0 || reordered;
+    if (params.top_k <= 0 || raises || sees_all || !params.logit_bias.empty() || !params.grammar.empty() ||
         params.reasoning_budget_tokens >= 0) {
         return 0;
     }
@@ -139,8 +144,28 @@ KW_API kw_sampler * kw_sampler_new(const llama_model * model, const common_chat_
         take(options, "presence_penalty", params.penalty_present);
         take(options, "frequency_penalty", params.penalty_freq);
         take(options, "thinking_budget", params.reasoning_budget_tokens);
-        params.samplers = { COMMON_SAMPLER_TYPE_PENALTIES, COMMON_SAMPLER_TYPE_TOP_K, COMMON_SAMPLER_TYPE_TYPICAL_P,
-                            COMMON_SAMPLER_TYPE_TOP_P,     COMMON_SAMPLER_TYPE_MIN_P, COMMON_SAMPLER_TYPE_TEMPERATURE };
+        take(options, "dry_multiplier", params.dry_multiplier);
+        take(options, "dry_base", params.dry_base);
+        take(options, "dry_allowed_length", params.dry_allowed_length);
+        take(options, "dry_penalty_last_n", params.dry_penalty_last_n);
+        take(options, "dry_sequence_breakers", params.dry_sequence_breakers);
+        take(options, "xtc_probability", params.xtc_probability);
+        take(options, "xtc_threshold", params.xtc_threshold);
+        take(options, "mirostat", params.mirostat);
+        take(options, "mirostat_tau", params.mirostat_tau);
+        take(options, "mirostat_eta", params.mirostat_eta);
+        take(options, "dynatemp_range", params.dynatemp_range);
+        take(options, "dynatemp_exponent", params.dynatemp_exponent);
+        take(options, "top_n_sigma", params.top_n_sigma);
+        take(options, "adaptive_target", params.adaptive_target);
+        take(options, "adaptive_decay", params.adaptive_decay);
+        take(options, "min_keep", params.min_keep);
+        const bool reordered = options.contains("samplers");
+        if (reordered) {
+            params.samplers = common_sampler_types_from_names(options.at("samplers").get<std::vector<std::string>>());
+        } else if (params.adaptive_target >= 0) {
+            params.samplers.push_back(COMMON_SAMPLER_TYPE_ADAPTIVE_P);
+        }
         for (const auto & bias : options.at("logit_bias")) {
             params.logit_bias.push_back({ bias.at(size_t(0)).get<int>(), bias.at(size_t(1)).get<float>() });
         }
@@ -156,15 +181,31 @@ KW_API kw_sampler * kw_sampler_new(const llama_model * model, const common_chat_
         }
         if (options.contains("grammar")) {
             params.grammar      = { COMMON_GRAMMAR_TYPE_USER, options.at("grammar").get<std::string>() };
-            params.grammar_lazy = false;
+            params.grammar_lazy = options.contains("trigger");
+            if (params.grammar_lazy) {
+                params.grammar_triggers = { { COMMON_GRAMMAR_TRIGGER_TYPE_WORD, options.at("trigger").get<std::string>() } };
+            }
+        } else {
+            take(options, "chat_grammar", params.grammar.grammar);
         }
 
         common_sampler_ptr sampler(common_sampler_init(model, params));
-        const auto &       prompt = options.at("prompt_end");
-        for (size_t i = prompt.size() - std::min<size_t>(prompt.size(), params.penalty_last_n); i < prompt.size(); i++) {
-            common_sampler_accept(sampler.get(), prompt.at(i).get<int>(), false);
+        for (const auto & token : options.at("prompt_end")) {
+            common_sampler_accept(sampler.get(), token.get<int>(), false);
         }
-        return new kw_sampler{ std::move(sampler), llama_vocab_n_tokens(vocabulary), shortlist_size(params, vocabulary) };
+        const auto               too_early = options.at("min_tokens").get<int64_t>();
+        std::vector<llama_token> endings;
+        for (const auto & token : options.at("stop_tokens")) {
+            endings.push_back(token.get<int>());
+        }
+        const int size = llama_vocab_n_tokens(vocabulary);
+        for (llama_token token = 0; too_early > 0 && token < size; token++) {
+            if (llama_vocab_is_eog(vocabulary, token)) {
+                endings.push_back(token);
+            }
+        }
+        return new kw_sampler{ std::move(sampler), size, shortlist_size(params, vocabulary, reordered),
+                               std::move(endings), too_early };
     });
 }
 
@@ -179,6 +220,14 @@ KW_API int kw_sampler_shortlist(const kw_sampler * sampler) {
 // Samples a token and accepts it, which advances the penalties and the grammar.
 KW_API bool kw_sample_logits(kw_sampler * self, const float * logits, llama_token * token) {
     return guarded([&] {
+        std::vector<float> unending;
+        if (self->too_early-- > 0) {
+            unending.assign(logits, logits + self->vocabulary_size);
+            for (const llama_token ending : self->endings) {
+                unending[ending] = -INFINITY;
+            }
+            logits = unending.data();
+        }
         if (self->shortlist) {
             auto best = highest(logits, self->vocabulary_size, self->shortlist);
             if (best.empty()) {

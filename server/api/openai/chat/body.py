@@ -3,37 +3,39 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from keepwarm.engine import Message, Request, ToolCall
 from keepwarm.server.api.common.options import limit
 from keepwarm.server.api.common.tools import Function, Mode, ToolChoice, with_tools
 from keepwarm.server.api.common.wire import (
+    Count,
     Many,
     Name,
+    Role,
     Text,
-    ToolName,
     Tools,
     TopLogprobs,
     Wire,
     also,
     joined,
+    placeholder,
 )
 from keepwarm.server.api.openai.choices import ChoiceOptions
+from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import invalid
-from keepwarm.server.http.jsontext import Json
 
 
 class CalledFunction(Wire):
-    name: ToolName
-    arguments: str | Json = ""
+    name: Name = ""
+    arguments: object = also("arguments", "input")
 
 
 class ChatToolCall(Wire):
     id: Name = ""
-    function: CalledFunction
+    function: CalledFunction = Field(validation_alias=AliasChoices("function", "custom"))
 
     def to_call(self) -> ToolCall:
         arguments = self.function.arguments or "{}"
@@ -43,32 +45,31 @@ class ChatToolCall(Wire):
 
 
 class ChatMessage(Wire):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
-        "audio": (),
-        "function_call": (),
-        "images": ([],),
-    }
-
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Role
     content: Text | None = None
     refusal: str = ""
     reasoning_content: str | None = also("reasoning_content", "reasoning")
-    tool_calls: Tools[ChatToolCall] | None = None
+    tool_calls: Tools[ChatToolCall] = Field(default_factory=list)
+    function_call: CalledFunction | None = None
     tool_call_id: Name = ""
     name: Name = ""
+    images: Many[object] = Field(default_factory=list)
+    audio: object = None
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if self.content is None and self.role not in ("assistant", "tool"):
+        if self.content is None and not self.images and self.role not in ("assistant", "tool"):
             raise ValueError(f"a {self.role} message needs `content`")
         return self
 
     def to_message(self) -> Message:
+        media = ["image"] * len(self.images) + ["audio"] * bool(self.audio)
+        calls = self.tool_calls or [ChatToolCall(function=c) for c in [self.function_call] if c]
         return Message(
             role=self.role,
-            content=joined(self.content or self.refusal),
+            content="\n".join([*map(placeholder, media), joined(self.content or self.refusal)]),
             reasoning=self.reasoning_content or "",
-            tool_calls=[call.to_call() for call in self.tool_calls or ()],
+            tool_calls=[call.to_call() for call in calls],
             tool_call_id=self.tool_call_id,
             name=self.name,
         )
@@ -77,6 +78,29 @@ class ChatMessage(Wire):
 class ChatTool(Wire):
     type: Literal["function"] = "function"
     function: Function
+
+
+def _only_functions(tools: Any) -> Any:
+    if not isinstance(tools, list):
+        return tools
+    kinds = [
+        str(tool.get("type") or "function") if isinstance(tool, dict) else "function"
+        for tool in tools
+    ]
+    warnings.left_out("tool of type", (kind for kind in kinds if kind != "function"))
+    return [tool for tool, kind in zip(tools, kinds, strict=True) if kind == "function"]
+
+
+class Thinking(Wire):
+    """The objects in which Anthropic, DeepSeek and OpenRouter ask for reasoning."""
+
+    type: Name | None = None
+    enabled: bool | None = None
+    effort: Name | None = None
+    budget: Count | None = also("budget_tokens", "max_tokens")
+
+    def to_effort(self) -> str | bool:
+        return self.type != "disabled" and self.enabled is not False and (self.effort or True)
 
 
 class AllowedTools(Wire):
@@ -90,48 +114,63 @@ class AllowedToolsChoice(Wire):
 
 
 class ChatBody(ChoiceOptions):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
-        **ChoiceOptions.unsupported,
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+        **ChoiceOptions.ignored,
         "audio": (),
         "echo": (False,),
-        "function_call": ("none", "auto"),
-        "functions": ([],),
         "modalities": (["text"],),
         "moderation": (),
         "verbosity": ("medium",),
         "web_search_options": (),
-        # other servers' ways to say `reasoning_effort`
-        "enable_thinking": (),
-        "reasoning": (),
-        "think": (),
-        "thinking": (),
     }
 
     messages: Annotated[Many[ChatMessage], Field(min_length=1)]
-    tools: Tools[ChatTool] = Field(default_factory=list)
-    tool_choice: Mode | ChatTool | AllowedToolsChoice = "auto"
+    tools: Annotated[Tools[ChatTool], BeforeValidator(_only_functions)] = Field(
+        default_factory=list
+    )
+    tool_choice: Mode | Literal["any"] | ChatTool | AllowedToolsChoice = "auto"
+    functions: Tools[Function] = Field(default_factory=list)
+    function_call: Mode | Function | None = None
     parallel_tool_calls: bool = True
     reasoning_effort: Name | None = None
+    thinking: bool | Name | Thinking | None = also(
+        "thinking", "reasoning", "think", "enable_thinking"
+    )
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
 
+    @property
+    def is_legacy(self) -> bool:
+        return bool(self.functions and not self.tools)
+
     def to_requests(self) -> list[Request]:
+        asked = self.thinking
+        effort, budget = (
+            (asked.to_effort(), asked.budget) if isinstance(asked, Thinking) else (asked, None)
+        )
+        base = self.base_request(effort if effort is False else self.reasoning_effort or effort)
         request = replace(
-            self.base_request(self.reasoning_effort),
+            base,
             messages=[message.to_message() for message in self.messages],
             max_tokens=limit(self.max_tokens),
-            logprobs=self.top_logprobs if self.logprobs or self.top_logprobs else None,
+            logprobs=self.alternatives(self.logprobs, self.top_logprobs),
             json_schema=self.output_schema(),
+            thinking_budget=base.thinking_budget if budget is None else budget,
             continue_final_message=self._continues(),
         )
-        tools = [tool.function.to_tool() for tool in self.tools]
-        choice = self._tool_choice()
-        return self.each_choice(with_tools(request, tools, choice, self.parallel_tool_calls))
+        functions = self.functions if self.is_legacy else [tool.function for tool in self.tools]
+        tools = [function.to_tool() for function in functions]
+        parallel = self.parallel_tool_calls and not self.is_legacy
+        return self.each_choice(with_tools(request, tools, self._tool_choice(), parallel))
 
     def _tool_choice(self) -> ToolChoice:
-        match self.tool_choice:
+        match self.function_call or self.tool_choice:
+            case "any":
+                return ToolChoice("required")
+            case Function(name=name):
+                return ToolChoice("required", [name])
             case ChatTool(function=function):
                 return ToolChoice("required", [function.name])
             case AllowedToolsChoice(allowed_tools=allowed):
@@ -142,10 +181,12 @@ class ChatBody(ChoiceOptions):
     def _continues(self) -> bool:
         """A last assistant message goes on, as in llama-server, unless the request says not."""
         last = self.messages[-1]
-        possible = last.role == "assistant" and not last.tool_calls
+        possible = last.role == "assistant" and not (last.tool_calls or last.function_call)
         wanted = self.continue_final_message
         if wanted is None and self.add_generation_prompt is not None:
             wanted = not self.add_generation_prompt
+        if wanted and self.add_generation_prompt:
+            raise invalid("add_generation_prompt", "a message that is continued cannot get one")
         if wanted and not possible:
-            raise invalid("messages", "to be continued, the last one must be an assistant's text")
+            warnings.warn("Only an assistant's text can be continued, so a new reply begins.")
         return possible and wanted is not False

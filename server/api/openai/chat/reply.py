@@ -11,6 +11,7 @@ from keepwarm.engine import (
     ToolCall,
     ToolCallDelta,
 )
+from keepwarm.engine.types.events import FinishReason
 from keepwarm.server.api.common.generation import Generation
 from keepwarm.server.api.common.report import token_logprob
 from keepwarm.server.api.openai.choices import ChoiceOptions, Choices
@@ -57,6 +58,24 @@ class ChatChoices(Choices):
             return {"index": delta.index, "function": {"arguments": delta.arguments}}
         self._announced.add((index, delta.index))
         return {"index": delta.index, **_tool_call(delta)}
+
+
+class FunctionChoices(ChatChoices):
+    """For a request with `functions`, which came before `tools`."""
+
+    def whole(self, index: int, message: Message) -> Json:
+        return {"message": _as_function_call(super().whole(index, message)["message"])}
+
+    def piece(self, index: int, delta: Delta | None) -> Json:
+        return {"delta": _as_function_call(super().piece(index, delta)["delta"])}
+
+    def ending(self, reason: FinishReason | None) -> str | None:
+        return "function_call" if reason == "tool_calls" else reason
+
+
+def _as_function_call(fields: Json) -> Json:
+    calls = fields.pop("tool_calls", None)
+    return fields | ({"function_call": calls[0]["function"]} if calls else {})
 
 
 def _tool_call(call: ToolCall | ToolCallDelta) -> Json:

@@ -8,6 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from keepwarm.engine import ContextLengthError, StateError
 from keepwarm.server.api.common.frames import event_stream, whole
 from keepwarm.server.api.common.generation import Generation
+from keepwarm.server.api.common.naming import for_served_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.openai.responses.body import ResponsesBody
 from keepwarm.server.api.openai.responses.reply import ResponseReply
@@ -16,16 +17,15 @@ from keepwarm.server.http.errors import from_engine
 from keepwarm.server.http.jsontext import Json
 from keepwarm.server.http.log import note
 
-router = APIRouter(prefix="/v1/responses", route_class=JsonRoute)
+router = APIRouter(route_class=JsonRoute)
 
 
-@router.post("")
+@router.post("/v1/responses")
+@router.post("/responses")
 async def create_response(body: ResponsesBody, http: Request) -> Response:
     store = ResponseStore(engine_of(http))
     items = await run_in_threadpool(store.conversation, body.previous_response_id, body.items())
     toolbox = body.toolbox(items)
-    if toolbox.left_out:
-        note(http, f"hosted tools left out: {', '.join(toolbox.left_out)}")
     reply = ResponseReply(body, toolbox)
     try:
         generation = await Generation.start(http, [body.to_request(items, toolbox)])
@@ -52,20 +52,22 @@ async def create_response(body: ResponsesBody, http: Request) -> Response:
     return await whole(events(), reply.response)
 
 
-@router.post("/input_tokens")
+@router.post("/v1/responses/input_tokens")
 def count_input_tokens(body: ResponsesBody, http: Request) -> Json:
     engine = engine_of(http)
     items = ResponseStore(engine).conversation(body.previous_response_id, body.items())
-    tokens = engine.count_tokens(body.to_request(items, body.toolbox(items)))
+    tokens = engine.count_tokens(
+        for_served_model(engine, body.to_request(items, body.toolbox(items)))
+    )
     return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
-@router.get("/{response_id}")
+@router.get("/v1/responses/{response_id}")
 def get_response(response_id: str, http: Request) -> Json:
     return ResponseStore(engine_of(http)).response(response_id)
 
 
-@router.delete("/{response_id}")
+@router.delete("/v1/responses/{response_id}")
 def delete_response(response_id: str, http: Request) -> Json:
     ResponseStore(engine_of(http)).delete(response_id)
     return {"id": response_id, "object": "response", "deleted": True}

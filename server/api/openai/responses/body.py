@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from keepwarm.engine import Message, Request
 from keepwarm.server.api.common.options import Options, OutputFormat
 from keepwarm.server.api.common.tools import Mode, with_tools
-from keepwarm.server.api.common.wire import Count, Many, Name, Tools, TopLogprobs, Wire
+from keepwarm.server.api.common.wire import Count, Many, Name, Tools, TopLogprobs, Wire, also
 from keepwarm.server.api.openai.responses.items import (
     InputItem,
     Item,
@@ -25,6 +25,7 @@ from keepwarm.server.api.openai.responses.tools import (
     Toolbox,
     to_choice,
 )
+from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json
 
@@ -38,30 +39,30 @@ class TextFormat(OutputFormat):
 
 
 class TextOptions(Wire):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {"verbosity": ("medium",)}
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {"verbosity": ("medium",)}
 
     format: TextFormat | None = None
 
 
 class ResponsesBody(Options):
-    unsupported: ClassVar[Mapping[str, Sequence[object]]] = {
-        **Options.unsupported,
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+        **Options.ignored,
         "background": (False,),
         "context_management": ([],),
-        "conversation": (),
         "moderation": (),
-        "prompt": (),
-        # chat's names for `input`, `max_output_tokens` and `text.format`
-        "messages": (),
-        "max_tokens": (),
-        "response_format": (),
+    }
+    refused: ClassVar[Mapping[str, str]] = {
+        "conversation": "Send `previous_response_id`, or the whole history in `input`.",
+        "prompt": "Send its text in `instructions`.",
+        "messages": "Send them as `input`, or use /v1/chat/completions.",
     }
 
     input: str | Many[InputItem] = Field(default_factory=list)
     instructions: str | None = None
     previous_response_id: Name | None = None
     store: bool = True
-    max_output_tokens: Count | None = None
+    max_output_tokens: Count | None = also("max_output_tokens", "max_tokens")
+    response_format: OutputFormat | None = None
     tools: Tools[AnyTool] = Field(default_factory=list)
     tool_choice: Mode | NamedTool | AllowedToolList = "auto"
     parallel_tool_calls: bool = True
@@ -85,17 +86,18 @@ class ResponsesBody(Options):
         messages = list(to_messages(conversation))
         if self.instructions:
             messages.insert(0, Message("system", self.instructions))
-        if not messages:
+        if not (messages or conversation):
             raise invalid("input", "there is no message to answer")
-        output = self.text.format if self.text else None
+        output = (self.text and self.text.format) or self.response_format
         wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in self.include
         request = replace(
             self.base_request(self.reasoning.effort if self.reasoning else None),
-            messages=messages,
+            messages=messages or [Message("user")],
             max_tokens=self.max_output_tokens,
             logprobs=self.top_logprobs if wants_logprobs else None,
-            json_schema=output.to_schema("text.format") if output else None,
+            json_schema=output.to_schema("text.format") if output else self.guided_schema(),
             truncate=None if self.truncation is None else self.truncation == "auto",
         )
+        warnings.left_out("tool of type", toolbox.left_out)
         choice = to_choice(self.tool_choice)
         return with_tools(request, toolbox.functions, choice, self.parallel_tool_calls)

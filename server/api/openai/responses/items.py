@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, ToolCall
 from keepwarm.server.api.common.wire import Name, Text, ToolName, Tools, Wire, joined
 from keepwarm.server.api.openai.responses.tools import CUSTOM_INPUT, AnyTool, flat_name
+from keepwarm.server.http import warnings
 
 
 class MessageItem(Wire):
@@ -61,15 +62,28 @@ def _with_type(item: Any) -> Any:
     if isinstance(item, dict) and item.get("type") is None:
         is_reference = "id" in item and "role" not in item
         return item | {"type": "item_reference" if is_reference else "message"}
+    match item:
+        case {"type": "tool_search_output", "tools": tools}:
+            return {"type": "additional_tools", "tools": tools}
+        case {"type": str(kind)} if kind not in KINDS:
+            warnings.left_out("item of type", [kind])
+            return {"type": "additional_tools", "tools": []}  # which adds nothing
     return item
 
 
 Item = MessageItem | ReasoningItem | CallItem | OutputItem | ToolsItem
+KINDS = {
+    kind
+    for item in get_args(Item | Reference)
+    for kind in get_args(item.model_fields["type"].annotation)
+}
 InputItem = Annotated[Item | Reference, Field(discriminator="type"), BeforeValidator(_with_type)]
 
 
 def to_messages(items: Sequence[Item]) -> Iterator[Message]:
-    for by_assistant, run in groupby(items, _by_assistant):
+    for by_assistant, run in groupby(
+        (i for i in items if not isinstance(i, ToolsItem)), _by_assistant
+    ):
         if by_assistant:
             yield _assistant_turn(list(run))
             continue

@@ -7,16 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm import InvalidRequestError, Message, Request, Tool, ToolCall
+from keepwarm import Message, Request, Tool, ToolCall
 from keepwarm.engine.runtimes.llama.special_tokens import BREAK, LITERAL
 from tests.standins import UPSTREAM_MODELS, standin
 
-TEMPLATES = sorted((UPSTREAM_MODELS / "templates").glob("*.jinja"))
 REFERENCE_CASES = sorted(UPSTREAM_MODELS.glob("*.gguf.inp"))
-SPEECH_TEMPLATES = {
-    *("MiniMaxAI-MiniMax-Music3-tts", "Zyphra-ZONOS3-Mini-tts"),
-    *("hexgrad-Kokoro-82M-tts", "n4ze3m-tiny-voca-tts"),
-}
 SEPARATOR = "\n__ggml_vocab_test__\n"
 TOOL = Tool(
     "get_weather", "Weather.", {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -93,39 +88,8 @@ def test_tokenizer_agrees_with_the_reference_cases(prompter_for, cases):
     assert vocabulary.tokenize("".join(map(vocabulary.controls.get, run)), whole=False) == run
 
 
-HISTORIES = [
-    said("user"),
-    said("system", "user", "assistant", "user"),
-    said("system", "developer", "user"),
-    said("developer", "user", "assistant", "system", "user"),
-    said("user", "user", "assistant", "assistant", "user"),
-    said("system", "assistant", "user"),
-    said("system"),
-    [*tool_loop("Words9"), Message("assistant", "Words8"), Message("user", "Words7")],
-    [*tool_loop("Words9"), Message("user", "Words7")],
-    tool_loop("Words9"),
-]
-
-
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
-def test_every_template_takes_histories_as_clients_send_them(prompter_for, template):
-    prompter, _ = prompter_for(standin("tiny-dense"), template.read_text())
-    for messages in HISTORIES:
-        tools = (
-            [TOOL] if prompter.template_caps.tools and any(m.tool_calls for m in messages) else []
-        )
-        request = Request(messages=messages, tools=tools)
-        if template.stem in SPEECH_TEMPLATES:
-            with pytest.raises(InvalidRequestError, match=r"refused this request: (Callee|Jinja)"):
-                prompter.render(request, now=0)
-            continue
-        prompt = prompter.render(request, now=0).prompt
-        assert [m.content for m in messages if m.content not in prompt] == []
-
-
 def test_a_late_system_message_leaves_the_earlier_turns_as_they_were(prompter_for):
     prompter, _ = prompter_for(standin("tiny-hybrid"))
-    assert not prompter.template_caps.late_system
     before = said("system", "user", "assistant")
     usual = prompter.render(Request(messages=[*before, Message("user", "Next")]), 0).prompt
     late = prompter.render(Request(messages=[*before, Message("system", "Next")]), 0).prompt

@@ -19,8 +19,8 @@ from tests.server.common import (
     assistant,
     chat,
     frames,
-    refusal,
     user,
+    warnings_of,
 )
 
 ROUTE = "/v1/messages"
@@ -148,10 +148,48 @@ def test_errors_have_anthropics_shape(claude):
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"messages": [user([{"type": "image", "source": {}}])]}, "images"),
-        ({"messages": [user([{"type": "tool_use", "id": "c", "name": "f"}])]}, "tool_use"),
-        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "tools[0].type"),
+        ({"messages": [user([{"type": "image", "source": {}}])]}, "image"),
+        (
+            {
+                "messages": [
+                    user(
+                        [
+                            {
+                                "type": "tool_result",
+                                "tool_use_id": "c",
+                                "content": [{"type": "image"}],
+                            }
+                        ]
+                    )
+                ]
+            },
+            "image",
+        ),
+        (
+            {
+                "messages": [
+                    user("a"),
+                    {"role": "assistant", "content": [{"type": "server_tool_use"}]},
+                    user("b"),
+                ]
+            },
+            "server_tool_use",
+        ),
+        ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search"),
+        ({"mcp_servers": [{}]}, "mcp_servers"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(http, fields, words):
-    assert words in refusal(http.post(ROUTE, json=chat(**fields)))["message"]
+def test_what_cannot_be_honoured_is_left_out_with_a_warning(http, fields, words):
+    assert words in warnings_of(http.post(ROUTE, json=chat(**fields)))
+
+
+def test_blocks_that_name_a_tool_reach_the_model(http):
+    def tokens(*blocks):
+        body = chat(messages=[user([{"type": "text", "text": "Hi"}, *blocks])])
+        return (
+            http.post(f"{ROUTE}/count_tokens", json=body).raise_for_status().json()["input_tokens"]
+        )
+
+    reference = {"type": "tool_reference", "tool_name": "get_weather"}
+    addition = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "get_weather"}}
+    assert tokens(reference) == tokens(addition) > tokens()

@@ -19,6 +19,7 @@ from tests.server.common import (
     long_history,
     refusal,
     user,
+    warnings_of,
 )
 
 PARROT = chat(model="parrot-chat", max_tokens=50)
@@ -183,10 +184,10 @@ def test_json_object_opens_an_object(client):
     assert client.chat.completions.create(**body).choices[0].message.content.lstrip()[0] == "{"
 
 
-def test_a_schema_that_cannot_be_enforced_is_refused_by_keyword(http):
+def test_a_schema_that_cannot_be_enforced_runs_with_a_warning(http):
     schema = {"type": "array", "items": {"type": "integer"}, "uniqueItems": True}
     body = chat(response_format={"type": "json_schema", "json_schema": {"schema": schema}})
-    assert "uniqueItems" in refusal(http.post(CHAT, json=body))["message"]
+    assert "uniqueItems" in warnings_of(http.post(CHAT, json=body))
 
 
 def test_a_grammar_is_followed_and_a_broken_one_refused(http):
@@ -220,4 +221,4 @@ def test_a_final_assistant_message_is_continued_unless_told_otherwise(http):
     begun = user("A tale?"), assistant("Once upon")
     assert prompt_tokens(*begun) == prompt_tokens(begun[0]) + 2
     assert prompt_tokens(*begun, continue_final_message=False) > prompt_tokens(*begun)
-    assert refusal(http.post(CHAT, json=chat(continue_final_message=True)))["param"] == "messages"
+    assert "continued" in warnings_of(http.post(CHAT, json=chat(continue_final_message=True)))

@@ -2,7 +2,16 @@ import json
 
 import pytest
 
-from tests.server.common import CHAT, WEATHER, assert_same_prompt, assistant, chat, refusal, user
+from tests.server.common import (
+    CHAT,
+    WEATHER,
+    assert_same_prompt,
+    assistant,
+    chat,
+    prompt_of,
+    user,
+    warnings_of,
+)
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": "{}"}}
 
@@ -65,14 +74,20 @@ def test_a_message_that_the_template_raises_on_is_rendered_in_place(http, role):
     ["", '{"city": "Ly', "[1]", "[" * 100_000, {"city": "Lyon"}],
     ids=["empty", "cut short", "a list", "deep", "an object"],
 )
-def test_odd_arguments_in_a_past_call_are_rendered_or_refused(http, arguments):
+def test_odd_arguments_in_a_past_call_reach_the_model(http, arguments):
     history = tool_loop(tool_calls=[CALL | {"function": {"name": "f", "arguments": arguments}}])
-    response = http.post(CHAT, json=chat(messages=history, model="tiny-hybrid"))
-    assert response.status_code in (200, 400), response.text
+    prompt = prompt_of(http, messages=history, model="tiny-hybrid")
+    assert (arguments if isinstance(arguments, str) else "Lyon") in prompt
 
 
-@pytest.mark.parametrize("kind", ["image_url", "input_audio", "file"])
-def test_media_is_refused_by_place(http, kind):
-    error = refusal(http.post(CHAT, json=chat([{"type": "text", "text": "See"}, {"type": kind}])))
-    assert error["param"] == "messages[0].content[1]"
-    assert "not supported" in error["message"]
+@pytest.mark.parametrize(
+    ("kind", "medium"), [("image_url", "image"), ("input_audio", "audio"), ("file", "file")]
+)
+def test_media_becomes_a_placeholder_and_the_chat_goes_on(http, kind, medium):
+    history = [
+        user([{"type": "text", "text": "See"}, {"type": kind}]),
+        assistant("No."),
+        user("Oh"),
+    ]
+    assert medium in warnings_of(http.post(CHAT, json=chat(messages=history)))
+    assert f"See\n[{medium} not shown]" in prompt_of(http, messages=history)

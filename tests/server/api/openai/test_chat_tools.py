@@ -4,8 +4,21 @@ import pytest
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from tests.server.common import ALARM, CHAT, LYON, OSLO, STORY, WEATHER, chat, frames, refusal
+from tests.server.common import (
+    ALARM,
+    CHAT,
+    LYON,
+    ONE_VALUE,
+    OSLO,
+    STORY,
+    WEATHER,
+    chat,
+    frames,
+    refusal,
+    warnings_of,
+)
 
 TOOLS = [{"type": "function", "function": function} for function in (WEATHER, ALARM)]
 ONLY_ALARM = {"type": "function", "function": {"name": "ring_alarm"}}
@@ -75,9 +88,7 @@ def test_a_call_can_be_forced(client, fields):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"tool_choice": "required"}, "tool_choice"),
         ({"tool_choice": ONLY_ALARM, "tools": TOOLS[:1]}, "tool_choice"),
-        ({"tools": TOOLS * 2}, "tools"),
         ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
     ],
 )
@@ -103,3 +114,52 @@ def test_langchain_runs_a_tool_loop(server, responses_api):
     results = [get_weather.invoke(call) for call in called.tool_calls]
     assert [r.content for r in results] == ["2 sunny days in Lyon", "3 sunny days in Oslo"]
     assert model("parrot-chat").invoke(history + results).text == STORY
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"tool_choice": "required"}, "no tool to call"),
+        ({"tools": TOOLS * 2}, "only the last"),
+        ({"tools": [{"type": "web_search"}]}, "web_search"),
+        ({"tools": TOOLS, "grammar": 'root ::= "a"'}, "grammar"),
+    ],
+)
+def test_odd_tools_get_the_nearest_thing(http, fields, words):
+    assert words in warnings_of(http.post(CHAT, json=chat(**fields)))
+
+
+def test_legacy_functions_are_answered_in_their_own_shape(client):
+    body = chat(model="parrot-tools", max_tokens=50, functions=[WEATHER])
+    (choice,) = client.chat.completions.create(**body).choices
+    assert (choice.finish_reason, choice.message.tool_calls) == ("function_call", None)
+    assert json.loads(choice.message.function_call.arguments) == LYON
+    chunks = [
+        c.choices[0].delta.function_call
+        for c in client.chat.completions.create(**body, stream=True)
+    ]
+    assert json.loads("".join(call.arguments for call in chunks if call)) == LYON
+    result = {"role": "function", "name": "get_weather", "content": "Sunny"}
+    body["messages"] += [choice.message, result]
+    assert client.chat.completions.create(**body).usage.prompt_tokens_details.cached_tokens > 100
+
+
+@pytest.mark.parametrize("model", ["parrot-tools", "parrot-chat"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_tools_and_a_response_format_give_a_call_or_an_answer(client, model, stream):
+    schema = {"type": "json_schema", "json_schema": {"name": "it", "schema": ONE_VALUE}}
+    opening = {} if model == "parrot-tools" else {"<tool_call>": -100, "<": -100}
+    body = chat(
+        model=model, max_tokens=200, tools=TOOLS[:1], response_format=schema, logit_bias=opening
+    )
+    if stream:
+        state = ChatCompletionStreamState()
+        for chunk in client.chat.completions.create(**body, stream=True):
+            state.handle_chunk(chunk)
+        reply = state.current_completion_snapshot
+    else:
+        reply = client.chat.completions.create(**body)
+    if model == "parrot-tools":
+        assert calls_of(reply) == [("get_weather", LYON)]
+    else:
+        assert json.loads(reply.choices[0].message.content) == {"answer": "forty-two"}

@@ -62,10 +62,24 @@ def test_a_suffix_is_laid_out_with_the_models_own_tokens(tmp_path, monkeypatch):
         ({"prompt": []}, "prompt"),
         ({"prompt": [10**9]}, "prompt"),
         ({"prompt": ["a"] * 9, "n": 4}, "prompt"),
-        ({"prompt": "a", "echo": True, "logprobs": 1}, "echo"),
-        ({"prompt": "a", "best_of": 3}, "best_of"),
         ({"prompt": "a", "suffix": "b"}, "suffix"),  # this model has no tokens for it
     ],
 )
 def test_what_cannot_be_honoured_is_refused(http, fields, param):
     assert refusal(http.post(ROUTE, json=GREEDY | fields))["param"] == param
+
+
+@pytest.mark.parametrize("model", ["tiny-dense", "tiny-hybrid"])
+@pytest.mark.parametrize("more", [0, 1])
+def test_a_prompts_log_probabilities_are_those_that_generating_it_gave(http, model, more):
+    """As lm-evaluation-harness asks for them."""
+    opening, asked = [785, 14796, 572], {"model": model, "temperature": 0}
+    made = http.post("/completion", json=asked | {"prompt": opening, "n_predict": 40, "n_probs": 1})
+    tokens = made.json()["completion_probabilities"]
+    prompt = opening + [token["id"] for token in tokens]
+    body = asked | {"prompt": [prompt], "echo": True, "logprobs": 1, "max_tokens": more}
+    (choice,) = http.post(ROUTE, json=body).raise_for_status().json()["choices"]
+    scores = choice["logprobs"]["token_logprobs"]
+    assert (len(scores), scores[0]) == (43 + more, None)
+    assert scores[3:43] == pytest.approx([token["logprob"] for token in tokens], abs=0.02)
+    assert choice["text"] == "".join(choice["logprobs"]["tokens"])

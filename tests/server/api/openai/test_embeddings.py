@@ -32,9 +32,9 @@ def test_dimensions_cut_and_renormalise(client, http):
 
 
 @pytest.mark.parametrize("tokens", [[1, 2], [[1, 2], [3]]])
-def test_token_ids_are_refused_with_langchains_remedy(http, tokens):
-    error = refusal(http.post(ROUTE, json={"model": MODEL, "input": tokens}))
-    assert "check_embedding_ctx_length=False" in error["message"]
+def test_token_ids_from_openais_library_are_refused_with_langchains_remedy(client, tokens):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        client.embeddings.create(model=MODEL, input=tokens)
 
 
 def test_langchain_embeds_with_that_remedy(server):
@@ -58,3 +58,19 @@ def test_embedding_leaves_the_chat_model_loaded(http):
 
 def test_a_model_of_the_wrong_kind_is_named_for_what_it_is(http):
     assert "embedding" in refusal(http.post(CHAT, json=chat(model=MODEL)))["message"]
+
+
+def test_a_long_text_is_cut_on_request_and_the_refusal_says_how(http):
+    body = {"model": MODEL, "input": "river " * 600}
+    assert "truncate: true" in refusal(http.post(ROUTE, json=body))["message"]
+    reply = http.post(ROUTE, json=body | {"truncate": True}).json()
+    fitting = http.post(ROUTE, json=body | {"input": "river " * 510}).json()
+    assert reply["data"] == fitting["data"]
+    assert reply["warnings"] == ["1 of the inputs were cut to 512 tokens."]
+
+
+def test_the_models_own_token_ids_give_the_texts_vector(http):
+    ids = http.post("/tokenize", json={"model": MODEL, "content": "A river.", "add_special": True})
+    body = {"model": MODEL, "input": ["A river.", ids.json()["tokens"]]}
+    text, tokens = http.post(ROUTE, json=body).json()["data"]
+    assert tokens["embedding"] == pytest.approx(text["embedding"], abs=1e-4)

@@ -22,6 +22,7 @@ from tests.server.common import (
     long_history,
     refusal,
     user,
+    warnings_of,
 )
 from tests.serving import serve, wait_until
 from tests.standins import standin
@@ -223,12 +224,28 @@ def test_a_text_format_is_enforced(http):
     ("fields", "param"),
     [
         ({"input": []}, "input"),
-        ({"background": True}, "background"),
-        ({"input": [user([{"type": "input_image"}])]}, "input[0].content[0]"),
-        ({"input": [{"type": "web_search_call"}]}, "input[0]"),
+        ({"conversation": "conv_1"}, "conversation"),
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
-        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "tool_choice"),
     ],
 )
-def test_what_cannot_be_honoured_is_refused(http, fields, param):
+def test_what_has_no_sensible_answer_is_refused(http, fields, param):
     assert refusal(http.post(ROUTE, json=ask(**fields)))["param"] == param
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"background": True}, "background"),
+        ({"input": [user([{"type": "input_image"}])]}, "image"),
+        ({"input": [{"type": "web_search_call"}]}, "web_search_call"),
+        (
+            {"input": [user("Hi"), {"type": "tool_search_call", "arguments": {}}]},
+            "tool_search_call",
+        ),
+        ({"tools": [{"type": "web_search"}], "tool_choice": "required"}, "web_search"),
+    ],
+)
+def test_what_cannot_be_honoured_is_left_out_with_a_warning(http, fields, words):
+    response = http.post(ROUTE, json=ask(**fields))
+    assert words in warnings_of(response)
+    http.post(ROUTE, json=ask(previous_response_id=response.json()["id"])).raise_for_status()

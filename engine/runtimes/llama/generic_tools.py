@@ -1,0 +1,90 @@
+"""Tools for a chat template that has none: plain text, in the widely known Hermes format."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from keepwarm.engine.runtimes.llama import gbnf
+from keepwarm.engine.runtimes.llama.schema import grammar_of
+from keepwarm.engine.runtimes.protocol import Parsed, Parser
+from keepwarm.engine.types.request import Message, Tool
+
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+HEAD = re.compile(r'\s*\{"name": ("(?:\\.|[^"\\])*"), "arguments": ')
+# Up to the closing tag, or the part of it that has come. A string may hold anything.
+ARGUMENTS = re.compile(r'(?:[^"<]|"(?:\\.|[^"\\])*(?:"|\\?\Z))*', re.DOTALL)
+
+
+def with_instructions(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
+    described = (
+        json.dumps(
+            {"name": t.name, "description": t.description, "parameters": t.parameters},
+            ensure_ascii=False,
+        )
+        for t in tools
+    )
+    example = call_text("TOOL_NAME", '{"PARAMETER": "VALUE"}')
+    lines = ["You can call these tools:", *described, "", "To call one, write:", example]
+    ending = "Its result comes in the next message. If no tool helps, just answer."
+    return instructed(messages, "\n".join([*lines, ending]))
+
+
+def instructed(messages: Sequence[Message], text: str) -> list[Message]:
+    if messages[0].role in ("system", "developer"):
+        return [replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:]]
+    return [Message("system", text), *messages]
+
+
+def call_text(name: str, arguments: str) -> str:
+    return f'{OPEN}\n{{"name": {json.dumps(name)}, "arguments": {arguments}}}\n{CLOSE}'
+
+
+def as_plain_text(message: Message) -> Message:
+    if message.role == "tool":
+        return Message("user", f"<tool_response>\n{message.content}\n</tool_response>")
+    calls = [call_text(call.name, call.arguments) for call in message.tool_calls]
+    return Message("assistant", "\n".join([message.content, *calls]).strip(), message.reasoning)
+
+
+def calls_grammar(tools: Sequence[Tool]) -> str:
+    """For one call: a model that was not trained for tools would repeat it without end."""
+    heads = [json.dumps(f'{{"name": {json.dumps(t.name)}, "arguments": ') for t in tools]
+    choice = " | ".join(f"{head} t{i}-root" for i, head in enumerate(heads))
+    rules = [
+        f'root ::= "{OPEN}\\n" ({choice}) "}}\\n{CLOSE}"',
+        *(gbnf.renamed(grammar_of(tool.parameters), f"t{i}") for i, tool in enumerate(tools)),
+    ]
+    return "\n".join(rules)
+
+
+class CallParser:
+    """Finds the calls in a reply's text, after the template's parser if there is one."""
+
+    def __init__(self, inner: Parser | None) -> None:
+        self._inner, self._text = inner, ""
+        self._given: int | None = None  # the text of a continued message
+
+    def parse(self, pieces: Sequence[tuple[str, int]], last: bool) -> Parsed | None:
+        self._text += "".join(text for text, _ in pieces)
+        parsed = self._inner.parse(pieces, last) if self._inner else Parsed(content=self._text)
+        if parsed is None:
+            return None
+        self._given = len(parsed.content) if self._given is None else self._given
+        text, calls = parsed.content, []
+        end = at = text.find(OPEN, self._given)
+        while at >= 0 and (head := HEAD.match(text, at + len(OPEN))):
+            body = ARGUMENTS.match(text, head.end())
+            assert body
+            # The last brace closes the call, or may yet turn out to.
+            calls.append((json.loads(head[1]), body[0].rstrip().removesuffix("}")))
+            at = text.find(OPEN, body.end())
+        if end < 0 and not last:
+            end = next(
+                i
+                for i in range(max(0, len(text) - len(OPEN)), len(text) + 1)
+                if OPEN.startswith(text[i:])
+            )
+        elif not calls and last:
+            end = len(text)
+        return Parsed(parsed.reasoning, text[:end], calls)

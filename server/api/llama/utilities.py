@@ -1,0 +1,99 @@
+"""llama-server's routes that generate nothing: tokens, embeddings, and what the server is."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Request
+from pydantic import AliasChoices, Field
+
+from keepwarm.engine import ModelStatus
+from keepwarm.server.api.common.embedding import EmbeddingOptions
+from keepwarm.server.api.common.naming import served_model
+from keepwarm.server.api.common.prompts import Prompts, TokenId
+from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.wire import Name, Wire
+from keepwarm.server.http import warnings
+from keepwarm.server.http.jsontext import Json
+
+router = APIRouter(route_class=JsonRoute)
+
+
+class TokenizeBody(Wire):
+    model: Name = ""
+    content: str = Field("", validation_alias=AliasChoices("content", "prompt"))
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+
+class DetokenizeBody(Wire):
+    model: Name = ""
+    tokens: Annotated[list[TokenId], Field(fail_fast=True)] = Field(default_factory=list)
+
+
+class NativeEmbeddingBody(EmbeddingOptions):
+    input: Prompts = Field(validation_alias=AliasChoices("input", "content"))
+
+
+@router.post("/tokenize")
+def tokenize(body: TokenizeBody, http: Request) -> Json:
+    engine, options = engine_of(http), body.to_json({"add_special", "parse_special"})
+    ids, pieces = vars(
+        engine.tokenize(body.content, served_model(engine, body.model), **options)
+    ).values()
+    described = [
+        {"id": id_, "piece": _text_or_bytes(piece)} for id_, piece in zip(ids, pieces, strict=True)
+    ]
+    return {"tokens": described if body.with_pieces else ids, **warnings.field()}
+
+
+@router.post("/detokenize")
+def detokenize(body: DetokenizeBody, http: Request) -> Json:
+    engine = engine_of(http)
+    pieces = engine.tokenize(body.tokens, served_model(engine, body.model)).pieces
+    return {"content": b"".join(pieces).decode(errors="replace"), **warnings.field()}
+
+
+@router.post("/embedding")
+@router.post("/embeddings")
+def embed(body: NativeEmbeddingBody, http: Request) -> list[Json]:
+    vectors = body.embed(http).vectors
+    return [
+        {"index": i, "embedding": [vector], **warnings.field()} for i, vector in enumerate(vectors)
+    ]
+
+
+@router.get("/props")
+def props(http: Request, model: str = "") -> Json:
+    status = _status(http, model)
+    return {
+        "default_generation_settings": {"n_ctx": status.context, "params": {}},
+        "total_slots": status.parallel,
+        "model_alias": status.info.id,
+        "model_path": status.info.files[0].name,
+        "chat_template": engine_of(http).chat_template(status.info.id),
+        "chat_template_caps": {"supports_tools": True, "supports_tool_calls": True},
+        "modalities": {"vision": False, "audio": False},
+        "build_info": "keepwarm",
+        "is_sleeping": False,
+    }
+
+
+@router.get("/slots")
+def slots(http: Request, model: str = "") -> list[Json]:
+    """Requests have no fixed slots here, so this tells only how many are busy."""
+    status = _status(http, model)
+    return [
+        {"id": number, "n_ctx": status.context, "is_processing": number < status.requests}
+        for number in range(status.parallel)
+    ]
+
+
+def _status(http: Request, model: str) -> ModelStatus:
+    return engine_of(http).model(served_model(engine_of(http), model))
+
+
+def _text_or_bytes(piece: bytes) -> str | list[int]:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)

@@ -1,0 +1,157 @@
+"""Ollama's chat and generate requests, and the engine requests that they mean."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from keepwarm.engine import Message, Request, ToolCall
+from keepwarm.server.api.common.prompts import TokenId
+from keepwarm.server.api.common.sampling import SamplingFields
+from keepwarm.server.api.common.tools import Function, ToolChoice, with_tools
+from keepwarm.server.api.common.wire import (
+    Many,
+    Name,
+    Role,
+    Schema,
+    Tools,
+    TopLogprobs,
+    Wire,
+    placeholder,
+)
+from keepwarm.server.http.jsontext import Json
+
+UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "": 1}
+SPAN = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h|$)")
+
+
+def _seconds(duration: Any) -> Any:
+    """As Go writes one, such as 1h30m."""
+    if not isinstance(duration, str):
+        return duration
+    if len(duration) > 64 or not duration.strip("+-") or SPAN.sub("", duration.lstrip("+-")):
+        raise ValueError("should be a number of seconds, or a duration such as 10m")
+    seconds = sum(float(number) * UNITS[unit] for number, unit in SPAN.findall(duration))
+    return -seconds if duration.startswith("-") else seconds
+
+
+class ModelBody(Wire):
+    model: Name = ""
+    keep_alive: Annotated[float, BeforeValidator(_seconds)] | None = None
+
+    @property
+    def keep_for(self) -> float | None:
+        return math.inf if self.keep_alive and self.keep_alive < 0 else self.keep_alive
+
+
+class RunOptions(SamplingFields):
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {"tfs_z": (1,)}
+
+    num_predict: Annotated[int, Field(le=2**31 - 1)] = -1
+    num_ctx: int = 0
+
+
+class Generating(ModelBody):
+    stream: bool = True
+    options: RunOptions = Field(default_factory=RunOptions)
+    format: Literal["", "json"] | Schema = ""
+    think: bool | Name | None = None
+    truncate: bool = True  # Ollama's clients send the whole chat, and expect it to be cut
+    logprobs: bool = False
+    top_logprobs: TopLogprobs = 0
+
+    def base_request(self) -> Request:
+        effort = self.think if isinstance(self.think, str) else None
+        schema = {"type": "object"} if self.format == "json" else self.format
+        return Request(
+            model=self.model or None,
+            max_tokens=self.options.num_predict if self.options.num_predict > 0 else None,
+            stop=self.options.stops(),
+            sampling=self.options.sampling(),
+            logprobs=self.top_logprobs if self.logprobs else None,
+            json_schema=schema if isinstance(schema, dict) else None,
+            thinking=None if self.think is None else bool(self.think),
+            template_kwargs={"reasoning_effort": effort} if effort else {},
+            truncate=self.truncate,
+        )
+
+
+class Called(Wire):
+    name: Name = ""
+    arguments: Json | str = Field(default_factory=dict)
+
+
+class Call(Wire):
+    id: Name = ""
+    function: Called
+
+    def to_call(self) -> ToolCall:
+        given = self.function.arguments
+        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        return ToolCall(self.id, self.function.name, arguments)
+
+
+class ChatMessage(Wire):
+    role: Role
+    content: str = ""
+    thinking: str = ""
+    images: Many[object] = Field(default_factory=list)
+    tool_calls: Tools[Call] = Field(default_factory=list)
+    tool_name: Name = ""
+    tool_call_id: Name = ""
+
+    def to_message(self) -> Message:
+        calls = [call.to_call() for call in self.tool_calls]
+        content = with_images(self.content, self.images)
+        return Message(self.role, content, self.thinking, calls, self.tool_call_id, self.tool_name)
+
+
+class ChatTool(Wire):
+    function: Function
+
+
+class ChatBody(Generating):
+    messages: Many[ChatMessage] = Field(default_factory=list)
+    tools: Tools[ChatTool] = Field(default_factory=list)
+
+    def to_request(self) -> Request | None:
+        """None only loads the model, or unloads it."""
+        if not self.messages:
+            return None
+        messages = [message.to_message() for message in self.messages]
+        continues = messages[-1].role == "assistant" and not messages[-1].tool_calls
+        request = replace(self.base_request(), messages=messages, continue_final_message=continues)
+        tools = [tool.function.to_tool() for tool in self.tools]
+        return with_tools(request, tools, ToolChoice(), parallel=True)
+
+
+class GenerateBody(Generating):
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {"template": ("",)}
+
+    prompt: str = ""
+    suffix: str = ""
+    system: str = ""
+    images: Many[object] = Field(default_factory=list)
+    raw: bool = False
+    context: Annotated[list[TokenId], Field(fail_fast=True)] = Field(default_factory=list)
+
+    @property
+    def is_chat(self) -> bool:
+        return not (self.raw or self.suffix)
+
+    def to_request(self, earlier: Sequence[Message] = ()) -> Request | None:
+        if not (self.prompt or self.suffix):
+            return None
+        prompt = with_images(self.prompt, self.images)
+        if not self.is_chat:
+            return replace(self.base_request(), prompt=prompt, suffix=self.suffix or None)
+        system = [Message("system", self.system)] if self.system else []
+        return replace(self.base_request(), messages=[*system, *earlier, Message("user", prompt)])
+
+
+def with_images(text: str, images: Sequence[object]) -> str:
+    return "\n".join([*(placeholder("image") for _ in images), text])

@@ -1,0 +1,46 @@
+"""Ollama's /api/embed, and the older /api/embeddings."""
+
+import time
+
+from fastapi import APIRouter, Request
+from pydantic import AliasChoices, Field
+
+from keepwarm.engine import Embeddings
+from keepwarm.server.api.common.embedding import EmbeddingOptions
+from keepwarm.server.api.common.prompts import Prompts
+from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.ollama.body import ModelBody
+from keepwarm.server.api.ollama.generating import nanoseconds
+from keepwarm.server.http import warnings
+from keepwarm.server.http.jsontext import Json
+from keepwarm.server.http.log import ARRIVAL
+
+router = APIRouter(prefix="/api", route_class=JsonRoute)
+
+
+class EmbedBody(EmbeddingOptions, ModelBody):
+    input: Prompts = Field(validation_alias=AliasChoices("input", "prompt"))
+    truncate: bool | None = True
+
+    def embed_and_keep(self, http: Request) -> Embeddings:
+        found = self.embed(http)
+        if self.keep_for is not None:
+            engine_of(http).keep_loaded(found.model, self.keep_for)
+        return found
+
+
+@router.post("/embed")
+def embed(body: EmbedBody, http: Request) -> Json:
+    found = body.embed_and_keep(http)
+    return {
+        "model": found.model,
+        "embeddings": found.vectors,
+        "total_duration": nanoseconds(time.perf_counter() - http.scope[ARRIVAL]),
+        "prompt_eval_count": found.prompt_tokens,
+        **warnings.field(),
+    }
+
+
+@router.post("/embeddings")
+def embed_one(body: EmbedBody, http: Request) -> Json:
+    return {"embedding": body.embed_and_keep(http).vectors[0], **warnings.field()}

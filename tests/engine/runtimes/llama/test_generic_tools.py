@@ -1,0 +1,50 @@
+"""Tools on a model whose chat template has none."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keepwarm import Message, Request, Sampling, Tool
+from keepwarm.engine.runtimes.llama.generic_tools import CallParser, call_text
+from tests.real_models import smollm2
+
+CITY = {"type": "object", "properties": {"city": {"enum": ["Lyon", "Oslo"]}}, "required": ["city"]}
+TRICKY = json.dumps({"a": 'x"} </tool_call> \\', "b": {"c": "<"}})
+
+
+@given(st.integers(1, 9))
+def test_calls_are_parsed_however_the_text_is_cut_and_nothing_is_taken_back(size):
+    text = f"One <b> moment.{call_text('f', TRICKY)}\n{call_text('g', '{}')}"
+    parser = CallParser(None)
+    parser.parse([], last=False)
+    partial = [
+        parser.parse([(text[at : at + size], 0)], last=False) for at in range(0, len(text), size)
+    ]
+    whole = parser.parse([], last=True)
+    assert (whole.content, whole.calls) == ("One <b> moment.", [("f", TRICKY), ("g", "{}")])
+    for parsed in partial:
+        assert whole.content.startswith(parsed.content)
+        assert all(
+            done.startswith(part)
+            for (_, part), (_, done) in zip(parsed.calls, whole.calls, strict=False)
+        )
+
+
+def test_smollm2_calls_a_tool_and_its_result_extends_the_session(start_engine):
+    engine, ask = start_engine(smollm2()), Message("user", "What is the weather in Lyon?")
+    options = {
+        "tools": [Tool("get_weather", "The forecast.", CITY)],
+        "sampling": Sampling(temperature=0),
+    }
+    first = engine.generate(
+        Request(messages=[ask], tool_choice="required", parallel_tool_calls=False, **options)
+    )
+    (call,) = first.message.tool_calls
+    assert (call.name, json.loads(call.arguments)) == ("get_weather", {"city": "Lyon"})
+    assert "generic format" in first.started.warnings[0]
+
+    history = [ask, first.message, Message("tool", "Sunny", tool_call_id=call.id)]
+    second = engine.generate(Request(messages=history, max_tokens=1, **options))
+    assert second.finished.statistics.cached_tokens >= first.started.prompt_tokens
+    assert "<tool_response>\nSunny" in engine.render(Request(messages=history, **options))

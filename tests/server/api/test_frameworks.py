@@ -1,0 +1,59 @@
+"""Agent frameworks with only their base URL and model set: a tool call, and then a typed answer."""
+
+import asyncio
+from typing import Annotated, Literal
+
+import agents
+import pydantic
+import pydantic_ai
+import pytest
+from openai import AsyncOpenAI
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from tests.real_models import smollm2
+from tests.serving import serve
+
+# So small a model would go on calling. With this, it calls only when it must.
+RELUCTANT = {"logit_bias": {"<": -100}}
+
+
+class Verdict(pydantic.BaseModel):
+    sky: Literal["sunny", "rainy"]
+    confidence: Annotated[float, pydantic.Field(ge=0, le=1)]
+
+
+def get_weather(city: Literal["Lyon", "Oslo"]) -> str:
+    """The forecast for a city."""
+    return "sunny"
+
+
+@pytest.fixture(scope="module")
+def base_url():
+    with serve(smollm2(), args=["--temperature", 0, "--max-tokens", 200]) as server:
+        yield f"{server.url}/v1"
+
+
+def test_the_agents_sdk(base_url):
+    agents.set_tracing_disabled(True)  # it would send traces to OpenAI
+    agent = agents.Agent(
+        name="Forecaster",
+        model=agents.OpenAIResponsesModel(
+            "gpt-4.1", AsyncOpenAI(base_url=base_url, api_key="none")
+        ),
+        tools=[agents.function_tool(get_weather)],
+        output_type=Verdict,
+        model_settings=agents.ModelSettings(tool_choice="required", extra_body=RELUCTANT),
+    )
+    result = asyncio.run(agents.Runner.run(agent, "What is the weather in Lyon?"))
+    assert "tool_call_output_item" in [item.type for item in result.new_items]
+    assert isinstance(result.final_output, Verdict)
+
+
+def test_pydantic_ai(base_url):
+    model = OpenAIChatModel("any", provider=OpenAIProvider(base_url=base_url, api_key="none"))
+    agent = pydantic_ai.Agent(
+        model, tools=[get_weather], output_type=pydantic_ai.NativeOutput(Verdict)
+    )
+    asked = agent.run("What is the weather in Lyon?", model_settings={"extra_body": RELUCTANT})
+    assert isinstance(asyncio.run(asked).output, Verdict)
