@@ -17,6 +17,7 @@ Scenario = Callable[[Server], Figures]
 
 STORY = " Write a long story about these things."
 LONG_PROMPT, REPLY_PROMPT, REPLY = 24_000, 2000, 96  # tokens
+CROWD, CROWD_REPLY = 32, 128  # clients, and tokens
 SAMPLED = {"temperature": 0.7, "top_k": 40}
 QUESTIONS = {
     "prose": "Explain in detail how tides work.",
@@ -78,6 +79,39 @@ def short(server: Server) -> Figures:
         "four clients, tokens/s": sum(r.generated for r in crowd) / (time.perf_counter() - began),
         "memory, MB": memory / 1e6,
     }
+
+
+def single(server: Server) -> Figures:
+    """One client on a fast device: replies of 128 tokens, and cold prompts of 2,000."""
+    warm_for(server, 2400)
+    asks = ([say("user", prose(10, seed) + STORY)] for seed in range(5))
+    replies = [server.chat(ask, CROWD_REPLY, seed=1, **SAMPLED) for ask in asks]
+    prompts = [server.chat([say("user", prose(2000, seed))], 2) for seed in range(5, 10)]
+    return {
+        "decode, tokens/s": statistics.median(reply.rate for reply in replies),
+        "prefill 2k, tokens/s": statistics.median((p.prompt - p.cached) / p.first for p in prompts),
+    }
+
+
+def crowd(server: Server) -> Figures:
+    """32 clients at once; then under one long system prompt, both new to the server and known."""
+
+    def rate(opening: list[Message], first_seed: int) -> float:
+        seeds = range(first_seed, first_seed + CROWD)
+        asks = [[*opening, say("user", prose(10, seed) + STORY)] for seed in seeds]
+        began = time.perf_counter()
+        with ThreadPoolExecutor(CROWD) as clients:
+            replies = clients.map(lambda ask: server.chat(ask, CROWD_REPLY, **SAMPLED), asks)
+            return sum(reply.generated for reply in replies) / (time.perf_counter() - began)
+
+    warm_for(server, 2400)
+    rate([], 100)
+    figures = {"32 clients, tokens/s": rate([], 200)}
+    with suppress(httpx.HTTPError):  # a server that copies it for each has no room
+        for name, first_seed in ("new", 300), ("known", 400):
+            measure = f"32 clients, a {name} 4,000-token system prompt, tokens/s"
+            figures[measure] = rate([say("system", prose(4000, 1))], first_seed)
+    return figures
 
 
 def turn(server: Server) -> Figures:
@@ -234,7 +268,8 @@ def hang_up(server: Server) -> Figures:
 def scenarios(
     long_prompt: int = LONG_PROMPT, reply_prompt: int = REPLY_PROMPT
 ) -> dict[str, Scenario]:
-    fixed = (short, turn, deep, copy, answers, greedy, resume, cold_start, repeat, wear, hang_up)
+    speed = short, single, crowd, turn, deep, copy, answers, greedy
+    fixed = (*speed, resume, cold_start, repeat, wear, hang_up)
     return {
         **{scenario.__name__: scenario for scenario in fixed},
         "long_chat": partial(long_chat, tokens=long_prompt),

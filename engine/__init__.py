@@ -6,6 +6,7 @@ with Engine("model.gguf") as engine:
 
 from typing import TYPE_CHECKING
 
+from keepwarm.engine.supervisor.cancellation import Cancellation
 from keepwarm.engine.supervisor.stream import Stream, gather
 from keepwarm.engine.types.errors import (
     BusyError,
@@ -54,6 +55,7 @@ else:
 
 __all__ = [
     "BusyError",
+    "Cancellation",
     "ContentDelta",
     "ContextLengthError",
     "Delta",

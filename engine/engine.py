@@ -27,6 +27,7 @@ from keepwarm.engine.types.errors import (
     InvalidRequestError,
     NotFoundError,
     StateError,
+    WorkerError,
 )
 from keepwarm.engine.types.events import Embeddings, Reply, Statistics, Tokens
 from keepwarm.engine.types.model_info import ModelInfo, ModelKind
@@ -240,7 +241,9 @@ class Engine:
 
     def _answer(self, info: ModelInfo, work: Work[Result]) -> Result:
         with self._pool.ask(info, work) as answers:
-            return next(answers)
+            for answer in answers:
+                return answer
+        raise WorkerError("The request was cancelled.")
 
     def _find(self, name: str | None, kind: ModelKind) -> ModelInfo:
         info = self._registry.find(name) if name else self._default(kind)
@@ -260,6 +263,7 @@ class Engine:
         while not self._closing.wait(HOUSEKEEPING_EVERY):
             self._pool.unload_idle()
             self._pool.follow_cores()
+            self._pool.ping()
             expiry = self._settings.expire_after
             if rounds % TIDY_EVERY == 0 or (expiry and expiry < 3600):
                 try:

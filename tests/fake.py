@@ -4,6 +4,7 @@ So a wrong, missing or foreign row changes the reply. It asserts what llama.cpp 
 """
 
 import itertools
+import math
 import os
 import time
 from concurrent.futures import Executor, Future
@@ -14,7 +15,7 @@ import xxhash
 from keepwarm import Finished, Request
 from keepwarm.engine.ipc.messages import ClearMemory
 from keepwarm.engine.ipc.quota import Tag
-from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt
+from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt, Sampled
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import NotSavedError
 from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError
@@ -51,14 +52,23 @@ class Cells:
 
 
 class FakeRuntime:
-    reads_clock, spare_outputs = False, 15
+    reads_clock, spare_outputs, slowest_step = False, 15, math.inf
 
     def __init__(
-        self, kind, context=400, parallel=3, batch=16, drafts=0, choose=None, interruptible=False
+        self,
+        kind,
+        context=400,
+        parallel=3,
+        batch=16,
+        drafts=0,
+        choose=None,
+        interruptible=False,
+        runs=False,
     ):
         self.spec, self.kv_cache = SPECS[kind], self
         self.context, self.parallel, self.batch = context, parallel, batch + parallel
         self.longest_draft, self.draft_model, self.interruptible = drafts, None, interruptible
+        self.runner = self if runs else None
         self.choose = choose or (lambda seen, position: seen[0] % VOCABULARY)
         self.cells = [Cells() for _ in range(parallel)]
         self.steps, self.during_step, self.aborting = [], lambda: None, False
@@ -73,7 +83,7 @@ class FakeRuntime:
             for index, token in enumerate(tokens):
                 choice = self.decode(self.cells[sequence], token)
                 self.logits.append(choice if index >= len(tokens) - outputs else None)
-        assert sum(len(cells.full) for cells in self.cells) <= self.context
+        assert self.cells_in_use() <= self.context
         self.during_step()
         if self.aborting:
             assert not self.spec.checkpoints or len(entries) == 1
@@ -83,6 +93,22 @@ class FakeRuntime:
         else:
             self.steps.append(entries)
         return not self.aborting
+
+    def launch(self, entries, samplers):
+        self.aborting = False
+        return FakeRun(self, entries)
+
+    def cells_in_use(self):
+        """A shared cell is one object."""
+        return len({id(row) for cells in self.cells for row in cells.full})
+
+    def share(self, source, target, length):
+        own, lent = self.cells[target].full, self.cells[source].full[:length]
+        assert len(lent) == length
+        assert own[:length] == lent or not (own or self.spec.window or self.spec.checkpoints)
+        if not own:
+            self.cells[target].windowed = dict(enumerate(map(digest, lent)))
+        own[:length] = lent
 
     def decode(self, cells, token):
         position = len(cells.full)
@@ -146,7 +172,7 @@ class FakeRuntime:
                 cells.windowed[start + index] = row[PART:]
         for other in self.cells:
             self.recycle(other)
-        assert sum(len(other.full) for other in self.cells) <= self.context
+        assert self.cells_in_use() <= self.context
 
     def export_checkpoint(self, sequence, spare=None):
         cells = self.cells[sequence]
@@ -172,6 +198,29 @@ class FakeRuntime:
 
     def text(self, token):
         return self.token_bytes(token)
+
+
+class FakeRun:
+    """It hands over its tokens after every third step."""
+
+    def __init__(self, runtime, entries):
+        self.runtime, self.entries = runtime, entries
+        self.is_in_flight = runtime.step(entries)
+
+    def advance(self, launches, seconds):
+        sampled = [Sampled([], None) for _ in self.entries]
+        for launched in range(3):
+            for row, (tokens, _) in enumerate(sampled):
+                tokens.append(self.runtime.sample(row))
+            if launched == launches:
+                self.is_in_flight = False
+                return sampled, launched
+            self.entries = [
+                entry._replace(start=entry.start + 1, tokens=tokens[-1:])
+                for entry, (tokens, _) in zip(self.entries, sampled, strict=True)
+            ]
+            assert self.runtime.step(self.entries)
+        return sampled, 3
 
 
 def unbroken(kind, prompt, count):
@@ -240,12 +289,12 @@ class Rig:
         for number, event in batch:
             self.asked[number].events.append(event)
 
-    def ask(self, prompt, count=4, session="1", as_text=False, **prompt_options):
+    def ask(self, prompt, count=4, session="1", as_text=False, asking=None, **prompt_options):
         asked = Asked(RequestHandle(next(self.numbers)), list(prompt), count)
         self.asked[asked.handle.id] = asked
         rendered = Prompt(asked.prompt, self.runtime, **{"branch_points": [-1]} | prompt_options)
         tag = session and Tag(id_of(session), f"chat {session}")
-        request = Request(prompt="text" if as_text else asked.prompt)
+        request = Request(prompt="text" if as_text else asked.prompt, **asking or {})
         self.scheduler.submit(Job(asked.handle, request, rendered, tag, count))
         return asked
 

@@ -6,6 +6,8 @@ from collections import defaultdict
 from importlib.util import find_spec
 from pathlib import Path
 
+from keepwarm.engine.hardware import host
+
 # Hexagon's htp libraries run on the NPU itself.
 BACKEND_LIBRARY = re.compile(r"libggml-(?!base\.|htp)([a-z]+).*\.so")
 NOT_ACCELERATORS = ("cpu", "blas", "rpc")
@@ -34,6 +36,15 @@ def accelerators() -> list[str]:
     built = backend_libraries()
     own = [name for name in built if name not in (*NOT_ACCELERATORS, *FALLBACKS)]
     return own + [name for name in FALLBACKS if name in built]
+
+
+def default_backends() -> list[str]:
+    """A phone's GPU is often slower than its CPU, so it is used only if named or tuned."""
+    return ["cpu"] if host.is_android() else [*accelerators(), "cpu"]
+
+
+def backends_to_try(named: str | None) -> list[str]:
+    return list(dict.fromkeys([named, "cpu"])) if named else default_backends()
 
 
 def patches() -> list[str]:

@@ -36,6 +36,9 @@ class Load:
     draft_files: Sequence[Path] = ()  # they may be the model's own
     draft_is_head: bool = False  # for multi-token prediction (MTP)
     kernels: str | None = None  # a value of KEEPWARM_KERNELS
+    memory: int = 0  # an estimate of all that it takes, in bytes
+    draft_memory: int = 0  # of that, its draft model's
+    gpu_limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -105,12 +108,17 @@ class ClearMemory:
 
 
 @dataclass(frozen=True)
+class Ping:
+    """Answered with a `Pong`."""
+
+
+@dataclass(frozen=True)
 class Stop:
     """Save, and exit."""
 
 
 # The first message is a `Load`, and then any of these.
-Command = Ask | Cancel | Granted | FilesChanged | ClearMemory | Rethread | Stop
+Command = Ask | Cancel | Granted | FilesChanged | ClearMemory | Rethread | Ping | Stop
 
 # Reports.
 
@@ -130,6 +138,11 @@ class Ready:
     warnings: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Pong:
+    busy_for: float  # seconds since the present step began
+
+
 Answer = Event | Embeddings | Tokens | int | str | EngineError
 
 
@@ -138,4 +151,4 @@ class Answers:
     by_request: Sequence[tuple[int, Answer]]
 
 
-Report = Stage | Ready | Answers | Claim | Notice | EngineError
+Report = Stage | Ready | Pong | Answers | Claim | Notice | EngineError

@@ -37,6 +37,11 @@ class ListDevices(Task[list[str]]):
 
 
 @dataclass(frozen=True)
+class MeasureGpus(Task[int]):
+    settings: ModelSettings
+
+
+@dataclass(frozen=True)
 class ComputeOutputs(Task[Outputs]):
     load: Load
 

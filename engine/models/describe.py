@@ -10,7 +10,7 @@ from typing import Any
 
 from keepwarm.engine.models.discover import Shards, format_of
 from keepwarm.engine.models.header import MAGIC, Header, HeaderError, Tensor, Unread, read_header
-from keepwarm.engine.models.layers import Layers
+from keepwarm.engine.models.layers import MAX_LAYERS, Layers
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.pte.interface import InterfaceError, interface_of
 from keepwarm.engine.models.pte.program import read_program
@@ -163,6 +163,8 @@ def classify(path: Path, headers: Sequence[Header]) -> ModelKind:
         raise UnusableError(path, "is a GGUF file, but not of a language model.")
     if not any(header.tensors for header in headers):
         return "vocabulary"
+    if not 0 < (count := Layers(metadata).number("block_count", 1)) <= MAX_LAYERS:
+        raise UnusableError(path, f"is damaged: its header claims {count} layers. {AGAIN}")
     pools = Layers(metadata).number("pooling_type") > 0
     is_encoder = any(word in architecture for word in ("bert", "encoder", "embedding"))
     return "embedding" if pools or is_encoder else "chat"

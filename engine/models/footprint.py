@@ -12,6 +12,8 @@ BATCH = 512  # tokens that go through the graph at once
 CELL_PADDING = 256
 DRAFT_CONTEXT = 1024  # tokens of each sequence that a draft model holds
 WORKER = 96 << 20  # the interpreter, the libraries, and the buffers for saving and restoring
+GPU_WORKER = 640 << 20  # more, for a GPU's driver and its pinned buffers
+GPU_MARGIN = 768 << 20  # left free on each GPU, for its driver and the desktop
 TORCH = 192 << 20  # which ExecuTorch's bindings load
 VOCABULARY_ENTRY = 400  # a token's text, merges and index, as llama.cpp holds them
 

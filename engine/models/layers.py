@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
-MAX_LAYERS = 1024
+MAX_LAYERS = 512  # as in llama.cpp
 # Unless their header says otherwise, these have three recurrent layers to each one of attention.
 MOSTLY_RECURRENT = ("qwen35", "qwen35moe", "qwen3next")
 # Likewise, these have one layer of full attention in so many, and a sliding window in the rest.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from keepwarm.engine.ipc.messages import Tokenize
+from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import Logprob, Tokens
 from keepwarm.engine.types.request import Message, Request
 
@@ -25,6 +26,7 @@ class KVCacheSpec:
     checkpoints: bool = False
     why_unsaved: str | None = None  # if the state cannot be exported at all
     copy_size: int = 2 << 20  # the bytes of rows that are best imported at once
+    shares: bool = True  # sequences can have cells in common, if it has rows
     pinned: bool = False  # its buffers are pinned for a GPU
 
 
@@ -42,6 +44,12 @@ class KVCache(Protocol):
 
     def truncate(self, sequence: int, length: int) -> None:
         """With checkpoints, only to nothing or to the position of its recurrent state."""
+
+    def share(self, source: int, target: int, length: int) -> None:
+        """Give `target` the first cells of `source`, in place of any that it has for those tokens.
+
+        A window's cells and recurrent state are not shared, so there it must have its own.
+        """
 
     def wipe(self) -> None:
         """Empty every sequence, and leave none of their bytes behind."""
@@ -131,6 +139,30 @@ class DraftModel(Protocol):
     def wipe(self) -> None: ...
 
 
+class Sampled(NamedTuple):
+    tokens: list[int]
+    error: EngineError | None  # which came after them
+
+
+class Run(Protocol):
+    """Steps that each decode, for the same sequences, the tokens that the last one sampled."""
+
+    is_in_flight: bool  # a step has been launched, and not sampled yet
+
+    def advance(self, launches: int, seconds: float) -> tuple[list[Sampled], int]:
+        """Sample and launch in turn, for about that long, or until a reply ends.
+
+        Gives each sequence's tokens, and how many steps were launched with them.
+        """
+
+
+class Runner(Protocol):
+    slowest_step: float  # seconds; a run gains nothing on slower steps
+
+    def launch(self, entries: Sequence[BatchEntry], samplers: Sequence[Sampler]) -> Run:
+        """Each entry has one token."""
+
+
 class Runtime(Protocol):
     backend: str
     context: int  # cells in the pool
@@ -147,8 +179,11 @@ class Runtime(Protocol):
     @property
     def draft_model(self) -> DraftModel | None: ...
 
+    @property
+    def runner(self) -> Runner | None: ...
+
     def prepare(self, request: Request, now: int) -> Prompt:
-        """Called beside a step, from another thread. `now` is the time that the template sees."""
+        """Called beside a step, from other threads. `now` is the time that the template sees."""
 
     def count(self, request: Request, now: int) -> int:
         """The length of the prompt, which may be somewhat over the context."""

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from keepwarm.engine.hardware import host
-from keepwarm.engine.hardware.libraries import accelerators
+from keepwarm.engine.hardware.libraries import backends_to_try
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.supervisor import backend_check
 from keepwarm.engine.supervisor.plan import Plan
@@ -15,15 +14,6 @@ from keepwarm.engine.types.errors import EngineError, InsufficientMemoryError
 from keepwarm.engine.types.model_info import ModelInfo
 
 log = logging.getLogger("keepwarm.engine")
-
-
-def default_backends() -> list[str]:
-    """A phone's GPU is often slower than its CPU, so it is used only if named or tuned."""
-    return ["cpu"] if host.is_android() else [*accelerators(), "cpu"]
-
-
-def backends_to_try(named: str | None) -> list[str]:
-    return list(dict.fromkeys([named, "cpu"])) if named else default_backends()
 
 
 @dataclass
@@ -55,6 +45,10 @@ class Placement:
                     f"could not take it: {', '.join(wanted.rpc or ())}. The log has the cause.",
                     "model",
                 )
+            if backend == "cpu" and plan.on_cpu:
+                if plan.on_cpu.refusal:
+                    raise plan.on_cpu.refusal
+                load, wanted = plan.on_cpu.load, plan.on_cpu.load.settings
             if prefill and prefill != backend and usable(prefill):
                 yield on(backend, prefill)
             prefill = None

@@ -1,5 +1,6 @@
 """How a model is to run: the user's settings, over what tuning chose, over the defaults."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models import footprint, starter
 from keepwarm.engine.models import head_file as head_file
 from keepwarm.engine.sessions.manager.storage import SESSIONS
+from keepwarm.engine.supervisor.gpus import gpu_memory
 from keepwarm.engine.supervisor.tuned import FOLDER, Choice
 from keepwarm.engine.types.errors import InsufficientMemoryError, ModelError
 from keepwarm.engine.types.model_info import ModelInfo
@@ -17,6 +19,8 @@ from keepwarm.engine.types.settings import ModelSettings, Settings, named_backen
 from keepwarm.engine.types.units import format_size
 
 PARALLEL = 4
+GPU_PARALLEL, GPU_BATCH = (32, 16, 8), 2048  # the most for which a GPU has room
+SPILLING_CONTEXT = 8192  # the smallest that we choose in order to keep layers on a GPU
 LONGEST_EMBEDDING_INPUT = 8192
 
 
@@ -33,8 +37,12 @@ PHONE = Allowance(0.6, 0.8, 8192)  # Android and the chat app need the rest, and
 @dataclass(frozen=True)
 class Plan:
     load: Load
-    memory: int
+    memory: int  # the machine's own
     needs_rpc: bool = False  # it does not fit on this machine alone
+    gpu_memory: int = 0
+    gpu_budget: int = 0  # for all models on its GPUs
+    on_cpu: "Plan | None" = None  # should those GPUs fail
+    refusal: InsufficientMemoryError | None = None
 
 
 def allowance() -> Allowance:
@@ -48,17 +56,54 @@ def memory_budget(settings: Settings) -> int:
 def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
     own = overlay(starter.defaults_for(info), settings.for_model(info.id))
     tuned = tuned.beneath(own)
-    chosen, parallel = name_backends(info, tuned.fill(own)), own.parallel or PARALLEL
+    chosen = name_backends(info, tuned.fill(own))
+    plan = plan_in_memory(info, settings, tuned, chosen)
+    gpu_budget = min(gpu_memory(chosen, settings.state), settings.max_gpu_memory or sys.maxsize)
+    if not gpu_budget or chosen.prefill_backend:
+        return plan
+    on_gpu = plan_in_memory(info, settings, tuned, sized_for_gpu(info, chosen, gpu_budget))
+    layers = info.layers + 1  # with the output's
+    share = min(layers, layers if chosen.gpu_layers is None else chosen.gpu_layers) / layers
+    taken = min(int(share * (on_gpu.memory - footprint.WORKER)), gpu_budget)
+    rest = on_gpu.memory - taken + footprint.GPU_WORKER
+    refusal = refusal_of(info, on_gpu.load, rest, settings)
+    return Plan(on_gpu.load, rest, False, taken, gpu_budget, plan, refusal)
+
+
+def sized_for_gpu(info: ModelInfo, chosen: ModelSettings, budget: int) -> ModelSettings:
+    """First the layers get room, then the context, then more requests and larger steps."""
+    context = chosen.context or max(
+        footprint.default_context(info, chosen.kv_type, budget, chosen.parallel or PARALLEL),
+        min(SPILLING_CONTEXT, info.trained_context or SPILLING_CONTEXT),
+    )
+
+    def fits(parallel: int, batch: int | None) -> bool:
+        return footprint.memory_needed(info, context, chosen.kv_type, parallel, batch) <= budget
+
+    roomy = (count for count in GPU_PARALLEL if fits(count, chosen.batch))
+    parallel = chosen.parallel or next(roomy, PARALLEL)
+    batch = chosen.batch or (GPU_BATCH if fits(parallel, GPU_BATCH) else None)
+    return replace(chosen, context=context, parallel=parallel, batch=batch)
+
+
+def plan_in_memory(
+    info: ModelInfo, settings: Settings, tuned: Choice, chosen: ModelSettings
+) -> Plan:
+    parallel = chosen.parallel or PARALLEL
     copies, budget = 2 if chosen.prefill_backend else 1, memory_budget(settings)
     roomy = int(allowance().roomy * budget / copies)
-    context = own.context or min(
+    context = chosen.context or min(
         footprint.default_context(info, chosen.kv_type, roomy, parallel), allowance().context
     )
     if info.kind == "embedding":  # its context holds one input, not many chats
         context = min(context, info.trained_context or context, LONGEST_EMBEDDING_INPUT)
     if info.format == "pte":  # its cache was sized when it was exported
         context = min(context, info.trained_context or context)
-    decode, prefill = thread_pools(tuned, own.threads)
+
+    def needed(part: ModelInfo) -> int:
+        return footprint.memory_needed(part, context, chosen.kv_type, parallel, chosen.batch)
+
+    decode, prefill = thread_pools(tuned, settings.for_model(info.id).threads)
     load = Load(
         model=info.id,
         files=info.files,
@@ -71,18 +116,31 @@ def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
         sessions=settings.state / SESSIONS,
         heads=settings.state / FOLDER,
         kernels=tuned.kernels,
+        memory=needed(info),
+        gpu_limit=settings.max_gpu_memory,
     )
-
-    def needed(part: ModelInfo) -> int:
-        return footprint.memory_needed(part, context, chosen.kv_type, parallel, chosen.batch)
-
-    if chosen.backend == "rpc" and copies == 1 and needed(info) > budget:
-        local = replace(info, size=0, kv_per_token=0, windowed_kv_per_token=0)
-        return Plan(load, needed(local), needs_rpc=True)
+    needs_rpc = chosen.backend == "rpc" and copies == 1 and needed(info) > budget
     memory = copies * needed(info)
-    if chosen.approximate_head:  # beside the exact one, which some requests need
+    if needs_rpc:
+        memory = needed(replace(info, size=0, kv_per_token=0, windowed_kv_per_token=0))
+    elif chosen.approximate_head:  # beside the exact one, which some requests need
         memory += head_file.size_of(info.vocabulary, info.width)
-    return Plan(load, memory)
+    return Plan(load, memory, needs_rpc, refusal=refusal_of(info, load, memory, settings))
+
+
+def refusal_of(
+    info: ModelInfo, load: Load, memory: int, settings: Settings
+) -> InsufficientMemoryError | None:
+    if memory <= (budget := memory_budget(settings)):
+        return None
+    source = "max_memory allows" if settings.max_memory else "this device can spare"
+    beside = " beside its GPU's" if memory < load.memory else ""
+    return InsufficientMemoryError(
+        f"{info.id} needs about {format_size(memory)}{beside} ({format_size(info.size)} of "
+        f"weights, and a context of {load.context} tokens), but {source} "
+        f"{format_size(budget)}. Use a smaller model or --context, or raise --max-memory.",
+        "model",
+    )
 
 
 def name_backends(info: ModelInfo, chosen: ModelSettings) -> ModelSettings:
@@ -103,7 +161,7 @@ def thread_pools(tuned: Choice, count: int | None) -> tuple[Threads, Threads]:
     return threads.pinned(decode), threads.pinned(prefill)
 
 
-def require_possible(info: ModelInfo, plan: Plan, settings: Settings) -> None:
+def require_possible(plan: Plan) -> None:
     chosen, built = plan.load.settings, backend_libraries()
     for backend in filter(None, [chosen.backend, chosen.prefill_backend]):
         if backend not in built:
@@ -113,11 +171,5 @@ def require_possible(info: ModelInfo, plan: Plan, settings: Settings) -> None:
             )
         if backend == "rpc" and not chosen.rpc:
             raise ModelError("The backend 'rpc' needs servers. Name them with --rpc HOST:PORT.")
-    if plan.memory > (budget := memory_budget(settings)):
-        source = "max_memory allows" if settings.max_memory else "this device can spare"
-        raise InsufficientMemoryError(
-            f"{info.id} needs about {format_size(plan.memory)} ({format_size(info.size)} of "
-            f"weights, and a context of {plan.load.context} tokens), but {source} "
-            f"{format_size(budget)}. Use a smaller model or --context, or raise --max-memory.",
-            "model",
-        )
+    if plan.refusal:
+        raise plan.refusal

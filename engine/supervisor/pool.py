@@ -14,6 +14,7 @@ from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state.digest_cache import DigestCache
 from keepwarm.engine.state.savings import Savings
 from keepwarm.engine.supervisor.backend_selection import Placement
+from keepwarm.engine.supervisor.cancellation import current
 from keepwarm.engine.supervisor.draft_model import with_draft_model
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
@@ -28,12 +29,17 @@ from keepwarm.engine.types.status import ModelStatus
 log = logging.getLogger("keepwarm.engine")
 
 
-@dataclass
+@dataclass(eq=False)
 class Resident:
     worker: WorkerProcess
     info: ModelInfo
-    memory: int
+    planned: Plan
     keep_for: float | None = None  # seconds idle, in place of `unload_after`
+
+    @property
+    def plan(self) -> Plan:
+        has_fallen_back = self.worker.load.settings.backend == "cpu"
+        return self.planned.on_cpu if has_fallen_back and self.planned.on_cpu else self.planned
 
 
 class Pool:
@@ -50,13 +56,18 @@ class Pool:
 
     def ask(self, info: ModelInfo, work: Work[Result]) -> Inbox[Result]:
         with self._lock:
-            worker = self.worker(info)
-            if worker.status.requests >= self._settings.max_queue:
+            own = [resident for resident in self._residents if resident.info.id == info.id]
+            if sum(resident.worker.status.requests for resident in own) >= self._settings.max_queue:
                 raise BusyError(
                     f"{info.id} has {self._settings.max_queue} requests running or waiting, which "
                     "is its limit (max_queue). Try again shortly."
                 )
-            return worker.ask(work)
+            # One that must make way for another model takes requests until it has loaded.
+            joined = (r.worker.ask_if_loading(work) for r in own if r.info == info)
+            inbox = next(filter(None, joined), None) or self.worker(info).ask(work)
+        if cancellation := current.get():
+            cancellation.cover(inbox.close)
+        return inbox
 
     def worker(self, info: ModelInfo) -> WorkerProcess:
         with self._lock:
@@ -107,6 +118,10 @@ class Pool:
                     log.info("Unloading %s, which has been idle", name)
                     worker.retire()
 
+    def ping(self) -> None:
+        for resident in self._residents:
+            resident.worker.ping()
+
     def follow_cores(self) -> None:
         """Android withholds the big cores from an app in the background, and gives them back."""
         allowed, before = host.allowed_cores(), self._allowed_cores
@@ -132,11 +147,11 @@ class Pool:
 
     def _start(self, info: ModelInfo) -> WorkerProcess:
         plan = with_draft_model(self.plan(info), info, self._settings)
-        require_possible(info, plan, self._settings)
+        require_possible(plan)
         stamp = files_stamp(info.files)
-        self._make_room(plan.memory, info.id)
+        self._make_room(plan, info.id)
         self._residents = [r for r in self._residents if not r.worker.ended.is_set()]
-        crowded = plan.memory + sum(r.memory for r in self._residents) > self._budget
+        crowded = bool(self._in_the_way(plan, self._residents))
         leaving = [
             r.worker
             for r in self._residents
@@ -171,16 +186,24 @@ class Pool:
         worker = WorkerProcess(
             replace(plan, load=load), placement, status, self._storage, leaving, observe
         )
-        self._residents.append(Resident(worker, info, plan.memory))
+        self._residents.append(Resident(worker, info, plan))
         return worker
 
-    def _make_room(self, memory: int, newcomer: str) -> None:
+    def _make_room(self, plan: Plan, newcomer: str) -> None:
         """Idle models go first. A busy one answers its open requests, and the newcomer waits."""
         staying = sorted(
             self._active().values(),
             key=lambda r: (r.worker.status.requests > 0, r.worker.last_used),
         )
-        while memory + sum(resident.memory for resident in staying) > self._budget:
-            leaving = staying.pop(0)
+        while crowd := self._in_the_way(plan, staying):
+            staying.remove(leaving := crowd[0])
             log.info("Unloading %s to make room for %s", leaving.info.id, newcomer)
             leaving.worker.retire()
+
+    def _in_the_way(self, plan: Plan, residents: list[Resident]) -> list[Resident]:
+        """Those that hold the kind of memory of which there is too little."""
+        if plan.memory + sum(resident.plan.memory for resident in residents) > self._budget:
+            return residents
+        on_gpu = [resident for resident in residents if resident.plan.gpu_memory]
+        taken = sum(resident.plan.gpu_memory for resident in on_gpu)
+        return on_gpu if plan.gpu_memory and plan.gpu_memory + taken > plan.gpu_budget else []

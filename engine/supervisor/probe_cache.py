@@ -30,18 +30,30 @@ class ProbeResult:
 
 
 def path_of(state: Path, backend: str, info: ModelInfo, settings: ModelSettings) -> Path:
-    """The file name is a hash of everything that may change the result.
-
-    That includes the kernel's release, because a phone's drivers are updated with its kernel.
-    """
-    builds = [file.stat() for file in backend_libraries()[backend]]
+    """The file name is a hash of everything that may change the result."""
     subject = [
-        *(backend, shape(info), os.uname().release),
-        [(build.st_size, build.st_mtime_ns) for build in builds],
-        sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),
+        *(backend, shape(info), *driver(backend)),
         [settings.gpu_layers, settings.flash_attention],
         [value for name, value in vars(settings).items() if name.startswith(backend)],
     ]
+    return named_after(subject, state)
+
+
+def path_of_gpus(state: Path, backend: str) -> Path:
+    return named_after([backend, *driver(backend)], state)
+
+
+def driver(backend: str) -> list[object]:
+    """With the kernel's release, because a phone's drivers are updated with its kernel."""
+    builds = [file.stat() for file in backend_libraries()[backend]]
+    return [
+        os.uname().release,
+        [(build.st_size, build.st_mtime_ns) for build in builds],
+        sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),
+    ]
+
+
+def named_after(subject: list[object], state: Path) -> Path:
     return state / FOLDER / (xxhash.xxh3_64_hexdigest(json.dumps(subject).encode()) + SUFFIX)
 
 

@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import math
+import signal
 import subprocess
 import sys
 import threading
@@ -20,6 +22,8 @@ from keepwarm.engine.ipc.messages import (
     Ask,
     Cancel,
     Command,
+    Ping,
+    Pong,
     Ready,
     Report,
     Result,
@@ -35,7 +39,7 @@ from keepwarm.engine.supervisor.backend_selection import Placement, backend_name
 from keepwarm.engine.supervisor.plan import Plan
 from keepwarm.engine.supervisor.probes import ending, environment, was_killed
 from keepwarm.engine.supervisor.stream import Inbox
-from keepwarm.engine.types.errors import EngineError, WorkerError
+from keepwarm.engine.types.errors import EngineError, ModelError, WorkerError
 from keepwarm.engine.types.events import Embeddings, Finished, Tokens
 from keepwarm.engine.types.status import ModelStatus
 
@@ -43,6 +47,8 @@ log = logging.getLogger("keepwarm.engine")
 
 # -P: import nothing from the current folder.
 COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker"]
+# Seconds after which a worker is stuck: without an answer to a ping, and in one step.
+LONGEST_SILENCE, LONGEST_STEP = 10.0, 60.0
 TIME_TO_SAVE = 3.0  # seconds, after which a worker that was told to stop is killed
 
 
@@ -73,11 +79,21 @@ class WorkerProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._lease: WriterLease | None = None
         self._is_ready = self._stopping = False
+        self._pinged_at: float | None = None  # if that ping is unanswered
+        self._busy_for = 0.0
         threading.Thread(target=self._live, args=[list(after)], daemon=True).start()
 
     @property
     def status(self) -> ModelStatus:
-        return replace(self._status, requests=len(self._open))
+        silence = time.monotonic() - (self._pinged_at or math.inf)
+        is_stuck = silence > LONGEST_SILENCE or self._busy_for > LONGEST_STEP
+        return replace(self._status, requests=len(self._open), stuck=is_stuck)
+
+    def ping(self) -> None:
+        """An idle worker is left to sleep."""
+        if self._is_ready and not self._pinged_at and (self._open or self._busy_for):
+            self._pinged_at = time.monotonic()
+            self.send(Ping())
 
     def send(self, message: Command) -> None:
         self._down.put(codec.encode(message))
@@ -94,6 +110,10 @@ class WorkerProcess:
             self._open[request_id] = inbox
             self._down.put(line)
         return inbox
+
+    def ask_if_loading(self, work: Work[Result]) -> Inbox[Result] | None:
+        with self._lock:
+            return None if self._is_ready or self._stopping or self.failure else self.ask(work)
 
     def rethread(self, decode: Threads, prefill: Threads) -> None:
         log.info("%s now decodes with threads: %s", self.load.model, decode)
@@ -155,6 +175,7 @@ class WorkerProcess:
             if self._stopping:
                 return
             self.load = load
+            self._status = replace(self._status, context=load.context, parallel=load.parallel)
             status, complaint = self._run()
             if self._stopping or not (status or complaint):
                 return
@@ -164,6 +185,12 @@ class WorkerProcess:
             if not (self._is_ready or was_killed(status) or backend_name(self.load) == "cpu"):
                 self._placement.failed_to_load(self.load, error)
                 continue
+            if not (self._is_ready or complaint) and -status in (signal.SIGABRT, signal.SIGFPE):
+                raise ModelError(
+                    f"llama.cpp gave up on {self.load.files[0].name} while loading it. The log has "
+                    "its words. The file may be damaged, or of a kind that is not supported.",
+                    "model",
+                )
             if not was_killed(status):
                 self._placement.crashed(self.load, error)
             raise complaint or WorkerError(
@@ -218,6 +245,8 @@ class WorkerProcess:
             case Answers(by_request):
                 for request_id, answer in by_request:
                     self._answer(request_id, answer)
+            case Pong(seconds):
+                self._pinged_at, self._busy_for = None, seconds
             case Stage(state, progress):
                 if state != self._status.state or not progress:
                     log.info("Loading %s: %s", self.load.model, state)

@@ -4,10 +4,15 @@ import os
 from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import android, host, threads
-from keepwarm.engine.hardware.libraries import accelerators, backend_libraries, patches
+from keepwarm.engine.hardware.libraries import (
+    accelerators,
+    backend_libraries,
+    backends_to_try,
+    default_backends,
+    patches,
+)
 from keepwarm.engine.ipc.probe_tasks import DescribeCpu, ListDevices
 from keepwarm.engine.supervisor import probe_cache, probes
-from keepwarm.engine.supervisor.backend_selection import backends_to_try, default_backends
 from keepwarm.engine.supervisor.plan import memory_budget
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.settings import ModelSettings, Settings, named_backend

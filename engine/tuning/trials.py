@@ -51,5 +51,5 @@ class Trials:
 
     def _load(self, settings: Settings, choice: Choice) -> Load:
         plan = make_plan(self.info, settings, choice)
-        require_possible(self.info, plan, settings)
+        require_possible(plan)
         return replace(plan.load, weights_digest=self.weights_digest)

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from keepwarm.engine.hardware.libraries import accelerators
+from keepwarm.engine.hardware.libraries import accelerators, default_backends
 from keepwarm.engine.supervisor import tuned
-from keepwarm.engine.supervisor.backend_selection import default_backends
 from keepwarm.engine.tuning.choices import choose
 from keepwarm.engine.tuning.conditions import check_conditions
 from keepwarm.engine.tuning.head import tune_head

@@ -83,6 +83,7 @@ class Request:
     sampling: Sampling = Sampling()
     logit_bias: Sequence[tuple[int | str, float]] = ()  # a text stands for each of its tokens
     logprobs: int | None = None  # how many alternatives to report beside each token
+    logprobs_after_sampling: bool = False  # by what the samplers left, not the model's own
     prompt_logprobs: bool = False  # report the prompt's tokens first; it then uses no session
 
     tools: Sequence[Tool] = ()
@@ -100,5 +101,6 @@ class Request:
     continue_final_message: bool = False  # extend the last assistant message
     truncate: bool | None = None  # drop the oldest turns of a chat that outgrows the context
 
+    priority: int = 0  # lower runs sooner
     cache: bool = True  # False reuses no session and stores none
     label: str | None = None  # names the session in listings

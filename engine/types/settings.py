@@ -96,6 +96,7 @@ class Settings:
     max_disk: Annotated[Bytes | None, About("cap on the state folder", 0)] = None
     expire_after: Annotated[Seconds | None, About("delete sessions unused for this long", 1)] = None
     max_memory: Annotated[Bytes | None, About("cap on the memory of loaded models", 1)] = None
+    max_gpu_memory: Annotated[Bytes | None, About("cap on their memory on GPUs", 1)] = None
     unload_after: Annotated[Seconds, About("unload a model idle for this long; 0 never", 0)] = (
         Seconds(1800)
     )

@@ -19,6 +19,7 @@ class ModelStatus:
     pid: int | None = None
     requests: int = 0  # running or queued
     parallel: int = 1  # requests that can run at once
+    stuck: bool = False  # its worker has stopped answering, or is in a step without end
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """A model's own process, so that an abort() in llama.cpp or a driver takes nothing else with it.
 
-The main thread loads the model and then steps it. One thread reads the pipe, and one renders
-requests, so that a cancel or a refusal waits for no step.
+The main thread loads the model and then steps it. One thread reads the pipe, and others render
+requests, so that a cancel or a refusal waits for no step, and no request for another's template.
 """
 
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,8 @@ from keepwarm.engine.ipc.messages import (
     FilesChanged,
     Generate,
     Load,
+    Ping,
+    Pong,
     Ready,
     Render,
     Report,
@@ -41,16 +44,22 @@ from keepwarm.engine.ipc.messages import (
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.models.discover import format_of
 from keepwarm.engine.runtimes.llama.embedder import Embedder
-from keepwarm.engine.runtimes.llama.native import NativeError
+from keepwarm.engine.runtimes.llama.native import NativeError, cancellable
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, WorkerError
-from keepwarm.engine.types.events import Started
+from keepwarm.engine.types.events import Embeddings, Started
 from keepwarm.engine.types.status import LoadState
+from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts, Vector
 from keepwarm.engine.worker.preprocessor import Preprocessor
 from keepwarm.engine.worker.scheduler.job import RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
 from keepwarm.engine.worker.weights import Weights
+
+RENDERING_THREADS = 4
+SWITCH_INTERVAL = 0.001  # seconds for which another thread may keep the step loop waiting
+
+Take = Callable[[RequestHandle, Work[object]], None]
 
 
 class Worker:
@@ -63,6 +72,7 @@ class Worker:
         self._handles: WeakValueDictionary[int, RequestHandle] = WeakValueDictionary()
         self._claims: dict[str, Future[Granted]] = {}
         self._scheduler: Scheduler | None = None
+        self._loop: Scheduler | EmbeddingLoop | None = None
         self._stage: tuple[LoadState, int] | None = None
         self._use_threads: Callable[[Threads, Threads], None] | None = None
         self._warnings: list[str] = []
@@ -84,6 +94,9 @@ class Worker:
                     self._scheduler.submit(change)
                 case Rethread(decode, prefill) if self._use_threads:
                     self._use_threads(decode, prefill)
+                case Ping():
+                    since = self._loop.busy_since if self._loop else None
+                    self.send(Pong(time.monotonic() - since if since else 0))
                 case Stop():
                     self.stop()
         os._exit(0)  # the engine is gone, and with it the right to write
@@ -154,8 +167,7 @@ class Worker:
                 )
                 scheduler.submit(job)
 
-        threading.Thread(target=self._serve, args=[take], daemon=True).start()
-        scheduler.run()
+        self._run(scheduler, take)
 
     def _open_runtime(self, digest: Callable[[], str]) -> Runtime:
         if format_of(self._load.files[0]) == "pte":
@@ -171,23 +183,37 @@ class Worker:
     def _run_embedder(self) -> None:
         embedder = Embedder(self._load, self._report)
         self._use_threads = embedder.use_threads
+        loop = EmbeddingLoop(embedder)
         self._ready(Ready(embedder.backend))
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Embed):
                 truncate = self._load.settings.truncate if work.truncate is None else work.truncate
-                self._answer(handle, embedder.embed(work.texts, bool(truncate)))
+                tokens, warnings = embedder.tokenize(work.texts, bool(truncate))
+
+                def answer(vectors: list[Vector]) -> None:
+                    count = sum(map(len, tokens))
+                    self._answer(handle, Embeddings(self._load.model, vectors, count, warnings))
+
+                loop.submit(Texts(handle, tokens, answer))
             elif isinstance(work, Tokenize):
                 self._answer(handle, embedder.vocabulary.look_up(work))
 
-        self._serve(take)
+        self._run(loop, take)
 
-    def _serve(self, take: Callable[[RequestHandle, Work[object]], None]) -> NoReturn:
+    def _run(self, loop: Scheduler | EmbeddingLoop, take: Take) -> None:
+        self._loop = loop
+        for _ in range(RENDERING_THREADS):
+            threading.Thread(target=self._serve, args=[take], daemon=True).start()
+        loop.run()
+
+    def _serve(self, take: Take) -> NoReturn:
         while True:
             handle, work = self._asks.get()
             try:
-                if not handle.cancelled:
-                    take(handle, work)
+                with cancellable(handle.flag):
+                    if not handle.cancelled:
+                        take(handle, work)
             except EngineError as error:
                 self._answer(handle, error)
             except (ValueError, TypeError, RecursionError) as error:
@@ -216,6 +242,7 @@ def main() -> NoReturn:
     up = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     threading.excepthook = crash
+    sys.setswitchinterval(SWITCH_INTERVAL)
     load = codec.decode(sys.stdin.buffer.readline() or sys.exit())
     assert isinstance(load, Load)
     if cores := {*load.decode_threads.cores, *load.prefill_threads.cores}:

@@ -11,9 +11,11 @@ from keepwarm.engine.ipc.probe_tasks import (
     Cpu,
     DescribeCpu,
     ListDevices,
+    MeasureGpus,
     MeasureRates,
     Rates,
 )
+from keepwarm.engine.models.footprint import GPU_MARGIN
 from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.outputs import outputs
@@ -28,6 +30,9 @@ def perform(task: object) -> object:
             return Cpu(devices.load_cpu().name, devices.cpu_features())
         case ListDevices(settings):
             return [device.description for device in devices.choose(settings)]
+        case MeasureGpus(settings):
+            dedicated = (gpu for gpu in devices.choose(settings) if not gpu.integrated)
+            return sum(max(0, gpu.memory - GPU_MARGIN) for gpu in dedicated)
         case ComputeOutputs(load):
             return outputs(load)
         case MeasureRates(load):

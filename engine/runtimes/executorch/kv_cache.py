@@ -31,6 +31,9 @@ class PteKVCache:
     def truncate(self, sequence: int, length: int) -> None:
         """A step says where it starts, and attends to nothing after that."""
 
+    def share(self, source: int, target: int, length: int) -> None:
+        raise NotImplementedError("A program has one sequence.")
+
     def wipe(self) -> None:
         self._decoder.wipe()
 

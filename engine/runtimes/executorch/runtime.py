@@ -34,7 +34,7 @@ from keepwarm.engine.types.request import Request
 class PteRuntime:
     parallel = 1  # a program has one cache
     longest_draft = spare_outputs = 0  # and most give only the last token's logits
-    draft_model, interruptible = None, False
+    draft_model, runner, interruptible = None, None, False
 
     def __init__(self, load: Load, report: Report, weights_digest: Callable[[], str]) -> None:
         path = load.files[0]
@@ -47,7 +47,7 @@ class PteRuntime:
         endings = [int(token) for token in program.constants.get("get_eos_ids", ())]
         file = find_tokenizer(path, load.settings.tokenizer)
         tokenizer = Tokenizer(file, interface.vocabulary, endings)
-        self._preparer = Preparer(tokenizer, load, lambda _: self._logits.ctypes.data)
+        self._preparer = Preparer(tokenizer, load, lambda _: (self._logits.ctypes.data, 0))
         report("weights", 0)
         with explaining(path):
             self._decoder = open_decoder(path, program, interface, load.decode_threads.count)

@@ -1,7 +1,9 @@
 """llama.cpp's chat template and reply parser."""
 
+import re
 import weakref
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from keepwarm.engine.runtimes.llama.native import (
@@ -16,6 +18,18 @@ from keepwarm.engine.runtimes.llama.special_tokens import after_rendering
 from keepwarm.engine.runtimes.protocol import Parsed
 from keepwarm.engine.types.request import Message, Request, Tool
 
+# For each message, Gemma 4's template goes through all the others to find the nearest that is no
+# tool's result. That takes seconds in a long chat, so we tell it how far it has to look.
+REACH = "(reach | default(loop_messages | length))"
+SHORTER_LOOPS = {
+    r"(range\(loop.index0 - 1, )-1(, -1\) -%}\s*{%- if not prev_nt.found)": (
+        rf"\1[loop.index0 - 1 - {REACH}, -1] | max\2"
+    ),
+    r"(range\(loop.index0 \+ 1, )(loop_messages \| length)(\) -%}\s*{%- if ns_tool_scan.stopped)": (
+        rf"\1[loop.index0 + 1 + {REACH}, \2] | min\3"
+    ),
+}
+
 
 class Template:
     def __init__(self, model: int, override: str = "") -> None:
@@ -23,10 +37,20 @@ class Template:
         self._vocabulary = llama.llama_model_get_vocab(model)
         self._handle = checked(bridge.kw_templates_new(model, override.encode()))
         self.source: str = bridge.kw_templates_source(self._handle).decode(errors="replace")
+        quicker = self.source
+        for loop, shorter in SHORTER_LOOPS.items():
+            quicker = re.sub(loop, shorter, quicker)
+        self._wants_reach = quicker != self.source
+        if self._wants_reach:
+            self._handle = checked(bridge.kw_templates_new(model, quicker.encode()))
 
     def render(self, request: Request, now: int = 0) -> "Chat":
         """Does not escape the request's text. Raises NativeError if the template refuses it."""
-        schema = request.json_schema
+        schema, kwargs = request.json_schema, dict(request.template_kwargs)
+        if self._wants_reach:
+            runs = groupby(message.role for message in request.messages)
+            results = (len(list(run)) for role, run in runs if role == "tool")
+            kwargs["reach"] = 1 + max(results, default=0)
         inputs = {
             "messages": [message_json(message) for message in request.messages],
             "tools": [tool_json(tool) for tool in request.tools],
@@ -36,7 +60,7 @@ class Template:
             "thinking": request.thinking is not False,
             "split_reasoning": request.split_reasoning,
             "continue_final_message": request.continue_final_message,
-            "template_kwargs": request.template_kwargs,
+            "template_kwargs": kwargs,
             "now": now,
         }
         return Chat(checked(bridge.kw_chat_new(self._handle, self._vocabulary, to_json(inputs))))

@@ -24,6 +24,8 @@ class Device:
     description: str
     gpu: bool
     integrated: bool
+    memory: int  # bytes; 0 if it is unknown
+    free: int  # when its backend was loaded
 
 
 def choose(settings: ModelSettings) -> list[Device]:

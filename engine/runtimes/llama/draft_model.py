@@ -28,7 +28,7 @@ def open_draft_model(target: Model, context: Context, load: Load) -> DraftModel:
     """Raises NativeError if their vocabularies differ."""
     model = target
     if list(load.draft_files) != list(load.files):
-        model = Model(replace(load, files=load.draft_files), lambda *_: None)
+        model = Model(replace(load, files=load.draft_files, memory=0), lambda *_: None)
         if not bridge.kw_can_draft(target.handle, model.handle):
             llama.llama_model_free(model.handle)
             raise NativeError("the two have different vocabularies")

@@ -49,6 +49,10 @@ class LlamaKVCache:
         if self.spec.row_size or not length:  # state without rows has nothing past its position
             checked(llama.llama_memory_seq_rm(self._memory, sequence, length, -1))
 
+    def share(self, source: int, target: int, length: int) -> None:
+        self.finish_copies()
+        bridge.kw_share_rows(self._context, source, target, length)
+
     def wipe(self) -> None:
         self.finish_copies()
         llama.llama_synchronize(self._context)

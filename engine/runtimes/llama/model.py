@@ -2,10 +2,14 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
+import sys
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.models.footprint import GPU_MARGIN
 from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama, pointer_to
 from keepwarm.engine.runtimes.llama.pools import Pools
@@ -16,10 +20,13 @@ from keepwarm.engine.types.status import LoadState
 Report = Callable[[LoadState, float], None]
 KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
 ABORTED = 2
+SHORTEST_LIST, LONGEST_LIST = 64, 512
+PLENTY = 1.5  # times the estimate of a model's memory
 
 
 class Model:
-    def __init__(self, load: Load, report: Report) -> None:
+    def __init__(self, load: Load, report: Report, **sizes: Any) -> None:
+        """`sizes` are those of its context to come, for which room is left on a GPU."""
         self.backend = load.settings.backend or "cpu"
         if load.kernels:
             os.environ.setdefault("KEEPWARM_KERNELS", load.kernels)
@@ -34,10 +41,16 @@ class Model:
         handles = (ctypes.c_void_p * (len(gpus) + 1))(*(gpu.handle for gpu in gpus))
         params = llama.llama_model_default_params()
         params.devices = ctypes.addressof(handles)
-        params.n_gpu_layers = -1 if load.settings.gpu_layers is None else load.settings.gpu_layers
         params.load_mtp = load.draft_is_head and list(load.draft_files) == list(load.files)
-        params.progress_callback = llama.llama_progress_callback(on_progress)
         paths = (ctypes.c_char_p * len(load.files))(*map(os.fsencode, load.files))
+        if load.settings.gpu_layers is not None:
+            params.n_gpu_layers = load.settings.gpu_layers
+        elif may_overflow(load, gpus):
+            both = ctypes.byref(params), ctypes.byref(context_params(load, sizes))
+            margin = GPU_MARGIN + load.draft_memory
+            if not bridge.kw_fit(paths, len(paths), *both, margin, load.gpu_limit or 0):
+                raise NativeError("no part of it fits the GPU's free memory")
+        params.progress_callback = llama.llama_progress_callback(on_progress)
         self.handle: int = checked(llama.llama_model_load_from_splits(paths, len(paths), params))
 
     def metadata(self, key: str) -> str | None:
@@ -46,20 +59,38 @@ class Model:
         return value.value.decode(errors="replace") if found else None
 
 
+def may_overflow(load: Load, gpus: list[devices.Device]) -> bool:
+    """Fitting loads the model's vocabulary several times, so it is spared where there is plenty."""
+    if not (gpus and all(gpu.memory for gpu in gpus)):  # some drivers do not tell
+        return False
+    room = min(sum(gpu.free - GPU_MARGIN for gpu in gpus), load.gpu_limit or sys.maxsize)
+    return PLENTY * load.memory > room
+
+
+def context_params(load: Load, choices: Mapping[str, Any]) -> Any:
+    params = llama.llama_context_default_params()
+    params.n_ctx = load.context
+    params.n_threads = params.n_threads_batch = load.prefill_threads.count
+    params.type_k = params.type_v = KV_TYPES[load.settings.kv_type or "f16"]
+    if load.settings.flash_attention is not None:
+        params.flash_attn_type = int(load.settings.flash_attention)
+    params.kv_unified, params.swa_full, params.no_perf = True, False, True
+    for name, value in choices.items():
+        setattr(params, name, value)
+    return params
+
+
+def entry_table(entries: Sequence[BatchEntry]) -> "ctypes.Array[ctypes.c_int32]":
+    rows = (n for e in entries for n in (e.sequence, e.start, len(e.tokens), e.outputs))
+    return (ctypes.c_int32 * (4 * len(entries)))(*rows)
+
+
 class Context:
     def __init__(
         self, model: Model, load: Load, pools: Pools | None = None, **choices: Any
     ) -> None:
         """`pools` are another context's, to share. `choices` are fields of llama_context_params."""
-        params = llama.llama_context_default_params()
-        params.n_ctx = load.context
-        params.n_threads = params.n_threads_batch = load.prefill_threads.count
-        params.type_k = params.type_v = KV_TYPES[load.settings.kv_type or "f16"]
-        if load.settings.flash_attention is not None:
-            params.flash_attn_type = int(load.settings.flash_attention)
-        params.kv_unified, params.swa_full, params.no_perf = True, False, True
-        for name, value in choices.items():
-            setattr(params, name, value)
+        params = context_params(load, choices)
         self.handle: int = checked(llama.llama_init_from_model(model.handle, params))
         self.abort = ctypes.c_bool()
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(
@@ -69,33 +100,35 @@ class Context:
         self.moved_rows: list[tuple[int, int]] = []  # if SplitPrefill shared out the last step
         self.runs_ahead = False  # it builds the next prefill step while the GPU computes this one
         bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))
-        self._batch = checked(llama.llama_batch_ext_init(self.handle))
+        self.batch = checked(llama.llama_batch_ext_init(self.handle))
+        self.shortlists = False  # the GPU picks the highest logits, where those are enough
+        self._listed = 0
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
-        decoding = all(entry.outputs == len(entry.tokens) for entry in entries)
-        self.pools.attach(self.handle, decoding)
-        batch, position = self._batch, llama.llama_pos()
-        llama.llama_batch_ext_clear(batch)
-        for sequence, start, tokens, outputs, _ in entries:
-            first_output = start + len(tokens) - outputs
-            for position.value, token in enumerate(tokens, start):
-                row = llama.llama_batch_ext_add_token(batch, sequence, token)
-                llama.llama_batch_ext_set_pos(batch, row, position)
-                if position.value >= first_output:
-                    llama.llama_batch_ext_set_output_logits(batch, row, True)
-        status = llama.llama_process(self.handle, llama.LLAMA_PROCESS_TYPE_DECODE, batch)
-        if status not in (0, ABORTED):
-            raise NativeError(
-                f"a step failed with status {status}: {bridge.kw_take_error().decode()}"
-            )
+        done = self.launch(entries)
         if not self.runs_ahead or any(entry.outputs for entry in entries):
             llama.llama_synchronize(self.handle)
         self.pools.free_retired(self.handle)
+        return done
+
+    def launch(self, entries: Sequence[BatchEntry]) -> bool:
+        decoding = all(entry.outputs == len(entry.tokens) for entry in entries)
+        self.pools.attach(self.handle, decoding)
+        if self.shortlists and (wanted := [e.shortlist for e in entries if e.outputs]):
+            # Few lengths, as each has its own graph.
+            self._listed = min(wanted) and max(SHORTEST_LIST, 1 << (max(wanted) - 1).bit_length())
+            bridge.kw_use_shortlist(self.handle, self._listed)
+        tokens = array("i", chain.from_iterable(entry.tokens for entry in entries))
+        table = entry_table(entries), len(entries), tokens.buffer_info()[0]
+        if (status := bridge.kw_launch(self.handle, self.batch, *table)) not in (0, ABORTED):
+            raise NativeError(
+                f"a step failed with status {status}: {bridge.kw_take_error().decode()}"
+            )
         return bool(status != ABORTED)
 
-    def logits(self, row: int) -> object:
+    def logits(self, row: int) -> tuple[object, int]:
         context, row = self.moved_rows[row] if self.moved_rows else (self.handle, row)
-        return llama.llama_get_logits_ith(context, row)
+        return llama.llama_get_logits_ith(context, row), self._listed
 
     def export_state(
         self, sequence: int, flags: int, spare: memoryview | None = None

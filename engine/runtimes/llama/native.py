@@ -3,7 +3,10 @@
 import ctypes
 import json
 import os
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from keepwarm.engine.hardware.libraries import library_folder
@@ -24,6 +27,12 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_threads_new": (c_void_p, c_int, c_void_p, c_int),
     "kw_use_threads": (None, c_void_p, c_void_p, c_int),
     "kw_watch_abort_flag": (None, c_void_p, c_void_p),
+    "kw_watch_cancel_flag": (None, c_void_p),
+    "kw_fit": (c_bool, c_void_p, c_int, c_void_p, c_void_p, c_size_t, c_size_t),
+    "kw_can_shortlist": (c_bool, c_void_p, c_int),
+    "kw_use_shortlist": (None, c_void_p, c_int),
+    "kw_launch": (c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p),
+    "kw_run": (c_int, *[c_void_p] * 4, c_int, c_int, c_double, c_void_p, c_void_p),
     "kw_head_name": (c_char_p, c_void_p),
     "kw_head_new": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_int, c_int, c_int64),
     "kw_use_head": (None, c_void_p),
@@ -32,6 +41,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_kv_cache_spec": (c_char_p, c_void_p),
     "kw_export_rows": (c_bool, c_void_p, c_void_p, c_int, c_int, c_int, c_void_p),
     "kw_import_rows": (c_bool, c_void_p, c_void_p, c_int, c_int, c_int, c_void_p, c_void_p, c_int),
+    "kw_share_rows": (None, c_void_p, c_int, c_int, c_int),
     "kw_copy_queue_new": (c_void_p, c_void_p),
     "kw_pinned_buffer": (c_void_p, c_void_p, c_size_t),
     "kw_finish_copies": (None, c_void_p),
@@ -49,11 +59,14 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_chat_grammar": (c_char_p, c_void_p),
     "kw_chat_parse": (c_char_p, c_void_p, c_char_p, c_bool),
     "kw_schema_grammar": (c_char_p, c_char_p),
+    "kw_schema_compiles": (c_bool, c_void_p, c_char_p),
     "kw_sampler_new": (c_void_p, c_void_p, c_void_p, c_char_p),
     "kw_sampler_free": (None, c_void_p),
     "kw_sampler_shortlist": (c_int, c_void_p),
-    "kw_sample_logits": (c_bool, c_void_p, c_void_p, c_void_p),
+    "kw_sample": (c_int, c_void_p, c_void_p, c_int),
+    "kw_sampler_failure": (c_char_p, c_void_p),
     "kw_forced_text": (c_char_p, c_void_p, c_void_p),
+    "kw_sampled_probabilities": (c_char_p, c_void_p, c_int, c_int),
     "kw_log_probabilities": (c_char_p, c_void_p, c_void_p, c_int, c_int),
 }
 
@@ -67,9 +80,35 @@ class NativeError(Exception):
     """llama.cpp's own account of a failure."""
 
 
+class CancelledError(Exception):
+    """Not a `NativeError`, as it says nothing about the template or schema that was at work."""
+
+
+_cancel_flag: ContextVar[c_bool | None] = ContextVar("cancel_flag", default=None)
+
+
+@contextmanager
+def cancellable(flag: c_bool) -> Iterator[None]:
+    """Once another thread sets it, this thread's templates and grammars give up."""
+    bridge.kw_watch_cancel_flag(ctypes.byref(flag))
+    token = _cancel_flag.set(flag)
+    try:
+        with suppress(CancelledError):
+            yield
+    finally:
+        _cancel_flag.reset(token)
+        bridge.kw_watch_cancel_flag(None)
+
+
+def stop_if_cancelled() -> None:
+    if _cancel_flag.get():
+        raise CancelledError
+
+
 def checked(result: Any) -> Any:
     """Both libraries fail with a null or false result."""
     if not result:
+        stop_if_cancelled()
         message = bridge.kw_take_error().decode(errors="replace")
         raise NativeError(" ".join(message.split()) or "llama.cpp gave no reason")
     return result

@@ -22,8 +22,9 @@ KEPT = 2048  # about how many logits are kept for each position
 def outputs(load: Load) -> list[list[float]]:
     load = replace(load, context=min(load.context, CONTEXT))
     if load.embedding:
-        return list(map(list, Embedder(load, lambda *_: None).embed([TEXT]).vectors))
-    model = Model(load, lambda *_: None)
+        embedder = Embedder(load, lambda *_: None)
+        return embedder.run(embedder.tokenize([TEXT], truncate=True)[0])
+    model = Model(load, lambda *_: None, n_outputs_max=1)
     context = Context(model, load, n_outputs_max=1)
     vocabulary = Vocabulary(model.handle)
     tokens = vocabulary.tokenize(TEXT)[: load.context]

@@ -15,6 +15,10 @@ class Pools:
         self._retired: list[int] = []
         self._users: dict[int, bool] = {}  # by context: whether it may refer to a retired pool
 
+    @property
+    def decode_threads(self) -> int:
+        return self._running[0].count
+
     def resize(self, decode: Threads, prefill: Threads) -> None:
         """Takes effect at the next step. Safe to call from any thread."""
         self._wanted = decode, prefill

@@ -1,6 +1,5 @@
 """llama.cpp's sampler chain, grammar and reasoning budget, for one request."""
 
-import ctypes
 import json
 import weakref
 from collections.abc import Callable
@@ -15,7 +14,8 @@ from keepwarm.engine.types.events import Logprob
 from keepwarm.engine.types.request import Request, Sampling
 from keepwarm.engine.types.settings import overlay
 
-LogitsOf = Callable[[int], object]  # from a row of the last step, to a pointer to its floats
+# From a row of the last step, to a pointer to its floats, and their number if they are a shortlist.
+LogitsOf = Callable[[int], tuple[object, int]]
 
 SEEDS = 0xFFFFFFFF  # seeds are taken modulo this, as llama.cpp takes this value to mean random
 PENALTY_WINDOW = 64
@@ -70,7 +70,7 @@ class Samplers:
         try:
             handle = bridge.kw_sampler_new(self.model.handle, chat and chat.handle, to_json(given))
             shown = chat.preserved_tokens if chat else set()
-            return LlamaSampler(checked(handle), self, shown, set(request.stop_tokens))
+            return LlamaSampler(checked(handle), self, shown, request)
         except NativeError as error:
             param = "grammar" if request.grammar else None
             raise InvalidRequestError(f"Sampling cannot be set up: {error}", param) from error
@@ -93,31 +93,37 @@ class Samplers:
 
 class LlamaSampler:
     def __init__(
-        self, handle: int, samplers: Samplers, shown_controls: set[int], stop_tokens: set[int]
+        self, handle: int, samplers: Samplers, shown_controls: set[int], request: Request
     ) -> None:
-        self._handle, self._shown_controls, self._stop_tokens = handle, shown_controls, stop_tokens
+        self.handle, self._shown_controls = handle, shown_controls
+        self._stop_tokens = set(request.stop_tokens)
+        self._after_sampling = request.logprobs_after_sampling and not request.prompt_logprobs
         self._logits_of, self._vocabulary = samplers.logits_of, samplers.vocabulary
         self.shortlist: int = bridge.kw_sampler_shortlist(handle)
         weakref.finalize(self, bridge.kw_sampler_free, handle)
 
     def sample(self, row: int) -> int:
-        token, logits = ctypes.c_int32(), self._logits_of(row)
-        try:
-            checked(bridge.kw_sample_logits(self._handle, logits, ctypes.byref(token)))
-        except NativeError as error:
-            raise InvalidRequestError(f"No token could be sampled: {error}") from error
-        return token.value
+        if (token := bridge.kw_sample(self.handle, *self._logits_of(row))) < 0:
+            raise self.failure()
+        return int(token)
+
+    def failure(self) -> InvalidRequestError:
+        cause = bridge.kw_sampler_failure(self.handle).decode(errors="replace")
+        return InvalidRequestError(f"No token could be sampled: {cause}")
 
     def forced(self) -> list[int]:
         if self.shortlist:  # then it has no grammar
             return []
         # If the grammar fails while we look ahead, sampling reports that when it gets there.
-        text = json.loads(bridge.kw_forced_text(self._handle, self._vocabulary.handle) or "null")
+        text = json.loads(bridge.kw_forced_text(self.handle, self._vocabulary.handle) or "null")
         return self._vocabulary.tokenize(text, whole=False) if text else []
 
     def logprob(self, row: int, token: int, alternatives: int) -> Logprob:
-        logits = self._logits_of(row)
-        found = from_json(bridge.kw_log_probabilities(self._handle, logits, token, alternatives))
+        if self._after_sampling:
+            found = from_json(bridge.kw_sampled_probabilities(self.handle, token, alternatives))
+        else:
+            logits, _ = self._logits_of(row)
+            found = from_json(bridge.kw_log_probabilities(self.handle, logits, token, alternatives))
         own, *top = (
             Logprob(self._vocabulary.piece(id_), logprob, token=id_) for id_, logprob in found
         )

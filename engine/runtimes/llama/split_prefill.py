@@ -7,6 +7,7 @@ up to date before a prefill, whose rows are copied back within the same step.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 
 from keepwarm.engine.runtimes.llama.kv_cache import LlamaKVCache
@@ -97,6 +98,9 @@ class SplitPrefill:
             self._copy.truncate(sequence, kept)
             self._copied[sequence] = kept
 
+    def share(self, source: int, target: int, length: int) -> None:
+        raise NotImplementedError("The prefill context would need cells for each.")
+
     def wipe(self) -> None:
         self._kv_cache.wipe()
         self._copy.wipe()
@@ -111,7 +115,7 @@ class SplitPrefill:
 
     @property
     def spec(self) -> KVCacheSpec:
-        return self._kv_cache.spec
+        return replace(self._kv_cache.spec, shares=False)
 
     def token_bytes(self, token: int) -> bytes:
         return self._kv_cache.token_bytes(token)

@@ -8,10 +8,12 @@ from functools import cache
 from keepwarm.engine.ipc.messages import Tokenize
 from keepwarm.engine.runtimes.llama.native import bridge, from_json, llama
 from keepwarm.engine.runtimes.llama.special_tokens import keep_breaks
-from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.types.errors import ContextLengthError, InvalidRequestError
 from keepwarm.engine.types.events import Tokens
 
 CHARACTERS_IN_A_TOKEN = 5
+MOST_IN_A_TOKEN = 10  # on average; only long runs of spaces and the like, which are slow, have more
+MOST_LOOKED_UP = 1 << 20  # characters
 MARKUP_OPENINGS = ("<|", "<\N{FULLWIDTH VERTICAL LINE}")
 
 
@@ -39,11 +41,21 @@ class Vocabulary:
         """
         size = CHARACTERS_IN_A_TOKEN * self._most
         while len(tokens := self._tokenize(text[:size], whole)) <= self._most and size < len(text):
+            if (
+                len(text) > (most := MOST_IN_A_TOKEN * self._most)
+                and len(tokens) * MOST_IN_A_TOKEN < size
+            ):
+                raise ContextLengthError(
+                    f"The prompt has {len(text)} characters, and the most for this context is "
+                    f"{most}. Shorten it, above all any long runs of spaces."
+                )
             size *= 2
         return tokens
 
     def look_up(self, work: Tokenize) -> Tokens:
         if isinstance(work.text, str):
+            if len(work.text) > (most := max(MOST_LOOKED_UP, MOST_IN_A_TOKEN * self._most)):
+                raise InvalidRequestError(f"The text is over {most} characters. Send it in parts.")
             ids = self._tokenize(keep_breaks(work.text), work.add_special, work.parse_special)
         else:
             self.require_ids(ids := list(work.text), "tokens")

@@ -13,8 +13,14 @@ class BufferPool:
         spec, self._allocate = kv_cache.spec, kv_cache.allocate
         self.rows = max(1, max(segment_file.FILE_SIZE, spec.copy_size) // max(1, spec.row_size))
         self._size = self.rows * spec.row_size
+        self._is_pinned = spec.pinned
         # Pinned memory is slow to get, so no restore waits for that.
         self._free = [self._allocate(self._size) for _ in range(threads + 1) if spec.pinned]
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether one more would stall a GPU."""
+        return self._is_pinned and not self._free
 
     def take(self) -> memoryview:
         return self._free.pop() if self._free else self._allocate(self._size)

@@ -100,6 +100,8 @@ class Writer:
                     return
                 futures.wait(save.writes, return_when=futures.FIRST_COMPLETED)
                 self._collect_for(save)
+            elif self._buffers.is_exhausted and self._writes and not wait:
+                return
             elif why := self.why_stale():
                 save.failure = why
             elif save.tip.position < end:

@@ -1,6 +1,7 @@
 """One request, or one read-ahead, on its way through the scheduler."""
 
 import time
+from ctypes import c_bool
 from dataclasses import dataclass, field
 
 from keepwarm.engine.ipc.quota import Tag
@@ -17,7 +18,15 @@ class RequestHandle:
     """Exists from the moment a request arrives, so that it can be cancelled at any stage."""
 
     id: int
-    cancelled: bool = False
+    flag: c_bool = field(default_factory=c_bool)  # which native code can watch
+
+    @property
+    def cancelled(self) -> bool:
+        return self.flag.value
+
+    @cancelled.setter
+    def cancelled(self, value: bool) -> None:
+        self.flag.value = value
 
 
 @dataclass(eq=False)
@@ -42,7 +51,12 @@ class Job:
     before_reply: int = 0  # where a regenerated reply would start
     ending: tuple[FinishReason, float] | None = None  # and when
     has_ended: bool = False  # or is paused: it only waits for its save
+    arrival: int = 0  # its number
+    is_twin: bool = False  # another job had the same prompt when it came
+    has_overtaken: bool = False
     was_displaced: bool = False
+    displaced_at: float = 0
+    safe_until: float = 0  # from being displaced again
     is_deleted: bool = False  # its session, since it began
     admitted_at: float = 0
     first_token_at: float = 0
@@ -87,20 +101,22 @@ class Job:
         return self.prompt.sampler.logprob(row, self.tokens[position], self.request.logprobs or 0)
 
     def sample(self, row: int) -> tuple[list[Event], FinishReason | None]:
-        sampler = self.prompt.sampler
-        self.tokens.append(token := sampler.sample(row))
+        sampler, alternatives = self.prompt.sampler, self.request.logprobs
+        events, reason = self.accept(token := sampler.sample(row))
+        if alternatives is not None and sampler.text(token) is not None:
+            events.insert(0, sampler.logprob(row, token, alternatives))
+        return events, reason
+
+    def accept(self, token: int) -> tuple[list[Event], FinishReason | None]:
+        self.tokens.append(token)
         self.generated += 1
         self.first_token_at = self.first_token_at or time.monotonic()
-        if (piece := sampler.text(token)) is None:
+        if (piece := self.prompt.sampler.text(token)) is None:
             return [], "stop"
-        events: list[Event] = []
-        if self.request.logprobs is not None:
-            events.append(sampler.logprob(row, token, self.request.logprobs))
-        events += self.reply.push(piece, token)
-        return (
-            events,
-            "stop" if self.reply.stop else "length" if self.generated >= self.limit else None,
-        )
+        events: list[Event] = [*self.reply.push(piece, token)]
+        if self.reply.stop:
+            return events, "stop"
+        return events, "length" if self.generated >= self.limit else None
 
     def finished(self, save_failure: str | None) -> Finished:
         assert self.ending

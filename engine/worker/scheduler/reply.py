@@ -35,6 +35,10 @@ class ReplyWriter:
         return self._filter.found
 
     @property
+    def has_stops(self) -> bool:
+        return bool(self._filter.stops)
+
+    @property
     def message(self) -> Message:
         return Message("assistant", "".join(self._sent), self._reasoning, tuple(self._calls))
 

@@ -178,6 +178,7 @@ class Resumptions:
                 self._take_stock(job, resumption)
             if resumption.is_over:
                 self._open.pop(job).close()
+                self._sequences.merge(resumption.sequence)
         news = job in self._unreported
         self._unreported.discard(job)
         return news

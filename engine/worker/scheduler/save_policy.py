@@ -1,19 +1,18 @@
 """When a job's work goes to the writer. It waits only where rows would be lost otherwise."""
 
+import sys
 import time
 from collections.abc import Collection, Mapping
 
 from keepwarm.engine.ipc.quota import DELETED, Dated, Hold, Tag, Used
 from keepwarm.engine.sessions.cache.identity import reply_key
 from keepwarm.engine.sessions.cache.writer import Save, Snapshot
-from keepwarm.engine.types.tokens import common_length
 from keepwarm.engine.worker.scheduler import checkpoints
 from keepwarm.engine.worker.scheduler.checkpoints import LONG_QUESTION, SHORT
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.read_ahead import read_ahead_of
-from keepwarm.engine.worker.scheduler.sequences import Sequence, Sequences
+from keepwarm.engine.worker.scheduler.sequences import WORTH_SHARING, Sequence, Sequences
 
-WORTH_SHARING = 32  # tokens
 STREAM_SIZE = 4 << 20  # bytes of rows; the end of a turn waits for no more than this
 SAVE_ROWS_EVERY = 1.0  # seconds of prefill
 CHECKPOINT_EVERY = (2.0, 30.0)  # between these, a third of the prefill's time so far
@@ -25,17 +24,24 @@ class SavePolicy:
         self._spec, self._writer = sequences.kv_cache.spec, sequences.store.writer
         self._owed: Sequence | None = None  # its turn's checkpoint is left to a read-ahead
 
-    def must_wait(self, job: Job, others: Mapping[Job, Sequence]) -> bool:
+    def must_wait(
+        self, job: Job, others: Mapping[Job, Sequence], shared: Mapping[Job, int]
+    ) -> bool:
         """Whether another job is about to store much of the same prompt. It is hurried along."""
         is_coming = self._checkpoint_is_coming if self._spec.checkpoints else self._rows_are_coming
-        for other, sequence in others.items() if job.session else ():
-            if sequence.save and not sequence.save.failure:
+        for other, length in shared.items():
+            if (save := others[other].save) and not save.failure:
                 if other.has_ended and other.session == job.session:
                     return True  # for its sequence
-                shared = common_length(other.tokens, job.tokens)
-                if shared >= WORTH_SHARING and is_coming(other, sequence, shared):
+                if length >= WORTH_SHARING and is_coming(other, others[other], length):
                     return True
         return False
+
+    def steps_before_saving(self, sequence: Sequence) -> int:
+        """How many it can take before rows leave its window unsaved."""
+        if not (self._spec.window and (save := sequence.save)) or save.failure:
+            return sys.maxsize
+        return self._spec.window - 1 - (len(sequence.tokens) - save.tip.position)
 
     def before_step(self, job: Job, sequence: Sequence) -> None:
         """Rows stream out while the model runs. Recurrent models' go with a checkpoint."""
@@ -130,6 +136,8 @@ class SavePolicy:
     def _rows_are_coming(self, job: Job, sequence: Sequence, shared: int) -> bool:
         save = sequence.save
         assert save
+        if self._sequences.can_borrow:  # it can have the cells themselves
+            return shared > len(sequence.tokens) and not job.has_ended
         if shared >= save.tip.position + WORTH_SHARING:
             # What has been computed goes now, unless more of what is shared is about to follow.
             if shared >= len(sequence.tokens) + WORTH_SHARING:

@@ -2,19 +2,22 @@
 
 Invariants:
 - `Sequence.tokens` are exactly the tokens that were decoded or restored into it.
-- No two sequences share a cell, so the cells in use are the sum of their lengths.
+- Two sequences share exactly the cells of the first `Sequence.shared` positions.
 - With a sliding window, whatever has not gone to the writer is still inside the window.
 """
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from keepwarm.engine.ipc.quota import NO_ROOM, Hold, Holding, Tag
+from keepwarm.engine.ipc.quota import DELETED, NO_ROOM, Hold, Holding, Tag
 from keepwarm.engine.runtimes.protocol import KVCache
 from keepwarm.engine.sessions.cache.match import align_tokens
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Save, Snapshot
 from keepwarm.engine.types.tokens import common_length
+
+WORTH_SHARING = 32  # tokens
 
 
 @dataclass(eq=False)
@@ -22,6 +25,7 @@ class Sequence:
     id: int
     tokens: list[int] = field(default_factory=list)
     undecoded: list[int] = field(default_factory=list)  # the last token of a reply that ended
+    shared: dict["Sequence", int] = field(default_factory=dict)
     reserved: int = 0  # cells, for a restore that is under way
     running: bool = False
     last_used: float = 0
@@ -39,6 +43,10 @@ class Sequences:
     def __init__(self, kv_cache: KVCache, store: Store, count: int, cells: int) -> None:
         self.store, self.kv_cache, self._cells = store, kv_cache, cells
         self._all = [Sequence(number) for number in range(count)]
+        spec = kv_cache.spec
+        self._shares = spec.shares and spec.row_size > 0
+        # Whether another's cells are all that a sequence needs to go on from them.
+        self.can_borrow = self._shares and not (spec.window or spec.checkpoints)
         self._reported = Holding([], [], [])
 
     def align_tokens(self, prompt: list[int], session: Tag) -> list[int]:
@@ -60,9 +68,40 @@ class Sequences:
         kept = usable[nearest]
         # Another chat is not cut up for its first few tokens, if there is any other way.
         spared = 2 * kept < len(nearest.tokens) and (restorable == kept or not spare.tokens)
-        if kept and kept >= restorable and (spare is nearest or not spared):
-            return self._start(nearest, session, kept)
-        return self._start(spare, session, 0)
+        is_reused = kept and kept >= restorable and (spare is nearest or not spared)
+        if self.can_borrow:
+            lender, lent = self._lender(wanted)
+            is_whole = is_reused and (spare is nearest or kept == len(nearest.tokens))
+            if lent >= WORTH_SHARING and not (is_whole and kept >= lent):
+                self._start(spare, session, lent if spare is lender else 0)
+                if spare is not lender:
+                    self._share(lender, spare, lent)
+                    spare.tokens += wanted[:lent]
+                return spare
+        return self._start(nearest, session, kept) if is_reused else self._start(spare, session, 0)
+
+    def merge(self, sequence: Sequence) -> None:
+        """Give up those of its cells that another sequence has as well."""
+        lender, lent = self._lender(sequence.tokens, sequence)
+        is_news = lent >= WORTH_SHARING + max(sequence.shared.values(), default=0)
+        if is_news and self._shares:
+            self._share(lender, sequence, lent)
+
+    def lendable(self, sequence: Sequence) -> int:
+        return len(sequence.tokens) if sequence.save and sequence.save.failure != DELETED else 0
+
+    def overlap(self, sequences: Iterable[Sequence]) -> int:
+        """By how much their lengths add up to more than their cells."""
+        counted: set[Sequence] = set()
+        total = 0
+        for sequence in sequences:
+            total += max((n for other, n in sequence.shared.items() if other in counted), default=0)
+            counted.add(sequence)
+        return total
+
+    def free_cells(self) -> int:
+        lengths = sum(len(sequence.tokens) + sequence.reserved for sequence in self._all)
+        return self._cells - lengths + self.overlap(self._all)
 
     def nearest(self, tokens: list[int]) -> tuple[int, bool]:
         """The most tokens that an idle sequence has in common, and whether it has more."""
@@ -93,6 +132,8 @@ class Sequences:
             length *= self.kv_cache.import_checkpoint(sequence.id, length, states[length])
         self.kv_cache.truncate(sequence.id, length)
         del sequence.tokens[length:], sequence.undecoded[:]
+        for other in [other for other, count in sequence.shared.items() if count > length]:
+            set_shared(sequence, other, length)
         if not length:
             sequence.snapshot = sequence.mark = None
             if sequence.save:
@@ -100,7 +141,7 @@ class Sequences:
 
     def make_room(self, cells: int) -> bool:
         """Drop idle sequences, which are on disk, until that many cells are free."""
-        while self._cells - sum(len(s.tokens) + s.reserved for s in self._all) < cells:
+        while self.free_cells() < cells:
             if not (idle := [s for s in self._idle() if s.tokens]):
                 return False
             self.truncate(min(idle, key=lambda sequence: sequence.last_used), 0)
@@ -136,6 +177,21 @@ class Sequences:
     def _idle(self) -> list[Sequence]:
         return [sequence for sequence in self._all if not sequence.running]
 
+    def _lender(self, tokens: list[int], borrower: Sequence | None = None) -> tuple[Sequence, int]:
+        """Of equals, a running one: its cells stay in any case."""
+        lent = {
+            s: common_length(s.tokens, tokens) if s is not borrower and self.lendable(s) else 0
+            for s in self._all
+        }
+        return max(lent.items(), key=lambda each: (each[1], each[0].running))
+
+    def _share(self, lender: Sequence, borrower: Sequence, length: int) -> None:
+        """It shares no more than that with any other so far."""
+        self.kv_cache.share(lender.id, borrower.id, length)
+        for other in set(self._all) - {borrower}:
+            lent = length if other is lender else min(length, lender.shared.get(other, 0))
+            set_shared(borrower, other, lent)
+
     def _usable(self, sequence: Sequence, wanted: list[int], stored: int) -> int:
         length, spec = common_length(sequence.tokens, wanted), self.kv_cache.spec
         if spec.checkpoints and length < len(sequence.tokens):
@@ -167,3 +223,9 @@ class Sequences:
         if session:
             sequence.save = Save(sequence.id, sequence.tokens, session, failure=why_unsaved)
         return sequence
+
+
+def set_shared(one: Sequence, other: Sequence, length: int) -> None:
+    one.shared[other] = other.shared[one] = length
+    if not length:
+        del one.shared[other], other.shared[one]

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import takewhile
 
 from keepwarm.engine.runtimes.protocol import BatchEntry, DraftModel, Runtime
@@ -41,6 +42,14 @@ class Speculation:
             left -= len(draft)
             extended[job] = entry._replace(tokens=entry.tokens + draft, outputs=1 + len(draft))
         return extended
+
+    def has_draft(self, jobs: Collection[Job]) -> bool:
+        """Whether a step of these replies would get one from their texts."""
+        most = math.ceil(self._runtime.longest_draft / len(jobs))
+        return bool(most) and any(self._from_text(job, len(jobs), most) for job in jobs)
+
+    def observe_plain(self, width: int, step_seconds: float) -> None:
+        self._costs[width].observe(0, step_seconds)
 
     def follow(self, entries: Entries) -> None:
         """After a step, and before anything is taken back."""

@@ -12,7 +12,11 @@ router = APIRouter()
 @router.get("/v1/health")
 async def health(http: Request) -> Json:
     models = engine_of(http).loaded()
+    status = "ok" if all(model.state == "ready" for model in models) else "loading"
     return {
-        "status": "ok" if all(model.state == "ready" for model in models) else "loading",
-        "models": [{"id": m.info.id, "state": m.state, "progress": m.progress} for m in models],
+        "status": "stuck" if any(model.stuck for model in models) else status,
+        "models": [
+            {"id": m.info.id, "state": m.state, "progress": m.progress, "stuck": m.stuck}
+            for m in models
+        ],
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,17 +11,26 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from keepwarm.engine import EngineError, Event, Finished, Reply, Request, Started, Stream, gather
+from keepwarm.engine import (
+    Engine,
+    EngineError,
+    Event,
+    Finished,
+    Reply,
+    Request,
+    Started,
+    Stream,
+    gather,
+)
 from keepwarm.server.api.common.frames import Frame, event_stream
 from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.report import summary
 from keepwarm.server.api.common.routing import engine_of, meters_of
+from keepwarm.server.api.common.waiting import KEEP_ALIVE_SECONDS, until_hang_up
 from keepwarm.server.http.errors import ApiError, from_engine
 from keepwarm.server.http.log import ARRIVAL, note
 from keepwarm.server.http.warnings import warn
 from keepwarm.server.metrics.meters import ReplyWatch
-
-KEEP_ALIVE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -28,14 +38,22 @@ class Silence:
     """Nothing was sent for a while. Some clients time out on SSE comments, so send an event."""
 
 
+def open_streams(engine: Engine, requests: Sequence[Request]) -> list[Stream]:
+    """All or none."""
+    model = served_model(engine, requests[0].model)
+    with ExitStack() as opened:
+        streams = [opened.enter_context(engine.stream(replace(r, model=model))) for r in requests]
+        opened.pop_all()
+    return streams
+
+
 class Generation:
     """Several requests (the `n` choices of a reply) as one stream of numbered events."""
 
-    def __init__(self, http: HttpRequest) -> None:
-        self.http = http
+    def __init__(self, http: HttpRequest, streams: list[Stream]) -> None:
+        self.http, self._streams = http, streams
         self.started: list[Started] = []
-        self._streams: list[Stream] = []
-        self._pumps: list[asyncio.Task[None]] = []
+        self._pumps = [asyncio.create_task(self._pump(*each)) for each in enumerate(streams)]
         self._queue: asyncio.Queue[tuple[int, Event] | Exception] = asyncio.Queue()
         self._early: list[tuple[int, Event]] = []  # came while another choice had yet to start
         self._watcher = asyncio.create_task(self._close_on_disconnect())
@@ -44,12 +62,7 @@ class Generation:
     @classmethod
     async def start(cls, http: HttpRequest, requests: Sequence[Request]) -> Self:
         """Returns once the engine has accepted every request, so a refusal precedes any stream."""
-        model = await run_in_threadpool(served_model, engine_of(http), requests[0].model)
-        self = cls(http)
-        for index, request in enumerate(requests):
-            stream = engine_of(http).stream(replace(request, model=model))
-            self._streams.append(stream)
-            self._pumps.append(asyncio.create_task(self._pump(index, stream)))
+        self = cls(http, await run_in_threadpool(open_streams, engine_of(http), requests))
         started: dict[int, Started] = {}
         while len(started) < len(requests):
             index, event = await self._next()
@@ -123,8 +136,7 @@ class Generation:
     async def _close_on_disconnect(self) -> None:
         """ASGI reports a finished response as a disconnect too, so every way out ends here."""
         try:
-            while (await self.http.receive())["type"] != "http.disconnect":
-                pass
+            await until_hang_up(self.http)
         finally:
             self._queue.put_nowait(ClientDisconnect())
             for pump, stream in zip(self._pumps, self._streams, strict=True):

@@ -40,7 +40,6 @@ class Options(SamplingFields, Guide):
         "grammar_lazy": (False,),
         "lora": ([],),
         "n_indent": (0,),
-        "post_sampling_probs": (False,),
         "reasoning_budget_message": ("",),
         "t_max_predict_ms": (-1, 0),
         # vLLM's
@@ -59,6 +58,7 @@ class Options(SamplingFields, Guide):
         default_factory=list
     )
     n_probs: Count = 0
+    post_sampling_probs: bool = False
     structured_outputs: Guide | None = None
     reasoning_format: Literal[
         "auto", "deepseek", "deepseek-legacy", "none", "parsed", "raw", "hidden"
@@ -70,6 +70,7 @@ class Options(SamplingFields, Guide):
         "thinking_budget",
         "thinking_token_budget",
     )
+    priority: int = 0
     cache_prompt: bool = True
     prompt_cache_key: Name | None = None
 
@@ -86,12 +87,14 @@ class Options(SamplingFields, Guide):
             min_tokens=self.min_tokens,
             sampling=self.sampling(),
             logit_bias=self.logit_bias,
+            logprobs_after_sampling=self.post_sampling_probs,
             grammar=guide.grammar or None,
             pattern=guide.pattern(),
             thinking=thinking,
             thinking_budget=limit(self.thinking_budget_tokens),
             split_reasoning=self.reasoning_format not in ("none", "raw"),
             template_kwargs=template_kwargs,
+            priority=self.priority,
             cache=self.cache_prompt,
             label=self.prompt_cache_key,
         )

@@ -100,7 +100,11 @@ def as_text_part(part: Any) -> Any:
     match part:
         case str(text) | {"type": "document", "source": {"type": "text", "data": str(text)}}:
             pass
-        case {"type": "tool_reference", "tool_name": str(name)} | {"tool": {"name": str(name)}}:
+        case (
+            {"type": "tool_reference", "tool_name": str(name)}
+            | {"type": "tool_reference", "name": str(name)}
+            | {"tool": {"name": str(name)}}
+        ):
             text = f"[tool {name}]"
         case {"type": str(kind)} if kind not in TEXTS:
             if medium := next((medium for medium in MEDIA if medium in kind), None):

@@ -1,5 +1,6 @@
 """llama-server's /completion and /infill."""
 
+import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict, replace
 from typing import Annotated, Any
@@ -7,7 +8,6 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
 from pydantic import BeforeValidator, Field
-from starlette.concurrency import run_in_threadpool
 
 from keepwarm.engine import ContentDelta, Engine, Finished, Logprob, Request
 from keepwarm.server.api.common.frames import Frame
@@ -17,6 +17,7 @@ from keepwarm.server.api.common.options import Options, limit
 from keepwarm.server.api.common.prompts import Prompts, text_or_ids
 from keepwarm.server.api.common.report import report, token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
 from keepwarm.server.api.common.wire import CountOrAll, Many, Name, Schema, Wire, also
 from keepwarm.server.http import limits
 from keepwarm.server.http.errors import ApiError, invalid
@@ -113,7 +114,9 @@ class Completion:
             "stop": False,
         }
         if self._options.n_probs and tokens:
-            chunk["completion_probabilities"] = [token_logprob(token, ids=True) for token in tokens]
+            found = [token_logprob(token, ids=True) for token in tokens]
+            as_plain = self._options.post_sampling_probs
+            chunk["completion_probabilities"] = list(map(with_probs, found)) if as_plain else found
         return chunk
 
     def _last(self, index: int, end: Finished, content: str, tokens: Sequence[Logprob]) -> Json:
@@ -152,6 +155,13 @@ class Completion:
         )
 
 
+def with_probs(token: Json) -> Json:
+    token["prob"] = math.exp(token.pop("logprob"))
+    if "top_logprobs" in token:
+        token["top_probs"] = list(map(with_probs, token.pop("top_logprobs")))
+    return token
+
+
 def at(value: Any, path: str) -> Any:
     for key in path.split("/"):
         value = value.get(key) if isinstance(value, dict) else None
@@ -159,8 +169,11 @@ def at(value: Any, path: str) -> Any:
 
 
 async def complete(body: CompletionBody | InfillBody, http: HttpRequest) -> Response:
-    requests = await run_in_threadpool(body.to_requests, engine_of(http))
-    return await Completion(body, requests, await Generation.start(http, requests)).respond()
+    async def respond() -> Response:
+        requests = await in_own_thread(http, lambda: body.to_requests(engine_of(http)))
+        return await Completion(body, requests, await Generation.start(http, requests)).respond()
+
+    return await kept_alive(http, respond(), body.stream, ApiError.for_openai)
 
 
 @router.post("/completion")

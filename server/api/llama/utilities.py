@@ -10,6 +10,7 @@ from keepwarm.server.api.common.embedding import EmbeddingOptions
 from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.prompts import Prompts, TokenId
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json
@@ -35,6 +36,7 @@ class NativeEmbeddingBody(EmbeddingOptions):
 
 
 @router.post("/tokenize")
+@waits_for_model
 def tokenize(body: TokenizeBody, http: Request) -> Json:
     engine, options = engine_of(http), body.to_json({"add_special", "parse_special"})
     ids, pieces = vars(
@@ -47,6 +49,7 @@ def tokenize(body: TokenizeBody, http: Request) -> Json:
 
 
 @router.post("/detokenize")
+@waits_for_model
 def detokenize(body: DetokenizeBody, http: Request) -> Json:
     engine = engine_of(http)
     pieces = engine.tokenize(body.tokens, served_model(engine, body.model)).pieces
@@ -55,6 +58,7 @@ def detokenize(body: DetokenizeBody, http: Request) -> Json:
 
 @router.post("/embedding")
 @router.post("/embeddings")
+@waits_for_model
 def embed(body: NativeEmbeddingBody, http: Request) -> list[Json]:
     vectors = body.embed(http).vectors
     return [

@@ -9,6 +9,7 @@ from keepwarm.engine import Embeddings
 from keepwarm.server.api.common.embedding import EmbeddingOptions
 from keepwarm.server.api.common.prompts import Prompts
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.api.ollama.body import ModelBody
 from keepwarm.server.api.ollama.generating import nanoseconds
 from keepwarm.server.http import warnings
@@ -30,6 +31,7 @@ class EmbedBody(EmbeddingOptions, ModelBody):
 
 
 @router.post("/embed")
+@waits_for_model
 def embed(body: EmbedBody, http: Request) -> Json:
     found = body.embed_and_keep(http)
     return {
@@ -42,5 +44,6 @@ def embed(body: EmbedBody, http: Request) -> Json:
 
 
 @router.post("/embeddings")
+@waits_for_model
 def embed_one(body: EmbedBody, http: Request) -> Json:
     return {"embedding": body.embed_and_keep(http).vectors[0], **warnings.field()}

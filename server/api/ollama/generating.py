@@ -26,6 +26,7 @@ from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.report import report, token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.tools import parse_arguments
+from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
 from keepwarm.server.api.ollama import context
 from keepwarm.server.api.ollama.body import ChatBody, GenerateBody, Generating
 from keepwarm.server.http.errors import ApiError
@@ -66,16 +67,24 @@ class Exchange:
         self._engine = engine_of(http)
 
     async def respond(self, request: Request | None, *, with_context: bool = False) -> Response:
+        responding = self._respond(request, with_context)
+        is_streamed = self._body.stream
+        return await kept_alive(
+            self._http, responding, is_streamed, ApiError.for_ollama, json_lines
+        )
+
+    async def _respond(self, request: Request | None, with_context: bool) -> Response:
         self._model = await run_in_threadpool(self._choose_model)
         if request is None:
-            return JsonResponse(await run_in_threadpool(self._load_or_unload))
+            return JsonResponse(await in_own_thread(self._http, self._load_or_unload))
         generation = await Generation.start(self._http, [replace(request, model=self._model)])
         self._loaded_at, self._request, self._with_context = (
             time.perf_counter(),
             request,
             with_context,
         )
-        self._keep_loaded()
+        if self._body.keep_for is not None:
+            await run_in_threadpool(self._keep_loaded)
         if self._body.stream:
             return generation.stream(self._lines(generation), ApiError.for_ollama, json_lines)
         (reply,) = await generation.replies()

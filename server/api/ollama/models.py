@@ -10,9 +10,9 @@ from starlette.concurrency import run_in_threadpool
 
 from keepwarm.engine import Engine, EngineError, ModelInfo, NotFoundError
 from keepwarm.server.api.common.frames import json_lines
-from keepwarm.server.api.common.generation import KEEP_ALIVE_SECONDS
 from keepwarm.server.api.common.naming import exact_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.waiting import KEEP_ALIVE_SECONDS
 from keepwarm.server.api.common.wire import Name, Wire, also
 from keepwarm.server.http.errors import from_engine
 from keepwarm.server.http.jsontext import Json, JsonResponse

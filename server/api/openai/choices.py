@@ -91,7 +91,8 @@ class Choices(ABC):
     def ending(self, reason: FinishReason | None) -> str | None:
         return reason
 
-    async def respond(self) -> Response:
+    async def respond(self, extra: Json | None = None) -> Response:
+        """`extra` is for a reply that is not streamed."""
         if self._options.stream:
             return self._generation.stream(self._chunks(), ApiError.for_openai)
         replies = await self._generation.replies()
@@ -99,7 +100,7 @@ class Choices(ABC):
             self._choice(i, self.whole(i, reply.message), reply.logprobs, reply.finished.reason)
             for i, reply in enumerate(replies)
         ]
-        totals = self._totals([reply.finished for reply in replies])
+        totals = self._totals([reply.finished for reply in replies]) | (extra or {})
         return JsonResponse(
             {**self._identity, "object": self.whole_object, "choices": choices, **totals}
         )
@@ -115,7 +116,12 @@ class Choices(ABC):
 
         for index in range(len(started)):
             yield chunk(index, self.opening(index)) | truncation(started[index])
+        reading: dict[int, Progress] = {}
         async for index, event in self._generation.events():
+            is_read = not isinstance(event, Progress | Silence)
+            if is_read and (last_seen := reading.pop(index, None)):
+                whole = replace(last_seen, done=last_seen.total)
+                yield chunk(index, self.piece(index, None)) | self._progress(whole)
             match event:
                 case Logprob():
                     unsent[index].append(event)
@@ -124,6 +130,10 @@ class Choices(ABC):
                 case Silence():
                     yield chunk(index, self.piece(index, None))
                 case Progress() if self._options.return_progress:
+                    if event.done < event.total:
+                        reading[index] = event
+                    else:
+                        reading.pop(index, None)
                     yield chunk(index, self.piece(index, None)) | self._progress(event)
                 case Finished():
                     ends[index] = event

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from starlette.concurrency import run_in_threadpool
 
 from keepwarm.engine import ContentDelta, Delta, Engine, Logprob, Message, Request
 from keepwarm.server.api.common.generation import Generation
@@ -16,10 +15,11 @@ from keepwarm.server.api.common.options import limit
 from keepwarm.server.api.common.prompts import Prompts, text_or_ids
 from keepwarm.server.api.common.report import token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
 from keepwarm.server.api.common.wire import TopLogprobs
 from keepwarm.server.api.openai.choices import ChoiceOptions, Choices
 from keepwarm.server.http import limits
-from keepwarm.server.http.errors import invalid
+from keepwarm.server.http.errors import ApiError, invalid
 from keepwarm.server.http.jsontext import Json
 
 DEFAULT_MAX_TOKENS = 16  # OpenAI's: a base model may never stop by itself
@@ -104,6 +104,10 @@ class TextChoices(Choices):
 @router.post("/v1/completions")
 async def create_completion(body: CompletionBody, http: HttpRequest) -> Response:
     engine = engine_of(http)
-    requests = await run_in_threadpool(body.to_requests, engine)
-    echoed = await run_in_threadpool(lambda: [body.echoed(engine, each) for each in requests])
-    return await TextChoices(body, await Generation.start(http, requests), echoed).respond()
+
+    async def respond() -> Response:
+        requests = await in_own_thread(http, lambda: body.to_requests(engine))
+        echoed = await in_own_thread(http, lambda: [body.echoed(engine, each) for each in requests])
+        return await TextChoices(body, await Generation.start(http, requests), echoed).respond()
+
+    return await kept_alive(http, respond(), body.stream, ApiError.for_openai)

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from keepwarm.server.api.common.embedding import EmbeddingOptions
 from keepwarm.server.api.common.routing import JsonRoute
+from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import JsonResponse
@@ -21,6 +22,7 @@ class EmbeddingBody(EmbeddingOptions):
 
 
 @router.post("/v1/embeddings")
+@waits_for_model
 def create_embeddings(body: EmbeddingBody, http: Request) -> Response:
     # Through OpenAI's own library, ids come from OpenAI's tokenizer, and would embed nonsense.
     if "x-stainless-lang" in http.headers and not all(isinstance(text, str) for text in body.input):

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request
 
 from keepwarm.engine import Engine, EngineError, ModelStatus
 from keepwarm.server.api.common.routing import engine_of
+from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.http.jsontext import Json
 
 # Clients offer every listed model to the user, so projectors and broken files stay out.
@@ -35,12 +36,14 @@ def get_model(name: str, http: Request) -> Json:
 
 
 @router.post("/v1/models/{name:path}/load")
+@waits_for_model
 def load_model(name: str, http: Request) -> Json:
     engine_of(http).load(name)
     return get_model(name, http)
 
 
 @router.post("/v1/models/{name:path}/unload")
+@waits_for_model
 def unload_model(name: str, http: Request) -> Json:
     engine_of(http).unload(name)
     return get_model(name, http)

@@ -120,9 +120,13 @@ class Conversations(RuleBasedStateMachine):
         self.has_had_gap = set()  # sessions
         self.pinned, self.used_at, self.may_evict = set(), {}, False
 
-    @initialize(cap=st.sampled_from([None, None, 120_000, 250_000]), drafts=st.sampled_from([0, 3]))
-    def start(self, cap, drafts):
-        self.cap, self.drafts = cap, drafts
+    @initialize(
+        cap=st.sampled_from([None, None, 120_000, 250_000]),
+        drafts=st.sampled_from([0, 3]),
+        runs=st.booleans(),
+    )
+    def start(self, cap, drafts, runs):
+        self.cap, self.drafts, self.runs = cap, drafts, runs
         self.restart()
 
     def teardown(self):
@@ -134,7 +138,13 @@ class Conversations(RuleBasedStateMachine):
     def restart(self):
         self.open = []
         self.rig = Rig(
-            self.kind, self.state, self.cap, context=500, drafts=self.drafts, interruptible=True
+            self.kind,
+            self.state,
+            self.cap,
+            context=500,
+            drafts=self.drafts,
+            interruptible=True,
+            runs=self.runs,
         )
 
     @contextmanager

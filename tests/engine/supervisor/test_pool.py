@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -19,7 +20,9 @@ from keepwarm import (
     WorkerError,
     gather,
 )
+from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.footprint import memory_needed
+from tests.engine.models.files import write_gguf
 from tests.serving import wait_until
 from tests.standins import standin
 
@@ -128,3 +131,25 @@ def test_a_replaced_file_is_loaded_afresh_and_an_unloadable_one_is_named(start_e
 def test_an_unknown_backend_is_refused_with_a_list_of_the_known_ones(start_engine):
     with pytest.raises(ModelError, match=r"'abacus' is not in this build.*cpu"):
         start_engine(standin("tiny-dense"), defaults={"backend": "abacus"}).generate(say())
+
+
+@pytest.mark.parametrize(("max_queue", "refused"), [(2, 8), (20, 0)])
+def test_requests_for_two_models_with_room_for_one_are_grouped(
+    start_engine, caplog, max_queue, refused
+):
+    caplog.set_level(logging.INFO)
+    models = standin("tiny-dense"), standin("tiny-swa")
+    room = max(memory_needed(describe((model,)), 2048, None, 4) for model in models)
+    engine, streams = start_engine(*models, max_memory=room, max_queue=max_queue), []
+    for model in models * 6:
+        with suppress(BusyError):
+            streams.append(engine.stream(say(model.stem)))
+    assert [gather(stream).finished.reason for stream in streams] == ["length"] * (12 - refused)
+    assert sum(message.startswith("Loaded ") for message in caplog.messages) == 2
+
+
+@pytest.mark.parametrize("layers", [0, 10_000_000])
+def test_an_impossible_number_of_layers_makes_a_model_unusable(start_engine, tmp_path, layers):
+    engine = start_engine(write_gguf(tmp_path / "odd.gguf", own={"block_count": layers}))
+    with pytest.raises(ModelError, match=f"claims {layers} layers"):
+        engine.generate(say("odd"))

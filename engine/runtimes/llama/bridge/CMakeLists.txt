@@ -1,18 +1,19 @@
 # Only the parts of llama.cpp's `common` that the bridge calls: chat templates, parsers, sampling,
-# and drafters.
+# drafters and fitting.
 set(COMMON ${LLAMA_DIR}/common)
 include(${COMMON}/parsers/sources.cmake)
 file(GLOB COMMON_SOURCES ${COMMON}/chat*.cpp ${COMMON}/json*.cpp ${COMMON}/jinja/*.cpp)
-foreach(name common log ngram-cache ngram-map ngram-mod peg-parser reasoning-budget sampling
+foreach(name common fit log ngram-cache ngram-map ngram-mod peg-parser reasoning-budget sampling
         speculative trie unicode)
     list(APPEND COMMON_SOURCES ${COMMON}/${name}.cpp)
 endforeach()
 
 add_library(keepwarm SHARED
-    bridge.cpp chat.cpp devices.cpp drafts.cpp head.cpp rows.cpp sampler.cpp strips.cpp
+    bridge.cpp chat.cpp devices.cpp drafts.cpp effort.cpp fit.cpp head.cpp rows.cpp sampler.cpp
+    steps.cpp strips.cpp
     ${COMMON_SOURCES} ${LLAMA_CHAT_PARSERS_SOURCES})
 target_include_directories(keepwarm PRIVATE ${COMMON})
-set_source_files_properties(head.cpp rows.cpp PROPERTIES INCLUDE_DIRECTORIES ${LLAMA_DIR}/src)
+set_source_files_properties(head.cpp rows.cpp steps.cpp PROPERTIES INCLUDE_DIRECTORIES ${LLAMA_DIR}/src)
 target_compile_features(keepwarm PRIVATE cxx_std_17)
 target_link_libraries(keepwarm PRIVATE llama vendor::nlohmann ${CMAKE_DL_LIBS})
 

@@ -3,6 +3,7 @@
 
 #include "chat.h"
 #include "json-schema-to-grammar.h"
+#include "llama-cpp.h"
 
 // The control and user-defined tokens, which the tokenizer matches whole, as [id, text, is control].
 KW_API const char * kw_special_tokens(const llama_vocab * vocabulary) {
@@ -30,6 +31,7 @@ KW_API const char * kw_templates_source(const common_chat_templates * templates)
 KW_API common_chat_session * kw_chat_new(const common_chat_templates * templates, const llama_vocab * vocabulary,
                                          const char * request_json) {
     return guarded([&] {
+        effort     limit(10, "rendering it takes too long");
         const auto request = common_json::parse(request_json);
 
         common_chat_templates_inputs inputs;
@@ -99,5 +101,17 @@ KW_API const char * kw_chat_parse(common_chat_session * chat, const char * piece
 }
 
 KW_API const char * kw_schema_grammar(const char * schema_json) {
-    return guarded([&] { return hand_over(common_json::make(json_schema_to_grammar(common_json::parse(schema_json))).dump_safe()); });
+    return guarded([&] {
+        effort limit(1, "the schema takes too long to compile");
+        return hand_over(common_json::make(json_schema_to_grammar(common_json::parse(schema_json))).dump_safe());
+    });
+}
+
+// Whether its grammar compiles, and so quickly that it is no burden in each request.
+KW_API bool kw_schema_compiles(const llama_vocab * vocabulary, const char * schema_json) {
+    return guarded([&] {
+        effort     limit(0.2, "");
+        const auto grammar = json_schema_to_grammar(common_json::parse(schema_json));
+        return llama_sampler_ptr(llama_sampler_init_grammar(vocabulary, grammar.c_str(), "root")) != nullptr;
+    });
 }

@@ -16,7 +16,11 @@ KW_API const char * kw_devices() {
         for (size_t i = 0; i < ggml_backend_dev_count(); i++) {
             const auto device = ggml_backend_dev_get(i);
             const auto type   = ggml_backend_dev_type(device);
+            size_t     free, total;
+            ggml_backend_dev_memory(device, &free, &total);
             devices.push_back({
+                { "free", uint64_t(free) },
+                { "memory", uint64_t(total) },
                 { "handle", uint64_t(reinterpret_cast<uintptr_t>(device)) },
                 { "description", ggml_backend_dev_description(device) },
                 { "gpu", type == GGML_BACKEND_DEVICE_TYPE_GPU || type == GGML_BACKEND_DEVICE_TYPE_IGPU },

@@ -106,6 +106,14 @@ class kv_rows {
         for_strips(slot.idxs[0], rows, stride, [&](const strip & one) { one.to_tensor(queue); });
     }
 
+    // Not in a window, whose cells llama.cpp would never reuse once they were shared.
+    void share(llama_seq_id source, llama_seq_id target, llama_pos length) {
+        if (!window()) {
+            cache.seq_rm(target, 0, length);
+            cache.seq_cp(source, target, 0, length);
+        }
+    }
+
   private:
     llama_kv_cache & cache;
 
@@ -213,6 +221,12 @@ KW_API bool kw_import_rows(llama_context * context, copy_queue * queue, int sequ
         }
         return true;
     });
+}
+
+KW_API void kw_share_rows(llama_context * context, int source, int target, int length) {
+    for (auto & part : kv_rows::of(llama_get_memory(context))) {
+        part.share(source, target, length);
+    }
 }
 
 // Null unless the cache is on GPUs that can copy while they compute.

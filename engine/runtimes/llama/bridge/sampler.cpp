@@ -1,24 +1,13 @@
-// Choosing the next token.
-#include "bridge.h"
+#include "sampler.h"
 
+#include "bridge.h"
 #include "chat.h"
-#include "sampling.h"
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numeric>
-
-struct kw_sampler {
-    common_sampler_ptr sampler;
-    int                vocabulary_size;
-    // How many of the highest logits are sure to hold every token that the chain could choose;
-    // 0 where it must see them all.
-    size_t shortlist;
-    // The tokens that end a reply, and for how many more tokens they are ruled out.
-    std::vector<llama_token> endings;
-    int64_t                  too_early;
-};
 
 namespace {
 
@@ -40,10 +29,10 @@ bool any_above(const float * logits, float floor) {
     return above[0] | above[1] | above[2] | above[3];
 }
 
+constexpr auto higher = [](const auto & a, const auto & b) { return a.logit != b.logit ? a.logit > b.logit : a.id < b.id; };
+
 // The `count` highest logits, highest first, without making a list of the whole vocabulary.
 std::vector<llama_token_data> highest(const float * logits, int size, size_t count) {
-    const auto higher = [](const auto & a, const auto & b) { return a.logit != b.logit ? a.logit > b.logit : a.id < b.id; };
-
     std::vector<llama_token_data> best;
     float                         floor = -INFINITY;
     for (int start = 0; start < size; start += block) {
@@ -67,7 +56,45 @@ std::vector<llama_token_data> highest(const float * logits, int size, size_t cou
     return best;
 }
 
-size_t shortlist_size(const common_params_sampling & params, const llama_vocab * vocabulary, bool reordered) {
+// The same from a device's shortlist, which has no order.
+std::vector<llama_token_data> highest_listed(const float * logits, int listed, size_t count) {
+    std::vector<llama_token_data> best;
+    for (int i = 0; i < listed; i++) {
+        if (logits[i] > -INFINITY) {
+            std::memcpy(&best.emplace_back(llama_token_data{ 0, logits[i], 0 }).id, logits + listed + i, sizeof(llama_token));
+        }
+    }
+    std::sort(best.begin(), best.end(), higher);
+    best.resize(std::min(count, best.size()));
+    return best;
+}
+
+llama_token choose(kw_sampler & self, const float * logits, int listed) {
+    const bool must_go_on = self.too_early-- > 0;
+    if (!self.shortlist) {
+        std::vector<float> unending;
+        if (must_go_on) {
+            unending.assign(logits, logits + self.vocabulary_size);
+            for (const llama_token ending : self.endings) {
+                unending[ending] = -INFINITY;
+            }
+        }
+        return common_sampler_sample_logits(self.sampler.get(), must_go_on ? unending.data() : logits, self.vocabulary_size);
+    }
+    auto best = listed ? highest_listed(logits, listed, self.shortlist) : highest(logits, self.vocabulary_size, self.shortlist);
+    const auto is_ruled_out = [&](const auto & candidate) { return must_go_on && self.is_ending(candidate.id); };
+    best.erase(std::remove_if(best.begin(), best.end(), is_ruled_out), best.end());
+    if (best.empty()) {
+        throw std::runtime_error("the model's output is not a number");
+    }
+    llama_token_data_array candidates = { best.data(), best.size(), -1, false };
+    llama_sampler_apply(common_sampler_get(self.sampler.get()), &candidates);
+    self.shortlisted.assign(candidates.data, candidates.data + candidates.size);
+    return candidates.data[candidates.selected].id;
+}
+
+// `banned` tokens may be among the highest.
+size_t shortlist_size(const common_params_sampling & params, const llama_vocab * vocabulary, bool reordered, size_t banned) {
     const bool raises = params.penalty_repeat < 1 || params.penalty_freq < 0 || params.penalty_present < 0;
     const bool lowers = params.penalty_repeat > 1 || params.penalty_freq > 0 || params.penalty_present > 0;
     // These look at tokens that top_k would have dropped, or run in an order of the request's own.
@@ -78,7 +105,7 @@ size_t shortlist_size(const common_params_sampling & params, const llama_vocab *
     }
     int suppressed = 0;
     llama_vocab_get_suppress_tokens(vocabulary, &suppressed);
-    const size_t size = size_t(params.top_k) + suppressed + (lowers ? params.penalty_last_n : 0);
+    const size_t size = size_t(params.top_k) + suppressed + banned + (lowers ? params.penalty_last_n : 0);
     return size <= longest_shortlist ? size : 0;
 }
 
@@ -95,6 +122,19 @@ const std::map<llama_token, char> & letters(const llama_vocab * vocabulary) {
         return tokens;
     }();
     return found;
+}
+
+const std::vector<llama_token> & turn_endings(const llama_vocab * vocabulary) {
+    thread_local std::pair<const llama_vocab *, std::vector<llama_token>> found;
+    if (found.first != vocabulary) {
+        found = { vocabulary, {} };
+        for (llama_token token = 0; token < llama_vocab_n_tokens(vocabulary); token++) {
+            if (llama_vocab_is_eog(vocabulary, token)) {
+                found.second.push_back(token);
+            }
+        }
+    }
+    return found.second;
 }
 
 // The only character that the grammar allows next, and its token; zero if there is a real choice.
@@ -128,6 +168,7 @@ template <typename T> void take(const common_json & options, const char * name, 
 // `chat` supplies the grammar and the reasoning tags, and is null for a raw prompt.
 KW_API kw_sampler * kw_sampler_new(const llama_model * model, const common_chat_session * chat, const char * options_json) {
     return guarded([&] {
+        effort     limit(0.75, "the grammar takes too long to compile");
         const auto options    = common_json::parse(options_json);
         const auto vocabulary = llama_model_get_vocab(model);
 
@@ -198,14 +239,9 @@ KW_API kw_sampler * kw_sampler_new(const llama_model * model, const common_chat_
         for (const auto & token : options.at("stop_tokens")) {
             endings.push_back(token.get<int>());
         }
-        const int size = llama_vocab_n_tokens(vocabulary);
-        for (llama_token token = 0; too_early > 0 && token < size; token++) {
-            if (llama_vocab_is_eog(vocabulary, token)) {
-                endings.push_back(token);
-            }
-        }
-        return new kw_sampler{ std::move(sampler), size, shortlist_size(params, vocabulary, reordered),
-                               std::move(endings), too_early };
+        endings.insert(endings.end(), turn_endings(vocabulary).begin(), turn_endings(vocabulary).end());
+        const size_t shortlist = shortlist_size(params, vocabulary, reordered, too_early ? endings.size() : 0);
+        return new kw_sampler{ std::move(sampler), llama_vocab_n_tokens(vocabulary), shortlist, std::move(endings), too_early };
     });
 }
 
@@ -217,37 +253,38 @@ KW_API int kw_sampler_shortlist(const kw_sampler * sampler) {
     return int(sampler->shortlist);
 }
 
-// Samples a token and accepts it, which advances the penalties and the grammar.
-KW_API bool kw_sample_logits(kw_sampler * self, const float * logits, llama_token * token) {
-    return guarded([&] {
-        std::vector<float> unending;
-        if (self->too_early-- > 0) {
-            unending.assign(logits, logits + self->vocabulary_size);
-            for (const llama_token ending : self->endings) {
-                unending[ending] = -INFINITY;
-            }
-            logits = unending.data();
-        }
-        if (self->shortlist) {
-            auto best = highest(logits, self->vocabulary_size, self->shortlist);
-            if (best.empty()) {
-                throw std::runtime_error("the model's output is not a number");
-            }
-            llama_token_data_array candidates = { best.data(), best.size(), -1, false };
-            llama_sampler_apply(common_sampler_get(self->sampler.get()), &candidates);
-            *token = candidates.data[candidates.selected].id;
-        } else {
-            *token = common_sampler_sample_logits(self->sampler.get(), logits, self->vocabulary_size);
-        }
-        common_sampler_accept(self->sampler.get(), *token, true);
-        return true;
-    });
+bool kw_sampler::is_ending(llama_token token) const {
+    return std::find(endings.begin(), endings.end(), token) != endings.end();
+}
+
+llama_token kw_sampler::sample(const float * logits, int listed) noexcept {
+    // Every other reply waits for this one's grammar, so it may be slow only now and then.
+    constexpr double earned = 0.15, most_credit = 1;
+    try {
+        effort            limit(credit, "the grammar takes too long for each token");
+        const llama_token token = choose(*this, logits, listed);
+        common_sampler_accept(sampler.get(), token, true);
+        credit = std::min(credit - limit.spent() + earned, most_credit);
+        return token;
+    } catch (const std::exception & error) {
+        failure = error.what();
+        return LLAMA_TOKEN_NULL;
+    }
+}
+
+KW_API llama_token kw_sample(kw_sampler * self, const float * logits, int listed) {
+    return self->sample(logits, listed);
+}
+
+KW_API const char * kw_sampler_failure(const kw_sampler * self) {
+    return self->failure.c_str();
 }
 
 // The ASCII text that the grammar leaves no choice about, as JSON. Where only white space is free,
 // this guesses the usual: one space after a colon or a comma.
 KW_API const char * kw_forced_text(const kw_sampler * self, const llama_vocab * vocabulary) {
     return guarded([&] {
+        effort            limit(0.02, "");
         constexpr size_t  longest = 64;
         std::string       text;
         llama_sampler *   grammar = common_sampler_get_grammar(self->sampler.get());
@@ -285,6 +322,27 @@ KW_API const char * kw_log_probabilities(const kw_sampler * self, const float * 
             for (const auto & candidate : highest(logits, self->vocabulary_size, count)) {
                 report(candidate.id);
             }
+        }
+        return hand_over(result.dump());
+    });
+}
+
+// The same by the chances that the chain gave them, when it last chose `token`.
+KW_API const char * kw_sampled_probabilities(const kw_sampler * self, llama_token token, int count) {
+    return guarded([&] {
+        auto left = self->shortlisted;
+        if (!self->shortlist) {
+            const auto candidates = common_sampler_get_candidates(self->sampler.get(), false);
+            left.assign(candidates->data, candidates->data + candidates->size);
+        }
+        left.erase(std::remove_if(left.begin(), left.end(), [](const auto & each) { return !(each.p > 0); }), left.end());
+        const auto chosen = std::find_if(left.begin(), left.end(), [&](const auto & each) { return each.id == token; });
+        auto       result = common_json::array();
+        result.push_back(common_json::array({ token, chosen == left.end() ? 0.0 : std::log(double(chosen->p)) }));
+        const auto end = left.begin() + std::min<size_t>(count, left.size());
+        std::partial_sort(left.begin(), end, left.end(), [](const auto & a, const auto & b) { return a.p > b.p; });
+        for (auto each = left.begin(); each != end; ++each) {
+            result.push_back(common_json::array({ each->id, std::log(double(each->p)) }));
         }
         return hand_over(result.dump());
     });

@@ -66,6 +66,7 @@ size_t strip::run_length(size_t first) const {
 // One strided copy for each run of cells. False if the runs are too short for that to pay.
 template <typename Copy> bool strip::enqueue(const copy_queue * queue, Copy copy_2d) const {
     constexpr size_t shortest_mean_run = 8;
+    constexpr size_t cost_of_a_copy    = 32 << 10;  // in staged bytes
 
     const auto stream = queue ? queue->stream_for(tensor) : nullptr;
     if (!stream) {
@@ -75,7 +76,7 @@ template <typename Copy> bool strip::enqueue(const copy_queue * queue, Copy copy
     for (size_t first = 0; first < count; first += run_length(first)) {
         runs++;
     }
-    if (runs > 2 + count / shortest_mean_run) {
+    if (runs > 2 + count / shortest_mean_run && runs * cost_of_a_copy > staged_size()) {
         queue->finish();  // a staged copy must follow the last step and the queued copies
         return false;
     }

@@ -10,7 +10,6 @@ from keepwarm.engine.runtimes.llama.native import (
     bridge,
     checked,
     from_json,
-    llama,
     to_json,
 )
 from keepwarm.engine.runtimes.llama.schema import patterns
@@ -51,13 +50,9 @@ def _enforceable(text: bytes, vocabulary: int) -> Enforceable:
 
 def compiles(schema: Schema, vocabulary: int) -> bool:
     try:
-        grammar = grammar_of(schema).encode()
-        llama.llama_sampler_free(
-            checked(llama.llama_sampler_init_grammar(vocabulary, grammar, b"root"))
-        )
+        return bool(checked(bridge.kw_schema_compiles(vocabulary, to_json(schema))))
     except NativeError:
         return False
-    return True
 
 
 def grammar_of(schema: Schema) -> str:

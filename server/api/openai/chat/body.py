@@ -125,6 +125,7 @@ class ChatBody(ChoiceOptions):
     }
 
     messages: Annotated[Many[ChatMessage], Field(min_length=1)]
+    verbose: bool = False
     tools: Annotated[Tools[ChatTool], BeforeValidator(_only_functions)] = Field(
         default_factory=list
     )

@@ -6,11 +6,14 @@ from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from keepwarm.engine import ContextLengthError, StateError
+from keepwarm.engine import Request as Asked
 from keepwarm.server.api.common.frames import event_stream, whole
 from keepwarm.server.api.common.generation import Generation
 from keepwarm.server.api.common.naming import for_served_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.waiting import kept_alive, waits_for_model
 from keepwarm.server.api.openai.responses.body import ResponsesBody
+from keepwarm.server.api.openai.responses.items import Item
 from keepwarm.server.api.openai.responses.reply import ResponseReply
 from keepwarm.server.api.openai.responses.store import ResponseStore
 from keepwarm.server.http.errors import from_engine
@@ -27,8 +30,15 @@ async def create_response(body: ResponsesBody, http: Request) -> Response:
     items = await run_in_threadpool(store.conversation, body.previous_response_id, body.items())
     toolbox = body.toolbox(items)
     reply = ResponseReply(body, toolbox)
+    responding = _respond(http, body, items, reply, body.to_request(items, toolbox))
+    return await kept_alive(http, responding, body.stream, reply.failed)
+
+
+async def _respond(
+    http: Request, body: ResponsesBody, items: list[Item], reply: ResponseReply, asked: Asked
+) -> Response:
     try:
-        generation = await Generation.start(http, [body.to_request(items, toolbox)])
+        generation = await Generation.start(http, [asked])
     except ContextLengthError as refusal:
         if not (body.stream and _is_codex(http)):
             raise
@@ -41,7 +51,7 @@ async def create_response(body: ResponsesBody, http: Request) -> Response:
             yield event
         if body.store:  # before the last event, upon which a client may ask for it
             try:
-                await run_in_threadpool(store.put, items, reply.response)
+                await run_in_threadpool(ResponseStore(engine_of(http)).put, items, reply.response)
             except StateError as failure:
                 reply.response["store"] = False
                 note(http, f"not stored: {failure.message}")
@@ -53,6 +63,7 @@ async def create_response(body: ResponsesBody, http: Request) -> Response:
 
 
 @router.post("/v1/responses/input_tokens")
+@waits_for_model
 def count_input_tokens(body: ResponsesBody, http: Request) -> Json:
     engine = engine_of(http)
     items = ResponseStore(engine).conversation(body.previous_response_id, body.items())

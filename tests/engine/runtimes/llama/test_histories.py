@@ -7,7 +7,8 @@ import re
 import pytest
 
 from keepwarm import InvalidRequestError, Message, Request, Tool, ToolCall
-from keepwarm.engine.runtimes.llama import constraints
+from keepwarm.engine.runtimes.llama import chat, constraints
+from tests.engine.runtimes.llama.conftest import load_vocabulary
 from tests.engine.runtimes.llama.grammar import Grammar
 from tests.standins import UPSTREAM_MODELS, standin
 
@@ -115,10 +116,10 @@ def test_odd_tools_and_a_schema_render_and_have_a_grammar(template, prompter_for
     ]
     for options in {}, {"tool_choice": "required"}, {"json_schema": CITY}:
         request = Request(messages=[Message("user", "Hello.")], tools=[TOOL, *odd], **options)
-        chat = prompter.prompt(request, 0)
-        assert [tool.name for tool in request.tools if tool.name not in chat.prompt] == []
+        shown = prompter.prompt(request, 0)
+        assert [tool.name for tool in request.tools if tool.name not in shown.prompt] == []
         schemas = constraints.enforceable_schemas(request, vocabulary.handle)
-        found = constraints.for_chat(schemas.request, chat, prompter, 0)
+        found = constraints.for_chat(schemas.request, shown, prompter, 0)
         assert found.is_strict or not options
         grammar = found.request.grammar or found.chat_grammar or found.chat.grammar
         assert not grammar or Grammar(vocabulary, grammar)
@@ -130,3 +131,15 @@ def test_odd_tools_and_a_schema_render_and_have_a_grammar(template, prompter_for
 def test_a_template_for_speech_refuses_a_chat(prompt):
     with pytest.raises(InvalidRequestError, match=r"refused this request: (Callee|Jinja)"):
         prompt([Message("user", "Hello.")], [])
+
+
+def test_gemma_4s_shortened_loops_change_no_prompt(monkeypatch):
+    source = (UPSTREAM_MODELS / "templates/google-gemma-4-31B-it.jinja").read_text()
+    assert all(re.search(loop, source) for loop in chat.SHORTER_LOOPS)
+    quick = chat.Template(load_vocabulary(standin("tiny-dense")), source)
+    monkeypatch.setattr(chat, "SHORTER_LOOPS", {})
+    given = chat.Template(load_vocabulary(standin("tiny-dense")), source)
+    turns = ["user", "assistant", "call", "calls", "text+call", "result", "result", "result"]
+    for rng in map(random.Random, range(60)):
+        request = Request(messages=history(rng.choices(turns, k=20), rng), tools=[TOOL])
+        assert quick.render(request).prompt == given.render(request).prompt

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from keepwarm import InvalidRequestError, Message, Request, Sampling, Tool
+from keepwarm import InvalidRequestError, Message, Request, Sampling, Tool, gather
 from tests.real_models import smollm2
 from tests.standins import ROOT, standin
 
@@ -65,3 +65,14 @@ def test_a_hopeless_grammar_fails_only_its_own_request(start_engine, grammar, ca
         engine.generate(Request(messages=greeting, grammar=grammar, sampling=sampling))
     assert engine.generate(Request(messages=greeting, max_tokens=2)).message.content
     assert engine.loaded()[0].pid == before.pid
+
+
+def test_sequences_that_decode_together_keep_their_cells_in_blocks(
+    start_engine, monkeypatch, capfd
+):
+    monkeypatch.setenv("LLAMA_VERBOSE", "1")
+    monkeypatch.setenv("LLAMA_KV_CACHE_DEBUG", "3")
+    engine = start_engine(standin("tiny-dense"), defaults={"context": 256, "drafts": False})
+    asked = [Request(prompt=[n, n], max_tokens=30, ignore_eos=True, cache=False) for n in (5, 6)]
+    list(map(gather, [engine.stream(each) for each in asked]))
+    assert re.search(r"0{20,}\.+1{20,}", capfd.readouterr().err)

@@ -1,24 +1,30 @@
 """Models on other machines, which here are `keepwarm rpc` on loopback."""
 
+import re
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
 
-from keepwarm import InsufficientMemoryError, ModelError, WorkerError
+from keepwarm import InsufficientMemoryError, Message, ModelError, Request, WorkerError, gather
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.footprint import memory_needed
-from tests.engine.sessions.logits import user
+from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
 from tests.engine.supervisor.backends.checks import (
     ON_CPU,
+    assert_like_the_cpu,
     check_a_chat,
     check_a_session_moves,
     request,
 )
+from tests.real_models import smollm2
 from tests.serving import wait_until
 from tests.standins import standin
+
+ROOM = 160 << 20
 
 
 class RpcServer:
@@ -104,3 +110,31 @@ def test_a_model_too_large_for_this_machine_needs_its_servers(servers, start_eng
 def test_the_rpc_backend_without_servers_is_refused(start_engine):
     with pytest.raises(ModelError, match="--rpc HOST:PORT"):
         start_engine(standin("tiny-dense"), defaults={"backend": "rpc"}).load("tiny-dense")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_layers_that_do_not_fit_stay_on_the_cpu(
+    servers, start_engine, monkeypatch, capfd, count
+):
+    monkeypatch.setenv("LLAMA_VERBOSE", "1")
+    model, asked = smollm2(), request([user(20, 1)])
+    engine = start_engine(model, defaults=on(servers[:count]), max_gpu_memory=ROOM)
+    reply = engine.generate(asked)
+    assert engine.loaded()[0].backend == "rpc"
+    *_, (offloaded, layers) = re.findall(r"offloaded (\d+)/(\d+) layers", capfd.readouterr().err)
+    assert 0 < int(offloaded) < int(layers)
+    assert_like_the_cpu(start_engine, model, [(asked, reply)], 0.2)
+
+
+def test_a_device_attends_to_shared_cells_in_one_pass(servers, start_engine):
+    """The last logits come from a step of all six, whose mask is filled in its own way."""
+    model, opening = standin("tiny-dense"), Message("system", prose(400, 0))
+    engine = start_engine(model, defaults=on(servers[:1]) | {"parallel": 6, "drafts": False})
+    asked = [replace(request([opening, user(5, n)]), max_tokens=12) for n in range(6)]
+    replies = list(map(gather, [engine.stream(each) for each in asked]))
+    engine = start_engine(model, defaults=ON_CPU)
+    for each, reply in zip(asked, replies, strict=True):
+        said = [token.token for token in reply.logprobs]
+        prompt = [*engine.tokenize(engine.render(each), add_special=True).ids, *said[:-1]]
+        cold = engine.generate(with_logits(Request(prompt=prompt, max_tokens=1, cache=False)))
+        assert distance(replace(reply, logprobs=reply.logprobs[-1:]), cold) < TOLERANCE

@@ -1,0 +1,137 @@
+"""Who starts when, over the fake runtime."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from keepwarm.engine.worker.scheduler import admission
+from tests.fake import SPECS, Rig, unbroken, words
+
+FEW = 4  # steps
+LONG = 600  # tokens of a reply
+
+
+def turns_until(rig, condition):
+    for turns in range(5000):
+        if condition():
+            return turns
+        rig.scheduler.turn()
+    pytest.fail("it never happened")
+
+
+def assert_right(kind, asked):
+    assert [one.reply for one in asked] == [unbroken(kind, a.prompt, a.count) for a in asked]
+
+
+def busy(kind, tmp_path, seeds, **options):
+    rig = Rig(kind, tmp_path, **{"context": 4000} | options)
+    long = [rig.ask(words(10, seed), LONG, str(seed)) for seed in seeds]
+    turns_until(rig, lambda: sum(bool(one.reply) for one in long) >= rig.runtime.parallel)
+    return rig, long
+
+
+@pytest.mark.parametrize("seeds", [(1, 2, 3), (1,) * 6], ids=["long replies", "choices"])
+@pytest.mark.parametrize("count", [4, 200])
+def test_a_short_request_starts_at_once_though_every_sequence_is_taken(
+    kind, tmp_path, seeds, count
+):
+    rig, long = busy(kind, tmp_path, seeds)
+    short = rig.ask(words(10, 9), count, "9")
+    assert turns_until(rig, lambda: short.reply) <= FEW
+    rig.drain()
+    assert_right(kind, [*long, short])
+
+
+def test_one_that_overtook_gives_the_place_back_once_it_is_long(tmp_path):
+    rig, (first,) = busy("dense", tmp_path, [1], parallel=1)
+    second = rig.ask(words(10, 2), LONG, "2")
+    turns_until(rig, lambda: first.statistics)
+    assert len(second.reply) == admission.SHORT_REPLY
+
+
+def test_short_requests_without_end_starve_nobody(tmp_path, clock):
+    rig = Rig("dense", tmp_path, context=4000, parallel=1)
+    clock.charge_steps(rig.runtime, lambda _: 0.01)
+    long = rig.ask(words(10, 1), LONG)
+    short, served = None, 0
+    for _ in range(3 * LONG):
+        if not short or short.statistics:
+            short, served = rig.ask(words(5, 2), 20, None), served + 1
+        rig.scheduler.turn()
+    assert long.statistics
+    assert served > 20
+
+
+def test_a_short_request_passes_a_long_prompt_that_waits_for_cells(tmp_path):
+    rig = Rig("dense", tmp_path, context=1000, batch=64)
+    talker = rig.ask(words(500, 1), 200, "1")
+    turns_until(rig, lambda: talker.reply)
+    reader, short = rig.ask(words(900, 2), 4, "2"), rig.ask(words(10, 3), 4, "3")
+    assert turns_until(rig, lambda: short.reply) <= FEW
+    others = [rig.ask(words(150, 4), 30, None)]
+    while not reader.statistics:
+        assert len(others) < 60, "those that pass it keep it waiting"
+        if others[-1].reply:
+            others.append(rig.ask(words(150, 4 + len(others)), 30, None))
+        rig.scheduler.turn()
+
+
+def test_priority_orders_the_line_and_displaces(kind, tmp_path):
+    rig, (batch,) = busy(kind, tmp_path, [1], parallel=1)
+    title = rig.ask(words(10, 2), 4, "2", asking={"priority": 1})
+    person = rig.ask(words(600, 3), 200, "3", asking={"priority": -1})
+    said = len(batch.reply)
+    turns_until(rig, lambda: person.statistics)
+    assert len(batch.reply) <= said + 1
+    turns_until(rig, lambda: title.reply)
+    assert batch.statistics
+    rig.drain()
+    assert_right(kind, [batch, title, person])
+
+
+def test_the_more_urgent_prompt_gets_the_whole_step(tmp_path):
+    rig = Rig("dense", tmp_path)
+    rig.ask(words(100, 1), 1, "1")
+    urgent = rig.ask(words(100, 2), 1, "2", asking={"priority": -1})
+    turns_until(rig, lambda: urgent.reply)
+    assert rig.tokens_decoded() < 100 + 16
+
+
+def test_a_blocked_request_is_not_matched_again_in_every_step(tmp_path, monkeypatch):
+    rig = Rig("dense", tmp_path, context=1000)
+    talker, calls = rig.ask(words(500, 1), 100, "1"), []
+    turns_until(rig, lambda: talker.reply)
+    for owner, name in (admission, "common_length"), (rig.store.catalog, "align_tokens"):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real: calls.append(a) or real(*a))
+    rig.ask(words(900, 2), 4, "2", as_text=True)
+    for _ in range(50):
+        rig.scheduler.turn()
+    assert len(calls) == 2
+
+
+@settings(max_examples=40)
+@given(
+    kind=st.sampled_from(list(SPECS)),
+    runs=st.booleans(),
+    plans=st.lists(
+        st.tuples(
+            st.sampled_from([0, 0, 40, 90]),  # of an opening that all have
+            st.integers(1, 60),
+            st.sampled_from([1, 5, 40, 300]),
+            st.integers(-1, 1),
+            st.integers(0, 20),
+        ),
+        min_size=1,
+        max_size=7,
+    ),
+)
+def test_any_crowd_gets_the_replies_that_each_would_get_alone(tmp_path_factory, kind, runs, plans):
+    rig, asked = Rig(kind, tmp_path_factory.mktemp("state"), context=480, runs=runs), []
+    for seed, (common, own, count, priority, pause) in enumerate(plans, 1):
+        prompt = words(90, 0)[:common] + words(own, seed % 4)
+        asked.append(rig.ask(prompt, count, str(seed % 4), asking={"priority": priority}))
+        for _ in range(pause):
+            rig.scheduler.turn()
+    rig.drain()
+    assert_right(kind, asked)
