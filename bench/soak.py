@@ -2,7 +2,8 @@
 
 Every request must end in a right reply or a clear error. A reply is right when its logprobs are
 those that the same chat got alone, with no cache. Use F16 models: batching moves quantised ones by
-more than the tolerance. Other flags go to `keepwarm serve`.
+more than the tolerance. Some clients send what is hard on a server instead: costly schemas and grammars,
+long replies and many choices. Other flags go to `keepwarm serve`.
 """
 
 import argparse
@@ -28,8 +29,20 @@ Json = dict[str, Any]
 ROUTE = "/v1/chat/completions"
 CHATS, TURNS = 16, 4
 TOLERANCE = 0.05
-HANG_UP_SHARE = 0.2
+HANG_UP_SHARE, HARD_SHARE = 0.2, 0.02
+REFUSALS = ("invalid_request", "context_length_exceeded")
 CLEAR_ERRORS = ("worker_failed", "queue_full")
+DOUBLING = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)}
+RULES = "".join(f'r{n} ::= r{n + 1} "a" | r{n + 1} "b"\n' for n in range(30))
+HARD: list[Json] = [
+    {"json_schema": {"$ref": "#/$defs/d0", "$defs": DOUBLING | {"d40": {"type": "string"}}}},
+    {"grammar": f'root ::= r0\n{RULES}r30 ::= "c"'},
+    {"json_schema": {"enum": [f"{n * 7919:x}" for n in range(20_000)]}},
+    {"json_schema": {"properties": {f"f{n}": {"type": "integer"} for n in range(1000)}}},
+    {"messages": [say("user", " " * 4_000_000 + "a")]},
+    {"max_tokens": 400, "logprobs": False, "priority": 1},
+    {"max_tokens": 40, "logprobs": False, "n": 16},
+]
 
 
 @dataclass
@@ -76,13 +89,16 @@ async def ask(http: httpx.AsyncClient, body: Json) -> list[Json] | str:
 
 async def one_request(http: httpx.AsyncClient, case: Case, rng: random.Random) -> str:
     timeout = rng.uniform(0, 1) if rng.random() < HANG_UP_SHARE else None
+    hard = rng.choice(HARD) if rng.random() < HARD_SHARE else {}
     try:
         async with asyncio.timeout(timeout):
-            answer = await ask(http, case.body | {"stream": rng.random() < 0.5})
+            answer = await ask(http, case.body | hard | {"stream": rng.random() < 0.5})
     except TimeoutError:
         return "hung up"
     except httpx.HTTPError as error:
         return type(error).__name__
+    if hard and (not isinstance(answer, str) or answer in REFUSALS):
+        return "hard, and handled or refused"
     if isinstance(answer, str):
         return answer
     return "right" if case.is_answered_by(answer) else "wrong"
@@ -145,7 +161,12 @@ def main() -> None:
     with running(f"{command} {shlex.join(serve_flags)}", first) as server:
         outcomes = asyncio.run(soak(server.url, server.processes()[0], options))
     print(dict(outcomes))
-    if faults := outcomes.keys() - {"right", "hung up", *CLEAR_ERRORS}:
+    if faults := outcomes.keys() - {
+        "right",
+        "hung up",
+        "hard, and handled or refused",
+        *CLEAR_ERRORS,
+    }:
         sys.exit(f"Requests ended badly: {', '.join(faults)}")
 
 

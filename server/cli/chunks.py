@@ -21,6 +21,7 @@ from keepwarm.engine import (
 def body_of(request: Request) -> dict[str, Any]:
     """As much of a request as the terminal chat makes."""
     return {
+        **asdict(request.sampling),
         "model": request.model,
         "messages": [
             {"role": m.role, "content": m.content, "reasoning_content": m.reasoning}
@@ -29,7 +30,6 @@ def body_of(request: Request) -> dict[str, Any]:
         "max_tokens": request.max_tokens,
         "chat_template_kwargs": {"enable_thinking": request.thinking},
         "thinking_budget_tokens": request.thinking_budget,
-        **asdict(request.sampling),
         "stream": True,
         "stream_options": {"include_usage": True},
         "return_progress": True,

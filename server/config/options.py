@@ -75,9 +75,13 @@ class Option:
         if self.name == "draft_model" and os.path.isfile(file := folder / str(written)):  # noqa: PTH113
             return str(file.absolute())  # otherwise it is a name
         if not self.many:
-            return self.in_range(parse(self.kind, written, folder))
+            return self.in_range(self._parse_one(written, folder))
         items = written if isinstance(written, list) else [written]
-        return tuple(parse(self.kind, item, folder) for item in items)
+        return tuple(self._parse_one(item, folder) for item in items)
+
+    def _parse_one(self, written: object, folder: Path) -> Any:
+        is_free_text = self.name in ("system", "dry_sequence_breakers") and isinstance(written, str)
+        return written if is_free_text else parse(self.kind, written, folder)
 
     def split(self, text: str) -> str | list[str]:
         """A variable holds a list as PATH does, or with commas where the items hold colons."""

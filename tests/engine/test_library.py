@@ -70,8 +70,8 @@ def test_a_template_file_overrides_the_models_and_a_broken_one_is_named(start_en
     (template := tmp_path / "mine.jinja").write_text("{{ messages[-1].content }}", "utf-8-sig")
     engine = start_engine(standin("tiny-dense"), defaults={"template": template})
     assert engine.count_tokens(Request(messages=[Message("user", "one two")])) == 2
-    with pytest.raises(InvalidRequestError, match="no place for tools"):
-        engine.generate(replace(CAPITAL, tools=[Tool("anything")]))
+    reply = engine.generate(replace(CAPITAL, tools=[Tool("anything")]))
+    assert "generic format" in reply.started.warnings[0]
     template.write_text("{% if %}")
     with pytest.raises(ModelError, match=r"mine\.jinja cannot be used"):
         start_engine(standin("tiny-dense"), defaults={"template": template}).generate(CAPITAL)

@@ -31,6 +31,7 @@ class Vocabulary:
             for token, text, _ in special
             if text.strip() and (text.startswith(MARKUP_OPENINGS) or is_markup(text, template))
         }
+        self._interned = cache(int)  # lists of the very same objects compare ten times as fast
         self.piece = cache(self._piece)
         self.token_bytes = cache(self._token_bytes)
 
@@ -67,7 +68,7 @@ class Vocabulary:
             tokens = (llama.llama_token * room)()
             count = llama.llama_tokenize(self.handle, data, len(data), tokens, room, whole, special)
             if count >= 0:
-                return list(tokens[:count])
+                return list(map(self._interned, tokens[:count]))
             room = -count
 
     def ends_turn(self, token: int) -> bool:

@@ -39,6 +39,8 @@ class Runs:
         is_plain = all(len(entry.tokens) == entry.outputs == 1 for entry in entries.values())
         if not (is_plain and len(entries) == len(running) and all(map(self._may_run, entries))):
             return False
+        if any(job.generated == 1 for job in entries):  # a reply's first token never waits
+            self._jobs.send_events()
         self._since = time.monotonic()
         self._run = runner.launch(list(entries.values()), [job.prompt.sampler for job in entries])
         for job, entry in entries.items():

@@ -137,7 +137,7 @@ class SavePolicy:
         save = sequence.save
         assert save
         if self._sequences.can_borrow:  # it can have the cells themselves
-            return shared > len(sequence.tokens) and not job.has_ended
+            return shared > max(len(sequence.tokens), save.tip.position) and not job.has_ended
         if shared >= save.tip.position + WORTH_SHARING:
             # What has been computed goes now, unless more of what is shared is about to follow.
             if shared >= len(sequence.tokens) + WORTH_SHARING:

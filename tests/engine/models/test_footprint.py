@@ -68,8 +68,8 @@ def test_only_layers_without_a_window_grow_with_the_context(
 def test_memory_grows_by_kv_type_and_by_sequence(qwen35):
     one = memory_needed(qwen35, 4096, "f16", 1)
     assert one - memory_needed(qwen35, 4096, "q8_0", 1) == 4096 * 6144 * (64 - 34) // 32
-    # Its recurrent state, and the copy from before the last reply.
-    assert memory_needed(qwen35, 4096, "f16", 2) - one == pytest.approx(2 * 20.2e6, rel=0.01)
+    # Its recurrent state, and its copies from before the last reply and the last step.
+    assert memory_needed(qwen35, 4096, "f16", 2) - one == pytest.approx(3 * 20.2e6, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,12 @@ def test_each_phase_gets_its_own_threads():
     assert best == Choice(backend="cpu", prefill_threads=MANY, decode_threads=FEW)
 
 
+@pytest.mark.parametrize("fastest", [None, "0", "all"])
+def test_the_fastest_cpu_kernels_are_kept(fastest):
+    best = tuned(lambda c: Speed(30, 10) if c.kernels == fastest else Speed(20, 7))
+    assert best.kernels == fastest
+
+
 def test_the_backend_is_chosen_by_a_whole_turn():
     speeds = {"vulkan": Speed(0.8, 2.3), "cpu": Speed(3.9, 1.7)}
     assert tuned(lambda c: speeds[c.backend], ["vulkan", "cpu"]) == CPU
@@ -88,14 +94,15 @@ def test_a_lossy_cache_is_tried_only_on_request():
     assert tuned(measure, lossy_kv=True).kv_type == "q8_0"
 
 
-def test_the_users_settings_are_not_varied():
+def test_the_users_settings_are_not_varied(monkeypatch):
+    monkeypatch.setenv("KEEPWARM_KERNELS", "all")
     tried = []
     own = {"backend": "CPU", "threads": 2, "batch": 64, "kv_type": "q8_0"}
     tuned(lambda c: tried.append(c) or Speed(999, 9), ["cuda", "cpu"], lossy_kv=True, **own)
     assert tried == [CPU]
 
 
-@pytest.mark.parametrize(("prefill", "batches"), [(30, []), (300, [128]), (3000, [128, 2048])])
+@pytest.mark.parametrize(("prefill", "batches"), [(10, []), (30, [128]), (300, [128, 2048])])
 def test_a_batch_is_tried_only_where_it_would_change_a_step(prefill, batches):
     tried = []
     tuned(lambda c: tried.append(c.batch) or Speed(prefill, 9))

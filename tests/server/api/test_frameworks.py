@@ -1,6 +1,7 @@
 """Agent frameworks with only their base URL and model set: a tool call, and then a typed answer."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal
 
 import agents
@@ -21,6 +22,12 @@ RELUCTANT = {"logit_bias": {"<": -100}}
 class Verdict(pydantic.BaseModel):
     sky: Literal["sunny", "rainy"]
     confidence: Annotated[float, pydantic.Field(ge=0, le=1)]
+
+
+def run(work):
+    """Playwright, if it has run, holds this thread's event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, work).result()
 
 
 def get_weather(city: Literal["Lyon", "Oslo"]) -> str:
@@ -45,7 +52,7 @@ def test_the_agents_sdk(base_url):
         output_type=Verdict,
         model_settings=agents.ModelSettings(tool_choice="required", extra_body=RELUCTANT),
     )
-    result = asyncio.run(agents.Runner.run(agent, "What is the weather in Lyon?"))
+    result = run(agents.Runner.run(agent, "What is the weather in Lyon?"))
     assert "tool_call_output_item" in [item.type for item in result.new_items]
     assert isinstance(result.final_output, Verdict)
 
@@ -56,4 +63,4 @@ def test_pydantic_ai(base_url):
         model, tools=[get_weather], output_type=pydantic_ai.NativeOutput(Verdict)
     )
     asked = agent.run("What is the weather in Lyon?", model_settings={"extra_body": RELUCTANT})
-    assert isinstance(asyncio.run(asked).output, Verdict)
+    assert isinstance(run(asked).output, Verdict)

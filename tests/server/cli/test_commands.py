@@ -43,7 +43,8 @@ print(*sys.modules, file=sys.stderr)"""
     assert modules & slow == set()
     loaded = {name.removeprefix("keepwarm.engine.") for name in modules if ".engine." in name}
     assert {name for name in loaded if not name.startswith("types")} <= {
-        *("supervisor", "supervisor.stream", "hardware", "hardware.libraries"),
+        *("supervisor", "supervisor.cancellation", "supervisor.stream"),
+        *("hardware", "hardware.host", "hardware.libraries"),
         *("models", "models.naming", "state", "state.files"),
     }
 

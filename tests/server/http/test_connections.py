@@ -75,7 +75,7 @@ def test_requests_at_once_all_finish_whole(client):
     ids=ROUTES,
 )
 def test_a_waiting_stream_gets_headers_and_events(strict_http, route, is_keep_alive):
-    body = body_for(route, chat(stream=True))
+    body = body_for(route, chat(stream=True)) | {"priority": 1}  # or it would overtake
     with (
         unread_request(strict_http, CHAT, endless()),
         strict_http.stream("POST", route, json=body) as waiting,

@@ -62,18 +62,19 @@ def test_short_requests_without_end_starve_nobody(tmp_path, clock):
     assert served > 20
 
 
-def test_a_short_request_passes_a_long_prompt_that_waits_for_cells(tmp_path):
+def test_a_short_request_passes_a_long_prompt_that_waits_for_cells(tmp_path, clock):
     rig = Rig("dense", tmp_path, context=1000, batch=64)
+    clock.charge_steps(rig.runtime, lambda _: 0.01)
     talker = rig.ask(words(500, 1), 200, "1")
     turns_until(rig, lambda: talker.reply)
     reader, short = rig.ask(words(900, 2), 4, "2"), rig.ask(words(10, 3), 4, "3")
     assert turns_until(rig, lambda: short.reply) <= FEW
     others = [rig.ask(words(150, 4), 30, None)]
-    while not reader.statistics:
-        assert len(others) < 60, "those that pass it keep it waiting"
+    for _ in range(3 * talker.count):  # it runs for at least half of the time
         if others[-1].reply:
-            others.append(rig.ask(words(150, 4 + len(others)), 30, None))
+            others.append(rig.ask(words(150, 4 + len(others) % 90), 30, None))
         rig.scheduler.turn()
+    assert reader.statistics, "those that pass it keep it waiting"
 
 
 def test_priority_orders_the_line_and_displaces(kind, tmp_path):

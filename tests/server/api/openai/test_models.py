@@ -32,7 +32,12 @@ def test_health_follows_a_load_and_an_unload(http):
     assert http.post("/v1/models/parrot-chat/unload").json()["state"] == "unloaded"
     assert "parrot-chat" not in loaded()
     assert http.post("/v1/models/parrot-chat/load").json()["state"] == "ready"
-    assert loaded()["parrot-chat"] == {"id": "parrot-chat", "state": "ready", "progress": 1.0}
+    assert loaded()["parrot-chat"] == {
+        "id": "parrot-chat",
+        "state": "ready",
+        "progress": 1.0,
+        "stuck": False,
+    }
 
 
 def test_the_model_that_needs_no_name_is_marked(http):

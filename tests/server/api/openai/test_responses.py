@@ -165,7 +165,7 @@ def test_codexs_request_runs_without_its_hosted_tools(server, http):
     response = checked_events(http, body, headers=CODEX)[-1]["response"]
     assert (response["status"], response["output"][-1]["name"]) == ("completed", "get_weather")
     assert [tool["type"] for tool in response["tools"]] == ["function", "custom", "namespace"]
-    assert wait_until(lambda: "hosted tools left out: web_search" in server.log())
+    assert wait_until(lambda: "'web_search' is left out" in server.log())
 
 
 def forced_call(http, tool, choice, **fields):

@@ -5,12 +5,12 @@
 set -eu
 simde=$(cd "$1" && pwd)
 cd "$(dirname "$0")/../../../../.."
-tests=$PWD/tests/engine/runtimes/llama/kernels build=$PWD/build/avx512
+here=$PWD/tests/engine/runtimes/llama/kernels build=$PWD/build/avx512
 
 for vnni in "" -DKEEPWARM_VNNI=1; do
-    cmake -S "$tests" -B "$build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    cmake -S "$here" -B "$build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
         -DBUILD_SHARED_LIBS=OFF -DGGML_OPENMP=OFF -DGGML_NATIVE=OFF \
-        -DMATMUL_OPTIONS="-O1;-Wno-psabi;-isystem$simde;-include$tests/avx512.h;$vnni"
+        -DMATMUL_OPTIONS="-O1;-Wno-psabi;-isystem$simde;-include$here/avx512.h;$vnni"
     cmake --build "$build" --target run_op
-    KEEPWARM_TEST_RUN_OP="'$build/run_op'" .venv/bin/python -m pytest -q "$tests/test_matmul.py"
+    KEEPWARM_TEST_RUN_OP="'$build/run_op'" .venv/bin/python -m pytest -q "$here/test_matmul.py"
 done
