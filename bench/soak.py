@@ -2,7 +2,7 @@
 
 Every request must end in a right reply or a clear error. A reply is right when its logprobs are
 those that the same chat got alone, with no cache. Use F16 models: batching moves quantised ones by
-more than the tolerance. Some clients send what is hard on a server instead: costly schemas and grammars,
+more than the tolerance. Some requests are hard on a server instead: costly schemas and grammars,
 long replies and many choices. Other flags go to `keepwarm serve`.
 """
 

@@ -122,6 +122,7 @@ class Engine:
         self._pool.close()
         self._housekeeper.join()
         self._pool.savings.close()
+        self._pool.digests.close()
         self._storage.close()
         self._ownership.close()
 

@@ -19,6 +19,14 @@ Result = TypeVar("Result", covariant=True)
 
 
 @dataclass(frozen=True)
+class Sizes:
+    context: int
+    parallel: int
+    batch: int | None
+    memory: int
+
+
+@dataclass(frozen=True)
 class Load:
     model: str
     files: Sequence[Path]
@@ -39,6 +47,7 @@ class Load:
     memory: int = 0  # an estimate of all that it takes, in bytes
     draft_memory: int = 0  # of that, its draft model's
     gpu_limit: int | None = None
+    smaller: Sequence[Sizes] = ()  # to fall back on in turn, if others have taken the GPU's memory
 
 
 @dataclass(frozen=True)
@@ -136,6 +145,7 @@ class Ready:
     weights_digest: str | None = None
     weights_stamp: str | None = None
     warnings: Sequence[str] = ()
+    sizes: Sizes | None = None  # if it has fallen back on these
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from keepwarm.engine.hardware import host, threads
 from keepwarm.engine.hardware.libraries import backend_libraries
 from keepwarm.engine.hardware.threads import Threads
-from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.messages import Load, Sizes
 from keepwarm.engine.models import footprint, starter
 from keepwarm.engine.models import head_file as head_file
 from keepwarm.engine.sessions.manager.storage import SESSIONS
@@ -67,7 +67,20 @@ def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
     taken = min(int(share * (on_gpu.memory - footprint.WORKER)), gpu_budget)
     rest = on_gpu.memory - taken + footprint.GPU_WORKER
     refusal = refusal_of(info, on_gpu.load, rest, settings)
-    return Plan(on_gpu.load, rest, False, taken, gpu_budget, plan, refusal)
+    load = replace(on_gpu.load, smaller=smaller_sizes(info, chosen, on_gpu.memory))
+    return Plan(load, rest, False, taken, gpu_budget, plan, refusal)
+
+
+def smaller_sizes(info: ModelInfo, chosen: ModelSettings, memory: int) -> list[Sizes]:
+    found: list[Sizes] = []
+    while info.kind == "chat":
+        own = sized_for_gpu(info, chosen, memory - 1)
+        context, parallel = own.context or 0, own.parallel or PARALLEL
+        needed = footprint.memory_needed(info, context, own.kv_type, parallel, own.batch)
+        if needed >= memory:
+            break
+        found.append(Sizes(context, parallel, own.batch, memory := needed))
+    return found
 
 
 def sized_for_gpu(info: ModelInfo, chosen: ModelSettings, budget: int) -> ModelSettings:

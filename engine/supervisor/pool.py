@@ -89,7 +89,9 @@ class Pool:
         return ModelStatus(info, load.context, parallel=load.parallel)
 
     def loaded(self) -> list[ModelStatus]:
-        return [resident.worker.status for resident in self._active().values()]
+        leaving = (r for r in self._residents if not r.worker.ended.is_set())
+        stuck = {r.info.id: r for r in leaving if r.worker.status.stuck}  # others wait for these
+        return [resident.worker.status for resident in (self._active() | stuck).values()]
 
     def plan(self, info: ModelInfo) -> Plan:
         return make_plan(info, self._settings, recall(self._settings.state, info))

@@ -253,13 +253,17 @@ class WorkerProcess:
                 self._status = replace(self._status, state=state, progress=progress)
             case Ready(backend, fingerprint):
                 self._is_ready = True
+                if sizes := message.sizes:
+                    self._status = replace(
+                        self._status, context=sizes.context, parallel=sizes.parallel
+                    )
                 if fingerprint:
                     self._lease = self._storage.open(fingerprint, self.load.model, self.send)
                 self._status = replace(self._status, state="ready", progress=1, backend=backend)
                 log.info(
                     "Loaded %s in %.1f s: %s, threads %d, context %d",
                     *(self.load.model, time.monotonic() - began, backend),
-                    *(self.load.decode_threads.count, self.load.context),
+                    *(self.load.decode_threads.count, self._status.context),
                 )
                 self._observe(message)
                 self.settled.set()

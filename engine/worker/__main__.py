@@ -13,6 +13,8 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from queue import SimpleQueue
 from typing import BinaryIO, NoReturn
 from weakref import WeakValueDictionary
@@ -43,6 +45,7 @@ from keepwarm.engine.ipc.messages import (
 )
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.models.discover import format_of
+from keepwarm.engine.runtimes.llama.devices import sizes_that_fit
 from keepwarm.engine.runtimes.llama.embedder import Embedder
 from keepwarm.engine.runtimes.llama.native import NativeError, cancellable
 from keepwarm.engine.runtimes.protocol import Runtime
@@ -51,12 +54,12 @@ from keepwarm.engine.types.errors import EngineError, InvalidRequestError, Model
 from keepwarm.engine.types.events import Embeddings, Started
 from keepwarm.engine.types.status import LoadState
 from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts, Vector
+from keepwarm.engine.worker.preparing import PreparingThreads
 from keepwarm.engine.worker.preprocessor import Preprocessor
 from keepwarm.engine.worker.scheduler.job import RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
 from keepwarm.engine.worker.weights import Weights
 
-RENDERING_THREADS = 4
 SWITCH_INTERVAL = 0.001  # seconds for which another thread may keep the step loop waiting
 
 Take = Callable[[RequestHandle, Work[object]], None]
@@ -138,6 +141,10 @@ class Worker:
         weights = Weights(load)
         with ThreadPoolExecutor(1) as beside_loading:
             digest = beside_loading.submit(weights.digest)
+            if sizes := sizes_that_fit(load):
+                own, memory = replace(load.settings, batch=sizes.batch), sizes.memory
+                load = replace(load, context=sizes.context, parallel=sizes.parallel, settings=own)
+                load = self._load = replace(load, memory=memory + load.draft_memory)
             runtime = self._open_runtime(digest.result)
         weights.confirm_loaded()
         preprocessor = Preprocessor(runtime, load.settings, load.sessions)
@@ -145,9 +152,8 @@ class Worker:
         store.writer.why_stale = weights.why_stale
         scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
         self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint
-        self._ready(
-            Ready(runtime.backend, fingerprint, digest.result(), weights.stamp, self._warnings)
-        )
+        ready = Ready(runtime.backend, fingerprint, digest.result(), weights.stamp, self._warnings)
+        self._ready(replace(ready, sizes=sizes))
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
             if isinstance(work, Count):
@@ -203,21 +209,24 @@ class Worker:
 
     def _run(self, loop: Scheduler | EmbeddingLoop, take: Take) -> None:
         self._loop = loop
-        for _ in range(RENDERING_THREADS):
-            threading.Thread(target=self._serve, args=[take], daemon=True).start()
+        threading.Thread(target=self._serve, args=[take], daemon=True).start()
         loop.run()
 
     def _serve(self, take: Take) -> NoReturn:
+        threads = PreparingThreads()
         while True:
             handle, work = self._asks.get()
-            try:
-                with cancellable(handle.flag):
-                    if not handle.cancelled:
-                        take(handle, work)
-            except EngineError as error:
-                self._answer(handle, error)
-            except (ValueError, TypeError, RecursionError) as error:
-                self._answer(handle, InvalidRequestError(f"The request cannot be used: {error}"))
+            threads.start(work, partial(self._take, take, handle, work))
+
+    def _take(self, take: Take, handle: RequestHandle, work: Work[object]) -> None:
+        try:
+            with cancellable(handle.flag):
+                if not handle.cancelled:
+                    take(handle, work)
+        except EngineError as error:
+            self._answer(handle, error)
+        except (ValueError, TypeError, RecursionError) as error:
+            self._answer(handle, InvalidRequestError(f"The request cannot be used: {error}"))
 
     def _answer(self, handle: RequestHandle, answer: Answer) -> None:
         self.send(Answers([(handle.id, answer)]))

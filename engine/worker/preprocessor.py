@@ -55,6 +55,9 @@ def completed(request: Request, settings: ModelSettings) -> Request:
         messages[0] = replace(messages[0], content=BILLING_HEADER.sub("", messages[0].content))
     if settings.system and messages and messages[0].role not in ("system", "developer"):
         messages.insert(0, Message("system", settings.system))
+    continues = request.continue_final_message
+    if continues and messages[1:] and not (messages[-1].content or messages[-1].reasoning):
+        messages, continues = messages[:-1], False  # or the prompt would lack the reply's opening
     sampling = overlay(settings.sampling, request.sampling)
     thinking = first_set(request.thinking, template_kwargs.pop("enable_thinking", None))
     if request.grammar or request.pattern is not None:  # it rules the reply from its first token
@@ -64,6 +67,7 @@ def completed(request: Request, settings: ModelSettings) -> Request:
     return replace(
         request,
         messages=messages,
+        continue_final_message=continues,
         template_kwargs=template_kwargs,
         sampling=sampling,
         max_tokens=first_set(request.max_tokens, sampling.max_tokens, request.default_max_tokens),

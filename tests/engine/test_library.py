@@ -24,6 +24,7 @@ from keepwarm import (
     Tool,
     ToolCall,
     WorkerError,
+    gather,
 )
 from keepwarm.engine.ipc import codec, messages
 from keepwarm.engine.runtimes.truncation import shortened
@@ -181,3 +182,13 @@ def test_the_manuals_example_runs(tmp_path):
         [sys.executable, "-c", example], cwd=tmp_path, env=home, text=True
     )
     assert re.search(r"\n[1-9]\d+ tokens came from the cache", said)
+
+
+def test_choices_that_branch_from_a_hybrids_stored_prompt_all_get_replies(start_engine):
+    """A checkpoint from before the reply is then stored after later rows."""
+    engine = start_engine(standin("tiny-hybrid"))
+    for seeds in [0], [10], [20, 21], [30, 31]:
+        samplings = [Sampling(temperature=1.5, seed=seed) for seed in seeds]
+        asked = [Request(prompt="word other " * 40, max_tokens=300, sampling=s) for s in samplings]
+        replies = list(map(gather, [engine.stream(each) for each in asked]))
+        assert all(reply.message.content for reply in replies)

@@ -1,18 +1,26 @@
 """What a reply must look like: its calls, its schema and its thinking."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from keepwarm.engine.runtimes.llama import gbnf, generic_tools
 from keepwarm.engine.runtimes.llama.chat import Chat
 from keepwarm.engine.runtimes.llama.prompts import Prompter
-from keepwarm.engine.runtimes.llama.schema import enforceable, grammar_of, grammar_of_pattern
+from keepwarm.engine.runtimes.llama.schema import (
+    Enforceable,
+    enforceable,
+    grammar_of,
+    grammar_of_pattern,
+)
 from keepwarm.engine.runtimes.protocol import Parsed, Parser
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Request, Tool
 
 ANY_OBJECT = {"type": "object"}
+STRING_KEYWORDS = {"enum", "pattern", "format", "minLength", "maxLength"}
+LONGEST_BARE_ENUM = 256  # patches/0403-enums.patch
 
 
 @dataclass
@@ -62,6 +70,35 @@ def enforceable_schemas(request: Request, vocabulary: int) -> Schemas:
     return found
 
 
+def unenforced_strings(tools: Sequence[Tool], prompter: Prompter) -> list[str]:
+    """Warnings for a template whose calls have no JSON around their strings."""
+
+    def keywords(schema: Mapping[str, Any], root: Mapping[str, Any]) -> set[str]:
+        schema = root["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+        if "anyOf" in schema:
+            return {word for each in schema["anyOf"] for word in each.keys() & STRING_KEYWORDS}
+        values = schema.get("enum", ())
+        is_plain_choice = len(values) <= LONGEST_BARE_ENUM and all(
+            isinstance(v, str) for v in values
+        )
+        is_kept = not any(isinstance(v, str) for v in values) or (
+            is_plain_choice and prompter.enforces("enum")
+        )
+        return set(schema.keys() & STRING_KEYWORDS) - ({"enum"} if is_kept else set())
+
+    if not (tools and prompter.has_tools) or prompter.enforces("pattern"):
+        return []
+    found = []
+    for tool in tools:
+        relaxed = [
+            f"`{keyword}` at #/properties/{name}"
+            for name, schema in tool.parameters.get("properties", {}).items()
+            for keyword in sorted(keywords(schema, tool.parameters))
+        ]
+        found += Enforceable({}, relaxed, []).warnings(f"The tool {tool.name!r}")
+    return found
+
+
 def for_raw_prompt(request: Request) -> Constraint:
     return Constraint(with_schema_as_grammar(request))
 
@@ -92,7 +129,12 @@ def for_chat(request: Request, chat: Chat, prompter: Prompter, now: int) -> Cons
 
 
 def with_generic_tools(request: Request, chat: Chat) -> Constraint:
-    grammar = generic_tools.calls_grammar(request.tools)
+    stuck_on = generic_tools.stuck_on(request.messages)
+    tools = [tool for tool in request.tools if tool.name != stuck_on]
+    if not tools and request.tool_choice == "auto":
+        answer = with_schema_as_grammar(replace(request, grammar=generic_tools.NO_CALL))
+        return Constraint(answer, chat)
+    grammar = generic_tools.calls_grammar(tools or request.tools)
     if request.json_schema is not None:
         grammar = gbnf.either(grammar, grammar_of(request.json_schema))
     elif request.tool_choice == "auto":

@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from keepwarm.engine.hardware.libraries import backend_libraries
+from keepwarm.engine.ipc.messages import Load, Sizes
+from keepwarm.engine.models.footprint import GPU_MARGIN, WORKER
 from keepwarm.engine.runtimes.llama.native import (
     LIBRARIES,
     NativeError,
@@ -38,6 +40,18 @@ def choose(settings: ModelSettings) -> list[Device]:
     if not found:
         raise ModelError("It found no device that it supports.")
     return [device for device in found if not device.integrated] or found
+
+
+def sizes_that_fit(load: Load) -> Sizes | None:
+    """None if the planned ones will do."""
+    if not load.smaller or load.memory <= (room := free_memory(choose(load.settings)) + WORKER):
+        return None
+    fitting = (each for each in load.smaller if each.memory + load.draft_memory <= room)
+    return next(fitting, load.smaller[-1])
+
+
+def free_memory(gpus: list[Device]) -> int:
+    return sum(gpu.free - GPU_MARGIN for gpu in gpus)
 
 
 def driver_variables(settings: ModelSettings) -> dict[str, str]:

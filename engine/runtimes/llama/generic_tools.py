@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from keepwarm.engine.runtimes.llama import gbnf
 from keepwarm.engine.runtimes.llama.schema import grammar_of
@@ -11,6 +12,9 @@ from keepwarm.engine.runtimes.protocol import Parsed, Parser
 from keepwarm.engine.types.request import Message, Tool
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
+# Without this, a model that was not trained for tools makes the same call again.
+GO_ON = "Now answer the question, or call a different tool if you need one."
+NO_CALL = "root ::= [^<] [^\\x00]*"
 HEAD = re.compile(r'\s*\{"name": ("(?:\\.|[^"\\])*"), "arguments": ')
 # Up to the closing tag, or the part of it that has come. A string may hold anything.
 ARGUMENTS = re.compile(r'(?:[^"<]|"(?:\\.|[^"\\])*(?:"|\\?\Z))*', re.DOTALL)
@@ -42,9 +46,16 @@ def call_text(name: str, arguments: str) -> str:
 
 def as_plain_text(message: Message) -> Message:
     if message.role == "tool":
-        return Message("user", f"<tool_response>\n{message.content}\n</tool_response>")
+        return Message("user", f"{message.name or 'A tool'} returned: {message.content}\n\n{GO_ON}")
     calls = [call_text(call.name, call.arguments) for call in message.tool_calls]
     return Message("assistant", "\n".join([message.content, *calls]).strip(), message.reasoning)
+
+
+def stuck_on(messages: Sequence[Message]) -> str | None:
+    """The tool that has just been called twice with the same arguments."""
+    since_user = takewhile(lambda message: message.role != "user", reversed(messages))
+    calls = [(c.name, c.arguments) for message in since_user for c in reversed(message.tool_calls)]
+    return calls[0][0] if calls and calls[0] in calls[1:] else None
 
 
 def calls_grammar(tools: Sequence[Tool]) -> str:

@@ -54,7 +54,7 @@ def reshape(
 def with_calls_shaped(messages: Sequence[Message], can: TemplateCaps) -> Iterator[Message]:
     for index, (message, results) in enumerate(with_their_results(messages)):
         if message.role == "tool":  # it answers no call
-            yield Message("user", f"A tool returned:\n{message.content}")
+            yield as_plain_text(message)
         elif not message.tool_calls:
             yield message
         else:

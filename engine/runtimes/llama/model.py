@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any
 
 from keepwarm.engine.ipc.messages import Load
-from keepwarm.engine.models.footprint import GPU_MARGIN
+from keepwarm.engine.models.footprint import GPU_MARGIN, WORKER
 from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama, pointer_to
 from keepwarm.engine.runtimes.llama.pools import Pools
@@ -21,6 +21,9 @@ Report = Callable[[LoadState, float], None]
 KV_TYPES = {"f16": llama.GGML_TYPE_F16, "q8_0": llama.GGML_TYPE_Q8_0, "q4_0": llama.GGML_TYPE_Q4_0}
 ABORTED = 2
 SHORTEST_LIST, LONGEST_LIST = 64, 512
+# llama.cpp tries flash attention with a token for each sequence. With so many, it moves a CPU
+# layer's to the GPU, takes that for a failure, and then needs gigabytes for plain attention.
+OFFLOADED_BATCH = 32
 PLENTY = 1.5  # times the estimate of a model's memory
 
 
@@ -63,8 +66,14 @@ def may_overflow(load: Load, gpus: list[devices.Device]) -> bool:
     """Fitting loads the model's vocabulary several times, so it is spared where there is plenty."""
     if not (gpus and all(gpu.memory for gpu in gpus)):  # some drivers do not tell
         return False
-    room = min(sum(gpu.free - GPU_MARGIN for gpu in gpus), load.gpu_limit or sys.maxsize)
+    room = min(devices.free_memory(gpus), load.gpu_limit or sys.maxsize)
     return PLENTY * load.memory > room
+
+
+def may_be_split(load: Load) -> bool:
+    gpus = devices.choose(load.settings)
+    room = min(devices.free_memory(gpus), load.gpu_limit or sys.maxsize)
+    return bool(gpus) and (load.settings.gpu_layers is not None or load.memory - WORKER > room)
 
 
 def context_params(load: Load, choices: Mapping[str, Any]) -> Any:
@@ -74,6 +83,8 @@ def context_params(load: Load, choices: Mapping[str, Any]) -> Any:
     params.type_k = params.type_v = KV_TYPES[load.settings.kv_type or "f16"]
     if load.settings.flash_attention is not None:
         params.flash_attn_type = int(load.settings.flash_attention)
+    elif choices.get("n_seq_max", 1) >= OFFLOADED_BATCH and may_be_split(load):
+        params.flash_attn_type = 1
     params.kv_unified, params.swa_full, params.no_perf = True, False, True
     for name, value in choices.items():
         setattr(params, name, value)

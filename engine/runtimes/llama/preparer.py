@@ -66,8 +66,9 @@ class Preparer:
             replace(schemas.request, messages=messages), chat, prompter, now
         )
         generic = [GENERIC_TOOLS] if schemas.request.tools and not prompter.has_tools else []
+        strings = constraints.unenforced_strings(schemas.request.tools, prompter)
         return replace(
-            self._prompt(tokens, constraint, [*schemas.warnings, *generic]),
+            self._prompt(tokens, constraint, [*schemas.warnings, *generic, *strings]),
             stops=(constraint.chat or chat).stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,

@@ -1,11 +1,12 @@
 """From a request to the tokens of its prompt."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 from keepwarm.engine.runtimes.llama.chat import Chat, Template, tool_json
 from keepwarm.engine.runtimes.llama.generic_tools import instructed, with_instructions
@@ -26,6 +27,8 @@ PROBE_TOOL = Tool(
     {"type": "object", "properties": {"topic": {"type": "string", "description": "Of what."}}},
 )
 NO_PARAMETERS = {"type": "object", "properties": {}}
+# A reply that opens with a tag, or has one at the start or the end of a line.
+REASONING_ENDS = re.compile(r"\A\s*[<\[]|\n[<\[]/|>\n")
 MOST_TOOLS = 1024
 A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 
@@ -40,6 +43,8 @@ class Prompter:
             lambda messages: self._try_render(Request(messages=messages, tools=[PROBE_TOOL]))
         )
         self._shown = lru_cache(MOST_TOOLS)(self._show)
+        self._reply_escaper = cache(self._escaper_for_replies)
+        self.enforces = cache(self._enforces)
         now = int(time.time())
         self.reads_clock = any(
             self._try_render(request, now) != self._try_render(request, now + A_YEAR_AND_A_BIT)
@@ -88,6 +93,14 @@ class Prompter:
             )
             return PROBE_NAME in chat.prompt and chat.constrained
         return False
+
+    def _enforces(self, keyword: str) -> bool:
+        """Whether the grammar of a call has that keyword of a string parameter."""
+        constraint = {"enum": [PLACEHOLDER], "pattern": f"^{PLACEHOLDER}$"}[keyword]
+        parameter = {"type": "string", keyword: constraint}
+        tool = Tool(PROBE_NAME, parameters={"type": "object", "properties": {"topic": parameter}})
+        request = replace(GREETING, tools=[tool], tool_choice="required")
+        return PLACEHOLDER in self.rules(request, 0).grammar
 
     def prompt(self, request: Request, now: int) -> Chat:
         """What the model sees. It has no grammar, for which schemas must be simplified first."""
@@ -194,7 +207,9 @@ class Prompter:
         return points
 
     def _escaped(self, message: Message) -> Message:
-        own_words = self._reply_escaper if message.role == "assistant" else self._escaper
+        own_words = self._escaper
+        if message.role == "assistant":
+            own_words = self._reply_escaper(bool(REASONING_ENDS.search(message.content)))
         escape = self._escaper.text
         return Message(
             message.role,
@@ -224,19 +239,21 @@ class Prompter:
         after = (prompt or "").partition(PLACEHOLDER)[2]
         return after.removesuffix(after.lstrip())
 
-    @cached_property
-    def _reply_escaper(self) -> Escaper:
-        """Templates look for reasoning and calls in an assistant's own text, so those tags stay."""
-        tags = ""
+    def _escaper_for_replies(self, has_reasoning: bool) -> Escaper:
+        """Templates look for reasoning and calls in an assistant's own text, so those tags stay.
+
+        But they drop all before a closing tag, so one that the text only speaks of is escaped.
+        """
+        tags, ends = "", []
         with suppress(NativeError):
             chat = self._template.render(GREETING)
-            tags = " ".join([chat.thinking_start, *chat.thinking_ends])
-        controls = self._vocabulary.controls
-        return Escaper(
+            tags, ends = " ".join([chat.thinking_start, *chat.thinking_ends]), chat.thinking_ends
+        controls = [
             text
-            for token, text in controls.items()
+            for token, text in self._vocabulary.controls.items()
             if text not in tags or self._vocabulary.ends_turn(token)
-        )
+        ]
+        return Escaper([*controls, *(() if has_reasoning else map(str.strip, ends))])
 
     def _try_render(self, request: Request, now: int = 0) -> str | None:
         try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from keepwarm.engine.ipc.messages import Tokenize
-from keepwarm.engine.runtimes.llama.native import bridge, from_json, llama
+from keepwarm.engine.runtimes.llama.native import bridge, from_json, llama, stop_if_cancelled
 from keepwarm.engine.runtimes.llama.special_tokens import keep_breaks
 from keepwarm.engine.types.errors import ContextLengthError, InvalidRequestError
 from keepwarm.engine.types.events import Tokens
@@ -50,6 +50,7 @@ class Vocabulary:
                     f"The prompt has {len(text)} characters, and the most for this context is "
                     f"{most}. Shorten it, above all any long runs of spaces."
                 )
+            stop_if_cancelled()
             size *= 2
         return tokens
 

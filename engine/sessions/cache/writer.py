@@ -153,6 +153,8 @@ class Writer:
     def _pass_stored(self, save: Save) -> int:
         """Move its tip past what is stored already. Gives the end of what is missing there."""
         goal = save.snapshots[0].position if save.snapshots else min(save.wanted, len(save.tokens))
+        if save.tip.position >= goal:  # a snapshot may come after later rows
+            return goal
         self._catalog.retry_first_failures()
         for span in self._catalog.cover(save.tokens[:goal], save.tip):
             if span.start > save.tip.position:

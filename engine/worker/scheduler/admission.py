@@ -56,7 +56,11 @@ class Admission:
             if room:
                 self._align(job)
             shared = self._shared(job, others)
-            if jobs.save_policy.must_wait(job, others, shared):
+            # One that is less urgent may get no time to prefill.
+            awaited = {
+                o: n for o, n in shared.items() if o.request.priority <= job.request.priority
+            }
+            if jobs.save_policy.must_wait(job, others, awaited):
                 continue
             needed = len(job.tokens) - self._shareable(shared, others)
             if needed <= room and not is_room_taken:
@@ -78,13 +82,13 @@ class Admission:
     def _to_displace(self, job: Job, needed: int) -> Job | None:
         running = self._jobs.running
         yielding = [other for other in running if self._yields(other, job)]
-        if not yielding:
-            return None
-        last = max(yielding, key=usual_place)
-        # Only as many go as have to, but none if it is of no use.
-        is_urgent = last.request.priority > job.request.priority
-        staying = {o: s for o, s in running.items() if o not in (yielding if is_urgent else [last])}
-        return last if needed <= self._room(staying) else None
+        lower = [other for other in yielding if other.request.priority > job.request.priority]
+        # One that makes enough room, or the first of the less urgent ones that together do.
+        for last in sorted(yielding, key=usual_place, reverse=True):
+            leaving = lower if last in lower else [last]
+            if needed <= self._room({o: s for o, s in running.items() if o not in leaving}):
+                return last
+        return None
 
     def _yields(self, running: Job, job: Job) -> bool:
         sequence = self._jobs.running[running]

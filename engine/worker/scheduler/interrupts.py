@@ -40,7 +40,8 @@ class Interrupts:
             self.abort_if_unwanted()
             self._make_way()
         yield
-        self._step = None
+        with self._lock:  # or an abort that is under way could hit the next step
+            self._step = None
 
     def call(self) -> None:
         """Something that needs the loop is about to be in the inbox."""

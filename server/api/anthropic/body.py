@@ -9,12 +9,12 @@ from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, Request, Tool, ToolCall
 from keepwarm.server.api.common.options import Options, OutputFormat
-from keepwarm.server.api.common.tools import ToolChoice, with_tools
+from keepwarm.server.api.common.tools import ToolChoice, parameters_of, with_tools
 from keepwarm.server.api.common.wire import (
     Count,
     Many,
     Name,
-    Schema,
+    Result,
     Text,
     ToolName,
     Tools,
@@ -40,15 +40,15 @@ class ThinkingBlock(Wire):
 
 class ToolUseBlock(Wire):
     type: Literal["tool_use"]
-    id: Name
+    id: str
     name: ToolName
     input: object = Field(default_factory=dict)
 
 
 class ToolResultBlock(Wire):
     type: Literal["tool_result"]
-    tool_use_id: Name
-    content: Text = ""
+    tool_use_id: str
+    content: Result = ""
     is_error: bool = False
 
 
@@ -101,7 +101,7 @@ class MessagesTool(Wire):
     type: str = "custom"
     name: Name = ""
     description: str = ""
-    input_schema: Schema = Field(default_factory=dict)
+    input_schema: object = None
     input_examples: Many[Json] = Field(default_factory=list)
     strict: bool = False
 
@@ -113,7 +113,9 @@ class MessagesTool(Wire):
     def to_tool(self) -> Tool:
         examples = [f"Example input: {dump(example)}" for example in self.input_examples]
         description = "\n".join([self.description, *examples])
-        return Tool(self.name, description, self.input_schema, self.strict)
+        return Tool(
+            self.name, description, parameters_of(self.name, self.input_schema), self.strict
+        )
 
 
 class MessagesToolChoice(Wire):

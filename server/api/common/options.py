@@ -8,7 +8,16 @@ from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Request
 from keepwarm.server.api.common.sampling import LogitBias, SamplingFields
-from keepwarm.server.api.common.wire import Count, CountOrAll, Many, Name, Schema, Wire, also
+from keepwarm.server.api.common.wire import (
+    Count,
+    CountOrAll,
+    Many,
+    Name,
+    Schema,
+    TopLogprobs,
+    Wire,
+    also,
+)
 from keepwarm.server.http import jsontext, limits
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json
@@ -57,7 +66,7 @@ class Options(SamplingFields, Guide):
     stop_token_ids: Annotated[list[Count], Field(max_length=limits.STOP_STRINGS)] = Field(
         default_factory=list
     )
-    n_probs: Count = 0
+    n_probs: TopLogprobs = 0
     post_sampling_probs: bool = False
     structured_outputs: Guide | None = None
     reasoning_format: Literal[
@@ -109,9 +118,7 @@ class Options(SamplingFields, Guide):
 
     def alternatives(self, wanted: bool, count: int = 0) -> int | None:
         """How many tokens to report beside each one. None: no log probabilities."""
-        if self.n_probs > limits.TOP_LOGPROBS:
-            warn(f"n_probs is cut to {limits.TOP_LOGPROBS}.")
-        count = max(count, min(self.n_probs, limits.TOP_LOGPROBS))
+        count = max(count, self.n_probs)
         return count if wanted or count else None
 
     def _thinking(self, effort: str | bool | None) -> tuple[bool | None, Json]:

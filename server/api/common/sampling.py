@@ -63,6 +63,10 @@ def _from_json(texts: Any) -> Any:
     return [texts]
 
 
+def _zero_is_off(factor: Any) -> Any:
+    return 1 if factor == 0 else factor
+
+
 Probability = Annotated[float, Field(ge=0, le=1)]
 Modest = Annotated[float, Field(ge=-100, le=100)]
 Positive = Annotated[float, Field(ge=0, le=100)]
@@ -78,9 +82,9 @@ class SamplingFields(Wire):
     top_p: Probability | None = None
     min_p: Probability | None = None
     typical_p: Probability | None = None
-    repeat_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = also(
-        "repeat_penalty", "repetition_penalty"
-    )
+    repeat_penalty: (
+        Annotated[float, Field(ge=0.01, le=100), BeforeValidator(_zero_is_off)] | None
+    ) = also("repeat_penalty", "repetition_penalty")
     repeat_last_n: CountOrAll | None = None
     presence_penalty: Modest | None = None
     frequency_penalty: Modest | None = None

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
 
 from keepwarm.engine import Request, Tool
-from keepwarm.server.api.common.wire import Schema, ToolName, Wire
-from keepwarm.server.http import jsontext
+from keepwarm.server.api.common.wire import Name, Wire
+from keepwarm.server.http import jsontext, limits
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.warnings import warn
 
@@ -18,14 +19,29 @@ Mode = Literal["auto", "none", "required"]
 NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
+def parameters_of(tool: str, schema: object) -> jsontext.Json:
+    """One odd tool never fails a request."""
+    with suppress(ValueError):
+        schema = jsontext.parse(schema) if isinstance(schema, str) else schema
+    if not schema or schema is True:
+        return {}
+    if isinstance(schema, dict) and len(jsontext.dump(schema)) <= limits.SCHEMA_CHARACTERS:
+        return schema
+    size = f"at most {limits.SCHEMA_CHARACTERS} characters"
+    warn(f"The parameters of the tool {tool!r} are not a schema of {size}, so it takes any.")
+    return {"type": "object"}
+
+
 class Function(Wire):
-    name: ToolName
+    name: Name
     description: str = ""
-    parameters: Schema = Field(default_factory=dict)
+    parameters: object = Field(default_factory=dict)
     strict: bool = False
 
     def to_tool(self) -> Tool:
-        return Tool(self.name, self.description, self.parameters, self.strict)
+        return Tool(
+            self.name, self.description, parameters_of(self.name, self.parameters), self.strict
+        )
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,9 @@ class ToolChoice:
 def with_tools(
     request: Request, tools: Sequence[Tool], choice: ToolChoice, parallel: bool
 ) -> Request:
+    if not all(tool.name for tool in tools):
+        warn("A tool without a name is left out.")
+    tools = [tool for tool in tools if tool.name]
     names = Counter(tool.name for tool in tools)
     warn(
         *(

@@ -64,6 +64,12 @@ def _within_schema_limit(schema: jsontext.Json) -> jsontext.Json:
     return schema
 
 
+def _few_alternatives(count: int) -> int:
+    if count > limits.TOP_LOGPROBS:
+        warnings.warn(f"At most {limits.TOP_LOGPROBS} alternatives are given for each token.")
+    return min(count, limits.TOP_LOGPROBS)
+
+
 def also(*names: str) -> Any:
     """An optional field that goes by any of these names. The first one given counts."""
     return Field(None, validation_alias=AliasChoices(*names))
@@ -75,7 +81,7 @@ Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 ToolName = Annotated[Name, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX)]
 CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX)]  # -1 is llama-server's "no limit"
-TopLogprobs = Annotated[int, Field(ge=0, le=limits.TOP_LOGPROBS)]
+TopLogprobs = Annotated[int, Field(ge=0), AfterValidator(_few_alternatives)]
 Schema = Annotated[
     jsontext.Json,
     BeforeValidator(lambda schema: {} if schema is True else schema),
@@ -122,7 +128,14 @@ class TextPart(Wire):
     text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
 
+def as_result(content: Any) -> Any:
+    """A tool's result may be any JSON value."""
+    is_value = isinstance(content, dict | int | float)
+    return jsontext.dump(content) if is_value else content
+
+
 Text = str | Many[Annotated[TextPart, BeforeValidator(as_text_part)]]
+Result = Annotated[Text, BeforeValidator(as_result)]
 
 
 def joined(text: Text) -> str:

@@ -1,9 +1,9 @@
 """llama-server's /completion and /infill."""
 
 import math
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
@@ -27,6 +27,13 @@ router = APIRouter(route_class=JsonRoute)
 
 
 class NativeOptions(Options):
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+        **Options.ignored,
+        "n": (1,),
+        "n_cmpl": (1,),
+        "return_progress": (False,),
+    }
+
     n_predict: Annotated[CountOrAll, BeforeValidator(lambda n: -1 if n == -2 else n)] | None = also(
         "n_predict", "max_tokens"
     )
@@ -40,7 +47,7 @@ class NativeOptions(Options):
             model=served_model(engine, self.model),
             max_tokens=limit(self.n_predict),
             logprobs=self.alternatives(self.return_tokens),
-            json_schema=self.json_schema or self.guided_schema(),
+            json_schema=self.json_schema or self.guided_schema(),  # SillyTavern sends {} for none
         )
 
 

@@ -23,6 +23,7 @@ from keepwarm.server.api.common.wire import (
     Wire,
     placeholder,
 )
+from keepwarm.server.http import jsontext
 from keepwarm.server.http.jsontext import Json
 
 UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "": 1}
@@ -31,17 +32,26 @@ SPAN = re.compile(r"(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|ms|s|m|h|$)")
 
 def _seconds(duration: Any) -> Any:
     """As Go writes one, such as 1h30m."""
-    if not isinstance(duration, str):
-        return duration
+    if not (duration and isinstance(duration, str)):
+        return None if duration == "" else duration
     if len(duration) > 64 or not duration.strip("+-") or SPAN.sub("", duration.lstrip("+-")):
         raise ValueError("should be a number of seconds, or a duration such as 10m")
     seconds = sum(float(number) * UNITS[unit] for number, unit in SPAN.findall(duration))
     return -seconds if duration.startswith("-") else seconds
 
 
+def _format(given: Any) -> Any:
+    return jsontext.parse(given) if isinstance(given, str) and given.startswith("{") else given
+
+
+def _think(given: Any) -> Any:
+    words = {"true": True, "false": False, "none": False, "off": False}
+    return words.get(given.lower(), given) if isinstance(given, str) else given
+
+
 class ModelBody(Wire):
     model: Name = ""
-    keep_alive: Annotated[float, BeforeValidator(_seconds)] | None = None
+    keep_alive: Annotated[float | None, BeforeValidator(_seconds)] = None
 
     @property
     def keep_for(self) -> float | None:
@@ -57,9 +67,11 @@ class RunOptions(SamplingFields):
 
 class Generating(ModelBody):
     stream: bool = True
-    options: RunOptions = Field(default_factory=RunOptions)
-    format: Literal["", "json"] | Schema = ""
-    think: bool | Name | None = None
+    options: Annotated[RunOptions, BeforeValidator(lambda given: given or {})] = Field(
+        default_factory=RunOptions
+    )
+    format: Annotated[Literal["", "json"] | Schema, BeforeValidator(_format)] = ""
+    think: Annotated[bool | Name | None, BeforeValidator(_think)] = None
     truncate: bool = True  # Ollama's clients send the whole chat, and expect it to be cut
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
@@ -86,7 +98,7 @@ class Called(Wire):
 
 
 class Call(Wire):
-    id: Name = ""
+    id: str = ""
     function: Called
 
     def to_call(self) -> ToolCall:
@@ -102,7 +114,7 @@ class ChatMessage(Wire):
     images: Many[object] = Field(default_factory=list)
     tool_calls: Tools[Call] = Field(default_factory=list)
     tool_name: Name = ""
-    tool_call_id: Name = ""
+    tool_call_id: str = ""
 
     def to_message(self) -> Message:
         calls = [call.to_call() for call in self.tool_calls]

@@ -29,11 +29,13 @@ class Named(Wire):
 
 
 @router.get("/version")
+@router.head("/version", include_in_schema=False)
 async def version() -> Json:
     return {"version": API_VERSION}
 
 
 @router.get("/tags")
+@router.head("/tags", include_in_schema=False)
 def tags(http: Request) -> Json:
     usable = [m.info for m in engine_of(http).models() if m.info.kind in ("chat", "embedding")]
     return {"models": [_summary(info) for info in usable]}

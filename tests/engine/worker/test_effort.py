@@ -1,5 +1,7 @@
 """No schema, grammar, template or text keeps a model from its other requests."""
 
+import json
+import random
 from contextlib import suppress
 
 import psutil
@@ -68,3 +70,15 @@ def test_a_message_of_four_million_spaces_is_refused(start_engine):
     with pytest.raises(ContextLengthError):
         engine.generate(Request(messages=[Message("user", " " * 4_000_000 + "a")]))
     assert processor_seconds(engine) - before < 2
+
+
+@pytest.mark.parametrize(
+    "values", [["a", "ab", "aé", "aè", 1, 12, None], None], ids=["odd", "long"]
+)
+def test_a_long_enum_is_enforced(start_engine, values):
+    rng, engine = random.Random(0), start_engine(standin("tiny-dense"))
+    values = values or ["".join(rng.choices("abcdefghij", k=8)) for _ in range(2500)]
+    schema = {"type": "array", "items": {"enum": values}, "minItems": 4, "maxItems": 4}
+    reply = engine.generate(Request(messages=HELLO, json_schema=schema, max_tokens=200))
+    assert not reply.started.warnings
+    assert all(value in values for value in json.loads(reply.message.content))

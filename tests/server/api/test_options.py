@@ -138,3 +138,15 @@ def test_the_settings_for_a_system_prompt_a_limit_and_truncation():
         reply = http.post(CHAT, json=chat(messages=turns[:-1], max_tokens=12)).json()
         assert reply["usage"]["prompt_tokens"] > 1900
         assert "dropped_messages" not in reply
+
+
+def test_probabilities_after_sampling_are_those_of_the_tokens_that_were_left(http):
+    body = {"model": "tiny-dense", "prompt": "Once", "n_predict": 3, "n_probs": 9, "top_k": 2}
+    body |= {"post_sampling_probs": True, "top_p": 1, "min_p": 0}
+    for token in http.post("/completion", json=body).json()["completion_probabilities"]:
+        assert len(token["top_probs"]) == 2
+        assert sum(each["prob"] for each in token["top_probs"]) == pytest.approx(1)
+
+
+def test_verbose_gives_the_prompt(http):
+    assert http.post(CHAT, json=chat(verbose=True)).json()["__verbose"]["prompt"] == prompt_of(http)

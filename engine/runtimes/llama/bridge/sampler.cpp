@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <mutex>
 #include <numeric>
 
 namespace {
@@ -125,16 +126,33 @@ const std::map<llama_token, char> & letters(const llama_vocab * vocabulary) {
 }
 
 const std::vector<llama_token> & turn_endings(const llama_vocab * vocabulary) {
-    thread_local std::pair<const llama_vocab *, std::vector<llama_token>> found;
-    if (found.first != vocabulary) {
-        found = { vocabulary, {} };
-        for (llama_token token = 0; token < llama_vocab_n_tokens(vocabulary); token++) {
-            if (llama_vocab_is_eog(vocabulary, token)) {
-                found.second.push_back(token);
-            }
+    static std::mutex                                             mutex;
+    static std::map<const llama_vocab *, std::vector<llama_token>> found;
+    const std::lock_guard                                         lock(mutex);
+    const auto [tokens, is_new] = found.try_emplace(vocabulary);
+    for (llama_token token = 0; is_new && token < llama_vocab_n_tokens(vocabulary); token++) {
+        if (llama_vocab_is_eog(vocabulary, token)) {
+            tokens->second.push_back(token);
         }
     }
-    return found.second;
+    return tokens->second;
+}
+
+constexpr double most_credit = 1, earned_by_a_token = 0.15;
+
+std::shared_ptr<std::atomic<double>> credit_of(const std::string & grammar) {
+    static std::mutex                                           mutex;
+    static std::map<size_t, std::weak_ptr<std::atomic<double>>> accounts;
+    const std::lock_guard                                       lock(mutex);
+    for (auto each = accounts.begin(); each != accounts.end();) {
+        each = each->second.expired() ? accounts.erase(each) : std::next(each);
+    }
+    auto & account = accounts[std::hash<std::string>()(grammar)];
+    auto   credit  = account.lock();
+    if (!credit) {
+        account = credit = std::make_shared<std::atomic<double>>(most_credit);
+    }
+    return credit;
 }
 
 // The only character that the grammar allows next, and its token; zero if there is a real choice.
@@ -241,7 +259,8 @@ KW_API kw_sampler * kw_sampler_new(const llama_model * model, const common_chat_
         }
         endings.insert(endings.end(), turn_endings(vocabulary).begin(), turn_endings(vocabulary).end());
         const size_t shortlist = shortlist_size(params, vocabulary, reordered, too_early ? endings.size() : 0);
-        return new kw_sampler{ std::move(sampler), llama_vocab_n_tokens(vocabulary), shortlist, std::move(endings), too_early };
+        return new kw_sampler{ std::move(sampler), llama_vocab_n_tokens(vocabulary), shortlist, std::move(endings),
+                               too_early, {}, credit_of(params.grammar.grammar) };
     });
 }
 
@@ -259,17 +278,17 @@ bool kw_sampler::is_ending(llama_token token) const {
 
 llama_token kw_sampler::sample(const float * logits, int listed) noexcept {
     // Every other reply waits for this one's grammar, so it may be slow only now and then.
-    constexpr double earned = 0.15, most_credit = 1;
+    effort      limit(std::max(credit->load(), 0.01), "the grammar takes too long for each token");
+    llama_token token = LLAMA_TOKEN_NULL;
     try {
-        effort            limit(credit, "the grammar takes too long for each token");
-        const llama_token token = choose(*this, logits, listed);
-        common_sampler_accept(sampler.get(), token, true);
-        credit = std::min(credit - limit.spent() + earned, most_credit);
-        return token;
+        const llama_token chosen = choose(*this, logits, listed);
+        common_sampler_accept(sampler.get(), chosen, true);
+        token = chosen;
     } catch (const std::exception & error) {
         failure = error.what();
-        return LLAMA_TOKEN_NULL;
     }
+    *credit = std::clamp(*credit - limit.spent() + (token < 0 ? 0 : earned_by_a_token), 0.0, most_credit);
+    return token;
 }
 
 KW_API llama_token kw_sample(kw_sampler * self, const float * logits, int listed) {

@@ -3,6 +3,8 @@
 
 #include "sampling.h"
 
+#include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,8 +20,9 @@ struct kw_sampler {
 
     std::vector<llama_token_data> shortlisted;  // what the chain left of the last shortlist
 
-    double      credit = 1;  // seconds that its grammar may still take
-    std::string failure;
+    // Seconds that its grammar may still take, in all the replies that follow it.
+    std::shared_ptr<std::atomic<double>> credit;
+    std::string                          failure;
 
     // Samples a token and accepts it, which advances the penalties and the grammar. If `listed`,
     // there are only that many logits, followed by their tokens. Gives LLAMA_TOKEN_NULL on a failure.

@@ -45,7 +45,8 @@ NEVER_ENFORCED = ("not", "if", "$dynamicRef")
 CONSTRAINTS = {*FOR_VALUES, *NEVER_ENFORCED, "type", "const", "enum", "anyOf", "oneOf", "allOf"}
 IDLE = {"uniqueItems": False, "propertyNames": {"type": "string"}, "unevaluatedProperties": False}
 TYPE_NAMES = {str: "string", bool: "boolean", list: "array", dict: "object", type(None): "null"}
-NATIVE_FORMATS = {"date", "time", "date-time", "uuid", "uuid1", "uuid3", "uuid4", "uuid5"}
+NATIVE_FORMATS = {"date", "time", "date-time", "uuid"}
+HEX = "[0-9a-f]"
 HOST = r"[A-Za-z0-9]+(?:-[A-Za-z0-9]+)*"
 BYTE = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 URI = r"^[A-Za-z][A-Za-z0-9+.-]*:(?:[A-Za-z0-9._~:/?#@!$&'()*+,;=-]|%[0-9A-Fa-f]{2})+$"
@@ -55,6 +56,9 @@ FORMATS = {
     "url": URI,
     "hostname": rf"^{HOST}(?:\.{HOST})*$",
     "ipv4": rf"^{BYTE}(?:\.{BYTE}){{3}}$",
+} | {
+    f"uuid{v}": f"^{HEX}{{8}}-{HEX}{{4}}-{v}{HEX}{{3}}-[89ab]{HEX}{{3}}-{HEX}{{12}}$"
+    for v in range(1, 9)
 }
 
 
@@ -249,7 +253,7 @@ class Simplifier:
                     simple = {"pattern": patterns.for_string(pattern)}
                 except patterns.UnsupportedError:
                     self._relax(keyword, path)
-            else:
+            elif not simple:  # a format beside a pattern, as zod writes it, only names that
                 self._relax(keyword, path)
         if not simple:
             return self._counts(schema, "Length", path)

@@ -20,6 +20,7 @@ from keepwarm.server.api.common.wire import (
     TopLogprobs,
     Wire,
     also,
+    as_result,
     joined,
     placeholder,
 )
@@ -34,7 +35,7 @@ class CalledFunction(Wire):
 
 
 class ChatToolCall(Wire):
-    id: Name = ""
+    id: str = ""
     function: CalledFunction = Field(validation_alias=AliasChoices("function", "custom"))
 
     def to_call(self) -> ToolCall:
@@ -51,10 +52,16 @@ class ChatMessage(Wire):
     reasoning_content: str | None = also("reasoning_content", "reasoning")
     tool_calls: Tools[ChatToolCall] = Field(default_factory=list)
     function_call: CalledFunction | None = None
-    tool_call_id: Name = ""
+    tool_call_id: str = ""
     name: Name = ""
     images: Many[object] = Field(default_factory=list)
     audio: object = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _result_as_text(cls, data: Any) -> Any:
+        is_result = isinstance(data, dict) and data.get("role") in ("tool", "function")
+        return data | {"content": as_result(data.get("content"))} if is_result else data
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, ToolCall
-from keepwarm.server.api.common.wire import Name, Text, ToolName, Tools, Wire, joined
+from keepwarm.server.api.common.wire import Name, Result, Text, ToolName, Tools, Wire, joined
 from keepwarm.server.api.openai.responses.tools import CUSTOM_INPUT, AnyTool, flat_name
 from keepwarm.server.http import warnings
 
@@ -27,7 +27,7 @@ class ReasoningItem(Wire):
 
 class CallItem(Wire):
     type: Literal["function_call", "custom_tool_call"]
-    call_id: Name
+    call_id: str
     name: ToolName
     namespace: Name | None = None
     arguments: str = ""
@@ -42,8 +42,8 @@ class CallItem(Wire):
 
 class OutputItem(Wire):
     type: Literal["function_call_output", "custom_tool_call_output"]
-    call_id: Name = ""
-    output: Text
+    call_id: str = ""
+    output: Result
 
 
 class ToolsItem(Wire):

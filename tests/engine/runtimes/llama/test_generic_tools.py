@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm import Message, Request, Sampling, Tool
+from keepwarm import Message, Request, Sampling, Tool, ToolCall
 from keepwarm.engine.runtimes.llama.generic_tools import CallParser, call_text
 from tests.real_models import smollm2
 
@@ -47,4 +47,14 @@ def test_smollm2_calls_a_tool_and_its_result_extends_the_session(start_engine):
     history = [ask, first.message, Message("tool", "Sunny", tool_call_id=call.id)]
     second = engine.generate(Request(messages=history, max_tokens=1, **options))
     assert second.finished.statistics.cached_tokens >= first.started.prompt_tokens
-    assert "<tool_response>\nSunny" in engine.render(Request(messages=history, **options))
+    assert "returned: Sunny" in engine.render(Request(messages=history, **options))
+
+
+def test_a_tool_that_was_called_twice_alike_is_not_offered_again(start_engine):
+    call = Message("assistant", tool_calls=[ToolCall("1", "get_weather", '{"city": "Lyon"}')])
+    exchange = [call, Message("tool", "Sunny", tool_call_id="1")]
+    engine, eager = start_engine(smollm2()), [("<", 100.0), ("tool", 50.0)]
+    history = [Message("user", "What is the weather in Lyon?"), *exchange * 2]
+    options = {"tools": [Tool("get_weather", parameters=CITY)], "logit_bias": eager}
+    reply = engine.generate(Request(messages=history, max_tokens=3, **options))
+    assert reply.message.content[0] != "<"

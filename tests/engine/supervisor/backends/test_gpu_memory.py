@@ -1,11 +1,13 @@
 """Models are planned for the memory of their GPUs."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from keepwarm import InsufficientMemoryError, ModelSettings, Request, Settings
 from keepwarm.engine.models.describe import describe
+from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.supervisor import plan
 from keepwarm.engine.supervisor.tuned import Choice
 from tests.standins import standin
@@ -69,3 +71,14 @@ def test_a_model_whose_gpu_fails_gets_the_cpus_sizes_or_a_refusal(start_engine, 
     own = UNNAMED | {"context": 4 << 20}
     with pytest.raises(InsufficientMemoryError):
         start_engine(standin("tiny-dense"), defaults=own, max_memory=GIB).generate(SAY)
+
+
+def test_sizes_shrink_to_what_other_programs_have_left(plan_8b, monkeypatch):
+    load = plan_8b(24, 32).load
+
+    def chosen(free):
+        monkeypatch.setattr(devices, "choose", lambda _: [Mock(free=free * GIB)])
+        sizes = devices.sizes_that_fit(load)
+        return sizes and (sizes.context, sizes.parallel, sizes.batch)
+
+    assert (chosen(24), chosen(9)[0], chosen(4)) == (None, 16384, (8192, 4, None))

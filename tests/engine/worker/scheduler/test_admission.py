@@ -136,3 +136,20 @@ def test_any_crowd_gets_the_replies_that_each_would_get_alone(tmp_path_factory, 
             rig.scheduler.turn()
     rig.drain()
     assert_right(kind, asked)
+
+
+def test_an_urgent_request_does_not_wait_for_a_title_under_the_same_system_prompt(tmp_path):
+    rig, system = Rig("dense", tmp_path, context=4000), words(100, 0)
+    rig.ask(words(3000, 1), 1, "1")
+    rig.ask(system + words(10, 2), 4, "2", asking={"priority": 1})
+    rig.scheduler.turn()
+    urgent = rig.ask(system + words(10, 3), 4, "3", asking={"priority": -1})
+    assert turns_until(rig, lambda: urgent.reply) < 110 / 16 + FEW
+
+
+def test_the_one_that_is_displaced_is_one_that_makes_enough_room(tmp_path):
+    rig = Rig("dense", tmp_path, context=3000, batch=512)
+    talkers = [rig.ask(words(size, seed), 400, str(seed)) for size, seed in ((2550, 1), (20, 2))]
+    turns_until(rig, lambda: all(talker.reply for talker in talkers))
+    short = rig.ask(words(480, 3), 4, "3")
+    assert turns_until(rig, lambda: short.reply) <= FEW

@@ -91,3 +91,57 @@ def test_media_becomes_a_placeholder_and_the_chat_goes_on(http, kind, medium):
     ]
     assert medium in warnings_of(http.post(CHAT, json=chat(messages=history)))
     assert f"See\n[{medium} not shown]" in prompt_of(http, messages=history)
+
+
+@pytest.mark.parametrize("model", ["tiny-dense", "tiny-hybrid"])
+def test_an_empty_last_assistant_message_begins_a_reply(http, model):
+    assert prompt_of(http, model=model, messages=[user("Hi"), assistant("")]) == prompt_of(
+        http, model=model, messages=[user("Hi")]
+    )
+
+
+def test_an_assistant_may_speak_of_a_reasoning_tag(http):
+    history = [user("How?"), assistant("Close it with </think> like so"), user("Oh")]
+    assert "Close it with </think> like so" in prompt_of(
+        http, model="tiny-hybrid", messages=history
+    )
+
+
+@pytest.mark.parametrize(("result", "shown"), [({"a": 1}, '{"a":1}'), (21, "21")])
+def test_a_result_may_be_any_json_and_its_id_of_any_length(http, result, shown):
+    call = {"role": "assistant", "tool_calls": [CALL | {"id": "x" * 2000}]}
+    history = [user("Hi"), call, {"role": "tool", "tool_call_id": "x" * 2000, "content": result}]
+    assert shown in prompt_of(http, messages=history)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"parameters": []},
+        {"parameters": "{}"},
+        {"parameters": {"title": "a" * 300_000}},
+        {"name": ""},
+    ],
+    ids=["a list", "text", "too large", "no name"],
+)
+def test_a_malformed_tool_fails_no_request(http, odd):
+    tools = [{"type": "function", "function": {"name": "f"} | odd}]
+    assert http.post(CHAT, json=chat(tools=tools)).status_code == 200
+
+
+def test_a_template_with_bare_strings_keeps_to_an_enum_and_warns_of_a_pattern(http):
+    def asking(parameter):
+        schema = {"type": "object", "properties": {"e": parameter}, "required": ["e"]}
+        tools = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+        options = {"tool_choice": "required", "parallel_tool_calls": False, "thinking": False}
+        return http.post(
+            CHAT, json=chat(model="tiny-hybrid", tools=tools, max_tokens=80, **options)
+        )
+
+    reply = asking({"type": "string", "enum": ["north", "south"]}).json()
+    (call,) = reply["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"])["e"] in ("north", "south")
+    assert "warnings" not in reply
+    assert "`pattern` at #/properties/e" in warnings_of(
+        asking({"type": "string", "pattern": "^a$"})
+    )
