@@ -44,6 +44,8 @@ set(GGML_BACKEND_DL ON)
 set(GGML_CCACHE OFF)
 set(GGML_OPENMP OFF)
 set(LLAMA_ALL_WARNINGS OFF)
+set(LLAMA_BUILD_MTMD ON)
+set(MTMD_VIDEO OFF CACHE BOOL "It would run ffmpeg")
 include(cmake/cpu.cmake)
 include(cmake/backends.cmake)
 # llama.cpp would stamp itself with our commit, and so recompile after each one.
@@ -61,9 +63,10 @@ add_library(keepwarm-checksums MODULE engine/sessions/format/checksums.c)  # nor
 target_include_directories(keepwarm-checksums PRIVATE ${LLAMA_DIR}/vendor/hash/xxhash)
 
 install(TARGETS keepwarm keepwarm-strings keepwarm-checksums
-        llama ggml ggml-base ${GGML_AVAILABLE_BACKENDS}
+        llama mtmd ggml ggml-base ${GGML_AVAILABLE_BACKENDS}
         LIBRARY DESTINATION ${NATIVE_DIR}/lib COMPONENT keepwarm
-        PUBLIC_HEADER DESTINATION include COMPONENT unused)
+        PUBLIC_HEADER DESTINATION include COMPONENT unused
+        PRIVATE_HEADER DESTINATION include COMPONENT unused)
 if(GGML_RPC)  # beside the backends, which is where it looks for them
     add_subdirectory(${LLAMA_DIR}/tools/rpc rpc)
     install(TARGETS ggml-rpc-server RUNTIME DESTINATION ${NATIVE_DIR}/lib COMPONENT keepwarm)

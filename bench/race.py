@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from bench.encoders import ENCODERS
 from bench.scenarios import LONG_PROMPT, REPLY_PROMPT, Scenario, scenarios
 from bench.server import KEEPWARM, running
 
@@ -89,7 +90,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--run", nargs="+", choices=scenarios(), required=True)
+    parser.add_argument("--run", nargs="+", choices=scenarios() | ENCODERS, required=True)
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     parser.add_argument("--flags", default="", help="more flags for keepwarm serve")
     parser.add_argument("--rounds", type=int, default=3)
@@ -98,7 +99,7 @@ def main() -> None:
         "--reply-prompt", type=int, default=REPLY_PROMPT, help="last_event's tokens"
     )
     options = parser.parse_args()
-    known = scenarios(options.long_prompt, options.reply_prompt)
+    known = scenarios(options.long_prompt, options.reply_prompt) | ENCODERS
     run = [known[name] for name in options.run]
     servers = {OURS: f"{KEEPWARM} {options.flags}"} | dict(p.split("=", 1) for p in options.peer)
     results = []

@@ -24,7 +24,7 @@ KEEPWARM = (
 WORDS = ["river", "stone", "garden", "window", "market", "winter", "letter", "bridge", "engine",
          "forest", "candle", "harbor", "silver", "ladder"]  # fmt: skip
 
-Message = dict[str, str]
+Message = dict[str, Any]
 
 
 def prose(words: int, seed: int) -> str:

@@ -28,6 +28,7 @@ from keepwarm.engine.types.events import (
     Finished,
     Logprob,
     Progress,
+    Ranking,
     ReasoningDelta,
     Reply,
     Started,
@@ -36,7 +37,7 @@ from keepwarm.engine.types.events import (
     ToolCallDelta,
 )
 from keepwarm.engine.types.model_info import ModelInfo
-from keepwarm.engine.types.request import Message, Request, Sampling, Tool, ToolCall
+from keepwarm.engine.types.request import Media, Message, Request, Sampling, Tool, ToolCall
 from keepwarm.engine.types.settings import ModelSettings, Settings
 from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session
 
@@ -68,6 +69,7 @@ __all__ = [
     "InsufficientMemoryError",
     "InvalidRequestError",
     "Logprob",
+    "Media",
     "Message",
     "ModelError",
     "ModelInfo",
@@ -75,6 +77,7 @@ __all__ = [
     "ModelStatus",
     "NotFoundError",
     "Progress",
+    "Ranking",
     "ReasoningDelta",
     "Reply",
     "Request",

@@ -4,11 +4,21 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from keepwarm.engine.ipc.messages import Count, Embed, Generate, Render, Result, Tokenize, Work
+from keepwarm.engine.ipc.messages import (
+    Count,
+    Embed,
+    Generate,
+    Render,
+    Rerank,
+    Result,
+    Tokenize,
+    Work,
+)
 from keepwarm.engine.models.discover import claims_model
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
@@ -29,8 +39,8 @@ from keepwarm.engine.types.errors import (
     StateError,
     WorkerError,
 )
-from keepwarm.engine.types.events import Embeddings, Reply, Statistics, Tokens
-from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.events import Embeddings, Ranking, Reply, Statistics, Tokens
+from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session
@@ -72,7 +82,9 @@ class Engine:
 
     def stream(self, request: Request) -> Stream:
         """The reply's events as they come. Closing the stream stops the work."""
-        return self._pool.ask(self._find(request.model, "chat"), Generate(request))
+        info = self._find(request.model, "chat")
+        lora = request.lora or self._pool.scales.get(info.id, ())
+        return self._pool.ask(info, Generate(replace(request, lora=lora)))
 
     def generate(self, request: Request) -> Reply:
         with self.stream(request) as events:
@@ -94,7 +106,7 @@ class Engine:
         parse_special: bool = True,
     ) -> Tokens:
         """A text's tokens, or the pieces of these ids. `add_special` adds BOS and the like."""
-        info = self._registry.find(model) if model else self._default("chat", "embedding")
+        info = self._registry.find(model) if model else self._default(*RUNNABLE)
         require_runnable(info)
         return self._answer(info, Tokenize(text, add_special, parse_special))
 
@@ -106,6 +118,18 @@ class Engine:
         truncate: bool | None = None,
     ) -> Embeddings:
         return self._answer(self._find(model, "embedding"), Embed(texts, truncate))
+
+    def rerank(
+        self,
+        query: str,
+        documents: Sequence[str],
+        model: str | None = None,
+        *,
+        truncate: bool = True,
+        raw: bool = False,
+    ) -> Ranking:
+        """Each document's relevance to the query, from 0 to 1, or with `raw` the model's logit."""
+        return self._answer(self._find(model, "reranker"), Rerank(query, documents, truncate, raw))
 
     @property
     def last_statistics(self) -> Statistics | None:
@@ -170,6 +194,10 @@ class Engine:
             raise InvalidRequestError(
                 f"{info.id} cannot be deleted: {error.strerror}.", "model"
             ) from error
+
+    def scale_adapters(self, lora: Sequence[tuple[int, float]], model: str | None = None) -> None:
+        """For requests without a `lora`, until the engine closes. Those not listed are off."""
+        self._pool.scale_adapters(self._find(model, "chat"), dict(lora))
 
     def keep_loaded(self, model: str, seconds: float) -> None:
         """In place of `unload_after`, until the model is next unloaded."""

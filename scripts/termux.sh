@@ -26,8 +26,8 @@ check_the_device() {
 
 install_packages() {
     pkg upgrade # new packages do not run beside old libraries
-    # pip would try to compile the last three, and it needs rust for pydantic-core.
-    pkg install -y python python-ensurepip-wheels clang rust cmake ninja python-numpy
+    # pip would try to compile the last four, and it needs rust for pydantic-core.
+    pkg install -y python python-ensurepip-wheels clang rust cmake ninja python-numpy python-pillow
 }
 
 install_keepwarm() {

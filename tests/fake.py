@@ -78,7 +78,7 @@ class FakeRuntime:
         self.logits = []
         for cells in self.cells:
             self.recycle(cells)
-        for sequence, start, tokens, outputs, _ in entries:
+        for sequence, start, tokens, outputs, *_ in entries:
             assert start == len(self.cells[sequence].full)
             for index, token in enumerate(tokens):
                 choice = self.decode(self.cells[sequence], token)

@@ -12,6 +12,14 @@ def minilm():
     return pulled("sentence-transformers/all-MiniLM-L6-v2", "F16")
 
 
+def smolvlm():
+    return pulled("HuggingFaceTB/SmolVLM-256M-Instruct", "Q8_0")
+
+
+def cross_encoder():
+    return pulled("cross-encoder/ms-marco-MiniLM-L6-v2", "F16")
+
+
 def pulled(repository, quant):
     path = CACHE / repository / f"{repository.partition('/')[2]}-{quant}.gguf"
     return path if path.exists() else pull(f"{repository}:{quant}", CACHE)

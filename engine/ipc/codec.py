@@ -1,6 +1,7 @@
 """A message on a pipe: one line of JSON, which holds plain data and never code."""
 
 import json
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Any
 from keepwarm.engine.hardware import threads
 from keepwarm.engine.ipc import messages, probe_tasks, quota
 from keepwarm.engine.ipc.messages import Command, Report
-from keepwarm.engine.types import errors, events, request, settings
+from keepwarm.engine.types import errors, events, request, settings, status
 from keepwarm.engine.types.errors import EngineError
 
 TYPES: dict[str, type] = {
     name: value
-    for module in (errors, events, request, settings, threads, messages, probe_tasks, quota)
+    for module in (errors, events, request, settings, status, threads, messages, probe_tasks, quota)
     for name, value in vars(module).items()
     if isinstance(value, type) and (is_dataclass(value) or issubclass(value, EngineError))
 }
@@ -51,6 +52,8 @@ def pack(value: object) -> object:
             return [type(value).__name__, vars(value)]
         case bytes():
             return ["bytes", value.hex()]
+        case array(typecode="d"):  # a vector, whose digits would take longer than its model
+            return ["floats", value.tobytes().hex()]
         case Path():
             return ["Path", str(value)]
         case Mapping():
@@ -70,6 +73,8 @@ def unpack(value: object) -> Any:
             return list(map(unpack, items))
         case ["bytes", digits]:
             return bytes.fromhex(digits)
+        case ["floats", digits]:
+            return array("d", bytes.fromhex(digits)).tolist()
         case ["Path", path]:
             return Path(path)
     return TYPES[value[0]](**unpack(value[1]))

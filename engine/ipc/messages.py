@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.types.errors import EngineError
-from keepwarm.engine.types.events import Embeddings, Event, Tokens
-from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.events import Embeddings, Event, Ranking, Tokens
+from keepwarm.engine.types.request import Modality, Request
 from keepwarm.engine.types.settings import ModelSettings
-from keepwarm.engine.types.status import LoadState
+from keepwarm.engine.types.status import Adapter, LoadState
 
 Result = TypeVar("Result", covariant=True)
 
@@ -24,6 +24,13 @@ class Sizes:
     parallel: int
     batch: int | None
     memory: int
+
+
+@dataclass(frozen=True)
+class ProjectorFile:
+    path: Path
+    modalities: Sequence[Modality]
+    layers: int
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,12 @@ class Load:
     draft_is_head: bool = False  # for multi-token prediction (MTP)
     kernels: str | None = None  # a value of KEEPWARM_KERNELS
     memory: int = 0  # an estimate of all that it takes, in bytes
-    draft_memory: int = 0  # of that, its draft model's
+    companion_memory: int = 0  # of that, its draft model's, projector's and adapters'
     gpu_limit: int | None = None
     smaller: Sequence[Sizes] = ()  # to fall back on in turn, if others have taken the GPU's memory
+    projector: ProjectorFile | None = None
+    adapters: Sequence[Adapter] = ()
+    ranks: bool = False  # it is the kind of embedding model that scores pairs of texts
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,14 @@ class Count(Work[int]):
 class Embed(Work[Embeddings]):
     texts: Sequence[str | Sequence[int]]
     truncate: bool | None = None
+
+
+@dataclass(frozen=True)
+class Rerank(Work[Ranking]):
+    query: str
+    documents: Sequence[str]
+    truncate: bool = True
+    raw: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,7 +171,7 @@ class Pong:
     busy_for: float  # seconds since the present step began
 
 
-Answer = Event | Embeddings | Tokens | int | str | EngineError
+Answer = Event | Embeddings | Ranking | Tokens | int | str | EngineError
 
 
 @dataclass(frozen=True)

@@ -101,11 +101,20 @@ class Dated:
 
 
 @dataclass(frozen=True)
+class Encoded:
+    """A file for the media folder."""
+
+    session: Tag
+    key: str
+    data: bytes
+
+
+@dataclass(frozen=True)
 class Cleared:
     """The worker has heard of a deletion, so its claims are those of later requests again."""
 
 
-Notice = Published | Damaged | Adopted | Used | Holding | Dated | Cleared
+Notice = Published | Damaged | Adopted | Used | Holding | Dated | Encoded | Cleared
 
 
 class Quota(Protocol):

@@ -17,8 +17,12 @@ from keepwarm.engine.models.pte.program import read_program
 from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.models.tensor_types import MIXES, TENSOR_TYPES
 from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.request import Modality
 from keepwarm.engine.types.units import format_size
 
+RANK_POOLING = 4
+CLASSIFIER = ("cls.weight", "cls.output.weight")
+ENCODERS: dict[Modality, str] = {"image": "vision", "audio": "audio"}
 AGAIN = "Download it again."
 IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`.",
@@ -76,7 +80,7 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
     tensors = [tensor for header in headers for tensor in header.tensors.values()]
     layers = Layers(metadata)
     tokens = metadata.get("tokenizer.ggml.tokens")
-    return replace(
+    info = replace(
         info,
         kind=kind,
         architecture=layers.architecture,
@@ -91,6 +95,23 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
         window=layers.number("attention.sliding_window"),
         windowed_kv_per_token=layers.windowed_kv_per_token(),
         state_per_sequence=layers.state_per_sequence(),
+    )
+    return describe_projector(info, metadata) if kind == "projector" else info
+
+
+def describe_projector(info: ModelInfo, metadata: Mapping[str, Any]) -> ModelInfo:
+    """Its width is that of the model that it is for."""
+    own = {m: name for m, name in ENCODERS.items() if metadata.get(f"clip.has_{name}_encoder")}
+
+    def most(key: str) -> int:
+        return max((Layers(metadata).number(f"{name}.{key}") for name in own.values()), default=0)
+
+    return replace(
+        info,
+        modalities=tuple(own),
+        layers=most("block_count"),
+        width=most("projection_dim"),
+        feed_forward=most("feed_forward_length"),
     )
 
 
@@ -165,9 +186,12 @@ def classify(path: Path, headers: Sequence[Header]) -> ModelKind:
         return "vocabulary"
     if not 0 < (count := Layers(metadata).number("block_count", 1)) <= MAX_LAYERS:
         raise UnusableError(path, f"is damaged: its header claims {count} layers. {AGAIN}")
-    pools = Layers(metadata).number("pooling_type") > 0
+    pooling = Layers(metadata).number("pooling_type")
     is_encoder = any(word in architecture for word in ("bert", "encoder", "embedding"))
-    return "embedding" if pools or is_encoder else "chat"
+    classifies = any(name in header.tensors for header in headers for name in CLASSIFIER)
+    if pooling == RANK_POOLING or (is_encoder and classifies and not pooling):
+        return "reranker"
+    return "embedding" if pooling > 0 or is_encoder else "chat"
 
 
 def quantization(metadata: Mapping[str, Any], tensors: Sequence[Tensor]) -> str:

@@ -10,6 +10,7 @@ KV_TYPES = {kind.name.lower(): kind for kind in TENSOR_TYPES.values()}
 FLOAT = 4
 BATCH = 512  # tokens that go through the graph at once
 CELL_PADDING = 256
+PATCHES = 8192  # of an image of about two megapixels
 DRAFT_CONTEXT = 1024  # tokens of each sequence that a draft model holds
 WORKER = 96 << 20  # the interpreter, the libraries, and the buffers for saving and restoring
 GPU_WORKER = 640 << 20  # more, for a GPU's driver and its pinned buffers
@@ -40,6 +41,11 @@ def mtp_memory(info: ModelInfo, context: int) -> int:
     """An MTP head is one more layer, whose keys and values are at most as wide as the model."""
     compute = BATCH * FLOAT * (8 * info.width + 3 * info.feed_forward + context)
     return KV_TYPES["f16"].size(context * info.width) + compute
+
+
+def projector_memory(projector: ModelInfo) -> int:
+    """Its weights, and its scratch for a large image."""
+    return projector.size + PATCHES * FLOAT * 3 * projector.feed_forward
 
 
 def default_context(info: ModelInfo, kv_type: str | None, budget: int, parallel: int = 1) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from keepwarm.engine.models.companions import PROJECTOR, projectors_for
 from keepwarm.engine.models.hub import RefusedError, RemoteFile, Repository
 from keepwarm.engine.models.naming import model_id, shard_names
 from keepwarm.engine.models.starter import SECOND_CHOICE, STARTER
@@ -22,7 +23,7 @@ ACCESSORY = re.compile("mmproj|imatrix", re.IGNORECASE)
 WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 DESCRIPTIONS = re.compile(
     r"(config|generation_config|modules|tokenizer|tokenizer_config|\d+_Pooling/config)\.json"
-    r"|chat_template\.jinja"
+    r"|(preprocessor_config|chat_template)\.json|chat_template\.jinja"
 )
 
 
@@ -56,9 +57,13 @@ def pull_starter(folder: Path) -> Path:
 
 def gguf_models(paths: Collection[str]) -> list[PurePosixPath]:
     """The first file of each model."""
-    files = [PurePosixPath(path) for path in paths if path.lower().endswith(".gguf")]
+    files = filter(is_gguf, map(PurePosixPath, paths))
     firsts = {file.with_name(shard_names(file.name)[0]) for file in files}
     return sorted(file for file in firsts if not ACCESSORY.search(file.name))
+
+
+def is_gguf(path: PurePosixPath) -> bool:
+    return path.suffix.lower() == ".gguf"
 
 
 def choose(name: str, models: list[PurePosixPath], wanted: str | None) -> PurePosixPath:
@@ -85,10 +90,14 @@ def download_gguf(
     shards = [str(first.with_name(name)) for name in shard_names(first.name)]
     if missing := next((shard for shard in shards if shard not in files), None):
         raise ModelError(f"{repository.name} lacks the shard {missing}. Choose another model.")
-    size = format_size(sum(files[shard].size for shard in shards))
+    top = (path for path in files if "/" not in path and is_gguf(PurePosixPath(path)))
+    projectors = projectors_for(first.name, filter(PROJECTOR.search, top))
+    size = format_size(sum(files[path].size for path in shards + projectors[:1]))
     log.info("Fetching %s (%s) from %s", model_id(first.name), size, repository.name)
     for shard in shards:
         repository.download(files[shard], folder / shard)
+    for name in projectors[:1]:
+        repository.download(files[name], folder / first.with_name(name))
     return folder / first
 
 
@@ -136,5 +145,8 @@ def convert(
     weights = fetch_weights(repository, files, scratch)
     log.info("Converting them to %s", conversion.quantization)
     temporary = scratch / f"{os.getpid()}.gguf"
+    if conversion.projector:  # first, so that the model is never there without it
+        conversion.projector.write(weights, temporary)
+        temporary.replace(target.with_name(f"mmproj-{target.name}"))
     conversion.write(weights, temporary)
     return temporary.replace(target)

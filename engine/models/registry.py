@@ -21,6 +21,7 @@ log = logging.getLogger("keepwarm.models")
 KINDS: dict[ModelKind, str] = {
     "chat": "a chat model",
     "embedding": "an embedding model",
+    "reranker": "a reranker",
     "projector": "a vision or audio projector",
     "adapter": "a LoRA adapter or control vector",
     "vocabulary": "a vocabulary without weights",
@@ -29,7 +30,7 @@ MOST_LISTED = 20
 
 
 def require_runnable(info: ModelInfo) -> None:
-    require(info, "embedding" if info.kind == "embedding" else "chat")
+    require(info, info.kind if info.kind in RUNNABLE else "chat")
 
 
 def require(info: ModelInfo, kind: ModelKind) -> None:

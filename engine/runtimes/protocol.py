@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from keepwarm.engine.ipc.messages import Tokenize
+from keepwarm.engine.runtimes.inputs import PLAIN, Inputs, MediaCache, Scales, Span
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import Logprob, Tokens
 from keepwarm.engine.types.request import Message, Request
@@ -115,16 +116,24 @@ class Prompt:
     # The reply depends on only this many of the highest logits. 0: on all of them.
     shortlist: int = 0
     warnings: Sequence[str] = ()
+    spans: Sequence[Span] = ()  # what its virtual tokens stand for, and the next prompt's
+    adapters: Scales = ()
 
 
 class BatchEntry(NamedTuple):
-    """One sequence's part of a step. The last `outputs` tokens get logits."""
+    """One sequence's part of a step. The last `outputs` tokens get logits.
+
+    A step's entries have the same adapters. One that holds a chunk's rows holds nothing else, and
+    has the step to itself.
+    """
 
     sequence: int
     start: int
     tokens: list[int]
     outputs: int
     shortlist: int = 0  # its prompt's
+    inputs: Inputs = PLAIN
+    embeddings: bytes | None = None  # of the whole chunk
 
 
 class DraftModel(Protocol):
@@ -182,7 +191,7 @@ class Runtime(Protocol):
     @property
     def runner(self) -> Runner | None: ...
 
-    def prepare(self, request: Request, now: int) -> Prompt:
+    def prepare(self, request: Request, now: int, cache: MediaCache | None = None) -> Prompt:
         """Called beside a step, from other threads. `now` is the time that the template sees."""
 
     def count(self, request: Request, now: int) -> int:

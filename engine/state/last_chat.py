@@ -13,7 +13,7 @@ from pathlib import Path
 
 from keepwarm.engine.state.files import read_json, write_atomically
 from keepwarm.engine.types.errors import StateError
-from keepwarm.engine.types.request import Message
+from keepwarm.engine.types.request import Media, Message
 
 FILE = "chat.json"
 VERSION = 1
@@ -24,11 +24,13 @@ LARGEST_FILE = 1 << 20
 class LastChat:
     model: str
     file: str | None = None  # the model's, if it was named by its path
-    messages: Sequence[Message] = ()
+    messages: Sequence[Message] = ()  # their media are paths: the files are too large to keep
 
     def encode(self) -> bytes:
         messages = [
-            {"role": m.role, "content": m.content, "reasoning": m.reasoning} for m in self.messages
+            {"role": m.role, "content": m.content, "reasoning": m.reasoning}
+            | ({"files": [str(media.data) for media in m.media]} if m.media else {})
+            for m in self.messages
         ]
         fields = {"version": VERSION, "model": self.model, "file": self.file, "messages": messages}
         return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
@@ -60,9 +62,10 @@ def read(state: Path) -> LastChat | None:
 
 def parse_message(fields: object) -> Message:
     match fields:
-        case {"role": role, "content": str(content), "reasoning": str(reasoning)}:
-            if role in ("system", "user", "assistant"):
-                return Message(role, content, reasoning)
+        case {"role": role, "content": str(content), "reasoning": str(reasoning), **more}:
+            files = more.get("files", [])
+            if role in ("system", "user", "assistant") and isinstance(files, list):
+                return Message(role, content, reasoning, media=tuple(Media(str(f)) for f in files))
     raise ValueError("not a message")
 
 

@@ -54,19 +54,17 @@ def with_draft_model(plan: Plan, info: ModelInfo, settings: Settings) -> Plan:
             footprint.memory_needed(draft, cells, own.kv_type, load.parallel) - footprint.WORKER
         )
     files = info.files if is_own else draft.files
-    load = replace(load, draft_files=files, draft_is_head=is_head, draft_memory=memory)
-    load = replace(load, memory=load.memory + memory)
-    if plan.on_cpu:  # it goes on the GPU, and pushes as much of the model off as it must
-        taken = min(plan.gpu_memory + memory, plan.gpu_budget)
-        rest = plan.memory + plan.gpu_memory + memory - taken
-        return replace(plan, load=load, memory=rest, gpu_memory=taken)
-    if plan.memory <= (budget := memory_budget(settings)) < plan.memory + memory:
+    plan = replace(plan, load=replace(load, draft_files=files, draft_is_head=is_head))
+    if (
+        not plan.on_cpu
+        and plan.memory <= (budget := memory_budget(settings)) < plan.memory + memory
+    ):
         raise InsufficientMemoryError(
             f"{info.id} fits in {format_size(budget)}, but not with the {format_size(memory)} that "
             "its draft_model needs. Leave that out, lower --context, or raise --max-memory.",
             "model",
         )
-    return replace(plan, load=load, memory=plan.memory + memory)
+    return plan.adding(memory)
 
 
 def find(name: str, target: ModelInfo, settings: Settings) -> ModelInfo:

@@ -44,6 +44,16 @@ class Plan:
     on_cpu: "Plan | None" = None  # should those GPUs fail
     refusal: InsufficientMemoryError | None = None
 
+    def adding(self, memory: int) -> "Plan":
+        """For a file that is loaded beside the model. On a GPU, it pushes off what it must."""
+        load = self.load
+        load = replace(
+            load, memory=load.memory + memory, companion_memory=load.companion_memory + memory
+        )
+        taken = min(self.gpu_memory + memory, self.gpu_budget) if self.on_cpu else 0
+        rest = self.memory + self.gpu_memory + memory - taken
+        return replace(self, load=load, memory=rest, gpu_memory=taken)
+
 
 def allowance() -> Allowance:
     return PHONE if host.is_android() else DESKTOP
@@ -108,7 +118,7 @@ def plan_in_memory(
     context = chosen.context or min(
         footprint.default_context(info, chosen.kv_type, roomy, parallel), allowance().context
     )
-    if info.kind == "embedding":  # its context holds one input, not many chats
+    if info.kind != "chat":  # its context holds one input, not many chats
         context = min(context, info.trained_context or context, LONGEST_EMBEDDING_INPUT)
     if info.format == "pte":  # its cache was sized when it was exported
         context = min(context, info.trained_context or context)
@@ -120,7 +130,8 @@ def plan_in_memory(
     load = Load(
         model=info.id,
         files=info.files,
-        embedding=info.kind == "embedding",
+        embedding=info.kind != "chat",
+        ranks=info.kind == "reranker",
         settings=chosen,
         context=context,
         decode_threads=decode,
@@ -160,7 +171,7 @@ def name_backends(info: ModelInfo, chosen: ModelSettings) -> ModelSettings:
     if info.format == "pte":  # it names its own
         return replace(chosen, backend="cpu", prefill_backend=None)
     backend, prefill = named_backend(chosen), (chosen.prefill_backend or "").lower() or None
-    apart = prefill != backend and info.kind != "embedding"
+    apart = prefill != backend and info.kind == "chat"
     return replace(chosen, backend=backend, prefill_backend=prefill if apart else None)
 
 

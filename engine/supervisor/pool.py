@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import host
@@ -15,14 +16,16 @@ from keepwarm.engine.state.digest_cache import DigestCache
 from keepwarm.engine.state.savings import Savings
 from keepwarm.engine.supervisor.backend_selection import Placement
 from keepwarm.engine.supervisor.cancellation import current
+from keepwarm.engine.supervisor.companions import Companions, companions_of, with_companions
 from keepwarm.engine.supervisor.draft_model import with_draft_model
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
 from keepwarm.engine.supervisor.stream import Inbox
 from keepwarm.engine.supervisor.tuned import recall
-from keepwarm.engine.types.errors import BusyError, WorkerError
+from keepwarm.engine.types.errors import BusyError, InvalidRequestError, ModelError, WorkerError
 from keepwarm.engine.types.events import Finished, Statistics
 from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.request import LARGEST_SCALE
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.status import ModelStatus
 
@@ -34,6 +37,7 @@ class Resident:
     worker: WorkerProcess
     info: ModelInfo
     planned: Plan
+    companions: Companions
     keep_for: float | None = None  # seconds idle, in place of `unload_after`
 
     @property
@@ -46,6 +50,7 @@ class Pool:
     def __init__(self, settings: Settings, storage: StorageManager) -> None:
         self.digests, self.savings = DigestCache(settings.state), Savings(settings.state)
         self.last_statistics: Statistics | None = None
+        self.scales: dict[str, list[tuple[int, float]]] = {}  # of adapters, over the settings
         self._settings, self._storage = settings, storage
         self._budget = memory_budget(settings)
         self._lock = threading.RLock()
@@ -74,19 +79,27 @@ class Pool:
             if self._closed:
                 raise WorkerError("The engine has been closed.")
             resident = self._active().get(info.id)
-            if resident and resident.info != info:  # the file has been replaced
+            companions = companions_of(info, self._settings)
+            if resident and (resident.info, resident.companions) != (info, companions):
+                log.info("Loading %s again, as its files have changed", info.id)
                 resident.worker.retire()
             elif resident:
                 return resident.worker
-            return self._start(info)
+            return self._start(info, companions)
 
     def status(self, info: ModelInfo) -> ModelStatus:
-        if resident := self._active().get(info.id):
-            return resident.worker.status
-        if not info.trained_context:
-            return ModelStatus(info, 0)
-        load = self.plan(info).load
-        return ModelStatus(info, load.context, parallel=load.parallel)
+        status, scales = self._status(info), dict(self.scales.get(info.id, ()))
+        adapters = [replace(a, scale=scales.get(n, a.scale)) for n, a in enumerate(status.adapters)]
+        return replace(status, adapters=tuple(adapters))
+
+    def scale_adapters(self, info: ModelInfo, scales: dict[int, float]) -> None:
+        numbers = range(len(self._status(info).adapters))
+        if not all(n in numbers and abs(scale) <= LARGEST_SCALE for n, scale in scales.items()):
+            raise InvalidRequestError(
+                f"{info.id} has {len(numbers)} adapters, counted from 0, "
+                f"and a scale is between -{LARGEST_SCALE} and {LARGEST_SCALE}."
+            )
+        self.scales[info.id] = [(number, scales.get(number, 0)) for number in numbers]
 
     def loaded(self) -> list[ModelStatus]:
         leaving = (r for r in self._residents if not r.worker.ended.is_set())
@@ -144,11 +157,25 @@ class Pool:
         for resident in self._residents:
             resident.worker.ended.wait()
 
+    def _status(self, info: ModelInfo) -> ModelStatus:
+        if resident := self._active().get(info.id):
+            return resident.worker.status
+        if not info.trained_context:
+            return ModelStatus(info, 0)
+        load = self.plan(info).load
+        status = ModelStatus(info, load.context, parallel=load.parallel)
+        with suppress(ModelError):  # loading it will say so
+            companions = companions_of(info, self._settings)
+            modalities = companions.projector.modalities if companions.projector else ()
+            return replace(status, modalities=modalities, adapters=companions.scaled_files)
+        return status
+
     def _active(self) -> dict[str, Resident]:
         return {r.info.id: r for r in self._residents if not r.worker.retired}
 
-    def _start(self, info: ModelInfo) -> WorkerProcess:
+    def _start(self, info: ModelInfo, companions: Companions) -> WorkerProcess:
         plan = with_draft_model(self.plan(info), info, self._settings)
+        plan = with_companions(plan, companions, self._settings)
         require_possible(plan)
         stamp = files_stamp(info.files)
         self._make_room(plan, info.id)
@@ -171,6 +198,8 @@ class Pool:
             state="weights",
             threads=load.decode_threads.count,
             parallel=load.parallel,
+            modalities=load.projector.modalities if load.projector else (),
+            adapters=load.adapters,
         )
 
         def observe(message: Ready | Finished) -> None:
@@ -188,7 +217,7 @@ class Pool:
         worker = WorkerProcess(
             replace(plan, load=load), placement, status, self._storage, leaving, observe
         )
-        self._residents.append(Resident(worker, info, plan))
+        self._residents.append(Resident(worker, info, plan, companions))
         return worker
 
     def _make_room(self, plan: Plan, newcomer: str) -> None:

@@ -40,7 +40,7 @@ from keepwarm.engine.supervisor.plan import Plan
 from keepwarm.engine.supervisor.probes import ending, environment, was_killed
 from keepwarm.engine.supervisor.stream import Inbox
 from keepwarm.engine.types.errors import EngineError, ModelError, WorkerError
-from keepwarm.engine.types.events import Embeddings, Finished, Tokens
+from keepwarm.engine.types.events import Event, Finished
 from keepwarm.engine.types.status import ModelStatus
 
 log = logging.getLogger("keepwarm.engine")
@@ -274,7 +274,7 @@ class WorkerProcess:
 
     def _answer(self, request_id: int, answer: Answer) -> None:
         if inbox := self._open.get(request_id):
-            if last := isinstance(answer, Finished | Embeddings | Tokens | int | str | EngineError):
+            if last := isinstance(answer, Finished) or not isinstance(answer, Event):
                 self._close(request_id)
             if isinstance(answer, Finished):
                 self._observe(answer)

@@ -71,6 +71,7 @@ class Statistics:
     cache_reason: str  # where the prompt stopped matching the cache, and whether saving failed
     drafted_tokens: int = 0
     accepted_tokens: int = 0  # of those drafted
+    encoded_tokens: int = 0  # of images and audio that had to go through the projector
 
     @property
     def decode_steps(self) -> int:
@@ -103,6 +104,14 @@ class Reply:
 class Embeddings:
     model: str
     vectors: Sequence[Sequence[float]]  # of unit length
+    prompt_tokens: int
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Ranking:
+    model: str
+    scores: Sequence[float]  # for each document in turn; higher is more relevant
     prompt_tokens: int
     warnings: Sequence[str] = ()
 

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from keepwarm.engine.types.request import Modality
+
 ModelFormat = Literal["gguf", "pte"]
-ModelKind = Literal["chat", "embedding", "projector", "adapter", "vocabulary", "invalid"]
-RUNNABLE: tuple[ModelKind, ...] = ("chat", "embedding")
+ModelKind = Literal[
+    "chat", "embedding", "reranker", "projector", "adapter", "vocabulary", "invalid"
+]
+RUNNABLE: tuple[ModelKind, ...] = ("chat", "embedding", "reranker")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,4 +35,5 @@ class ModelInfo:
     state_per_sequence: int = 0  # elements of recurrent state, over all layers
     backends: tuple[str, ...] = ()  # the ExecuTorch delegates that a .pte needs
     fixed_memory: int = 0  # bytes of KV cache and scratch in a .pte, fixed at export
+    modalities: tuple[Modality, ...] = ()  # that a projector takes
     problem: str | None = None  # why an invalid file cannot be used

@@ -4,12 +4,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+Modality = Literal["image", "audio"]
+LARGEST_SCALE = 100  # of an adapter
+
 
 @dataclass(frozen=True)
 class ToolCall:
     id: str
     name: str
     arguments: str  # JSON text
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image or audio in a message."""
+
+    data: bytes | str = field(repr=False)  # a file's content, that in base64, or a data: URL
+    position: int = 0  # how many characters of the message's text come before it
+    kind: Modality = "image"
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,12 @@ class Message:
     tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str = ""
     name: str = ""
+    media: Sequence[Media] = ()
+
+
+def placeholder(medium: str) -> str:
+    """What a model gets for a file that it cannot take."""
+    return f"[{medium} not shown]"
 
 
 @dataclass(frozen=True)
@@ -100,6 +118,9 @@ class Request:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     continue_final_message: bool = False  # extend the last assistant message
     truncate: bool | None = None  # drop the oldest turns of a chat that outgrows the context
+
+    # Adapters by number, with their scales. Those not listed are off. Empty: as in the settings.
+    lora: Sequence[tuple[int, float]] = ()
 
     priority: int = 0  # lower runs sooner
     cache: bool = True  # False reuses no session and stores none

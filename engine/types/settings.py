@@ -1,6 +1,7 @@
 """The engine's settings. Each field's flag, variable and TOML key are derived from it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -16,6 +17,14 @@ Seconds = NewType("Seconds", float)
 KvType = Literal["f16", "q8_0", "q4_0"]
 Priority = Literal["low", "medium", "high"]
 Layer = TypeVar("Layer", bound="DataclassInstance")
+
+NO_PROJECTOR = "none"
+
+
+def split_scale(adapter: str) -> tuple[str, str]:
+    """FILE:SCALE as FILE and :SCALE, which may be empty."""
+    scale = re.search(r":-?(\d{1,9}\.?\d*|\.\d+)$", adapter)
+    return (adapter[: scale.start()], scale[0]) if scale else (adapter, "")
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,13 @@ class ModelSettings:
     draft_model: Annotated[
         str | None, About("a smaller model to guess ahead with, or mtp for the model's own head")
     ] = None
+    projector: Annotated[
+        str | None, About("the file for images and audio, if not the one beside the model; or none")
+    ] = None
+    image_size: Annotated[
+        int | None, About("pixels to which an image's longer side is reduced", 64)
+    ] = None
+    adapters: Annotated[Sequence[str] | None, About("a LoRA adapter, as FILE or FILE:SCALE")] = None
     approximate_head: Annotated[
         bool | None, About("score only the likely tokens exactly, where tune has checked that")
     ] = None

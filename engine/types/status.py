@@ -1,11 +1,20 @@
 """What the engine reports about itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from keepwarm.engine.types.model_info import ModelInfo
+from keepwarm.engine.types.request import Modality
 
 LoadState = Literal["unloaded", "weights", "context", "warm-up", "ready"]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    path: Path
+    scale: float  # for a request that gives none
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,8 @@ class ModelStatus:
     requests: int = 0  # running or queued
     parallel: int = 1  # requests that can run at once
     stuck: bool = False  # its worker has stopped answering, or is in a step without end
+    modalities: Sequence[Modality] = ()  # that it takes besides text
+    adapters: Sequence[Adapter] = ()  # a request names them by their places here
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ from keepwarm.engine.ipc.messages import (
     Ready,
     Render,
     Report,
+    Rerank,
     Rethread,
     Stage,
     Stop,
@@ -51,7 +52,7 @@ from keepwarm.engine.runtimes.llama.native import NativeError, cancellable
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, WorkerError
-from keepwarm.engine.types.events import Embeddings, Started
+from keepwarm.engine.types.events import Embeddings, Ranking, Started
 from keepwarm.engine.types.status import LoadState
 from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts, Vector
 from keepwarm.engine.worker.preparing import PreparingThreads
@@ -144,11 +145,11 @@ class Worker:
             if sizes := sizes_that_fit(load):
                 own, memory = replace(load.settings, batch=sizes.batch), sizes.memory
                 load = replace(load, context=sizes.context, parallel=sizes.parallel, settings=own)
-                load = self._load = replace(load, memory=memory + load.draft_memory)
+                load = self._load = replace(load, memory=memory + load.companion_memory)
             runtime = self._open_runtime(digest.result)
         weights.confirm_loaded()
-        preprocessor = Preprocessor(runtime, load.settings, load.sessions)
         store = Store(load.sessions, runtime.kv_cache, self)
+        preprocessor = Preprocessor(runtime, load, store)
         store.writer.why_stale = weights.why_stale
         scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
         self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint
@@ -193,15 +194,22 @@ class Worker:
         self._ready(Ready(embedder.backend))
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
+            answer, name = partial(self._answer, handle), self._load.model
             if isinstance(work, Embed):
                 truncate = self._load.settings.truncate if work.truncate is None else work.truncate
                 tokens, warnings = embedder.tokenize(work.texts, bool(truncate))
+                count = sum(map(len, tokens))
+                loop.submit(
+                    Texts(handle, tokens, lambda v: answer(Embeddings(name, v, count, warnings)))
+                )
+            elif isinstance(work, Rerank) and embedder.pairs:
+                tokens, warnings = embedder.tokenize_pairs(work)
+                count, score = sum(map(len, tokens)), embedder.pairs.scorer(work.raw)
 
-                def answer(vectors: list[Vector]) -> None:
-                    count = sum(map(len, tokens))
-                    self._answer(handle, Embeddings(self._load.model, vectors, count, warnings))
+                def rank(vectors: list[Vector]) -> None:
+                    answer(Ranking(name, [score(v[0]) for v in vectors], count, warnings))
 
-                loop.submit(Texts(handle, tokens, answer))
+                loop.submit(Texts(handle, tokens, rank))
             elif isinstance(work, Tokenize):
                 self._answer(handle, embedder.vocabulary.look_up(work))
 

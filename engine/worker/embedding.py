@@ -9,7 +9,7 @@ from typing import NoReturn, Protocol
 
 from keepwarm.engine.worker.scheduler.job import RequestHandle
 
-Vector = list[float]
+Vector = Sequence[float]
 
 
 class Encoder(Protocol):

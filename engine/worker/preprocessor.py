@@ -2,17 +2,20 @@
 
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeVar
 
+from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.identity import reply_key, session_of
+from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.format.metadata import read_metadata
 from keepwarm.engine.types.errors import InvalidRequestError
-from keepwarm.engine.types.request import Message, Request
+from keepwarm.engine.types.request import LARGEST_SCALE, Message, Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
+from keepwarm.engine.types.status import Adapter
 from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 
 Value = TypeVar("Value")
@@ -23,29 +26,33 @@ BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:(?: *[\w.-]+=[^;\n
 
 
 class Preprocessor:
-    def __init__(self, runtime: Runtime, settings: ModelSettings, sessions: Path) -> None:
-        self._runtime, self._settings = runtime, settings
+    def __init__(self, runtime: Runtime, load: Load, store: Store) -> None:
+        self._runtime, self._load, self._settings, self._store = runtime, load, load.settings, store
         self._fingerprint = runtime.kv_cache.spec.fingerprint
-        self._folder = sessions / self._fingerprint
+        self._folder = store.catalog.folder
 
     def job(self, handle: RequestHandle, request: Request) -> Job:
         request, warnings = without_conflicts(completed(request, self._settings))
+        request, unknown = with_scales(request, self._load.adapters)
         session = session_of(request, self._fingerprint) if request.cache else None
         now, dated = int(time.time()), self._runtime.reads_clock
         if dated and session and (reply := reply_key(request.messages)):
             with suppress(OSError):
                 metadata = read_metadata(self._folder, session.id)
                 now = metadata.dates.get(reply, now) if metadata else now
-        prompt = self._runtime.prepare(request, now)
-        prompt = replace(prompt, warnings=[*warnings, *prompt.warnings])
+        prompt = self._runtime.prepare(request, now, self._store.media(session))
+        prompt = replace(prompt, warnings=[*warnings, *unknown, *prompt.warnings])
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
         return Job(handle, request, prompt, session, limit, now if dated else None)
 
     def count(self, request: Request) -> int:
-        return self._runtime.count(completed(request, self._settings), int(time.time()))
+        return self._runtime.count(self._unadapted(request), int(time.time()))
 
     def render(self, request: Request) -> str:
-        return self._runtime.render(completed(request, self._settings), int(time.time()))
+        return self._runtime.render(self._unadapted(request), int(time.time()))
+
+    def _unadapted(self, request: Request) -> Request:
+        return replace(completed(request, self._settings), lora=())
 
 
 def completed(request: Request, settings: ModelSettings) -> Request:
@@ -90,6 +97,15 @@ def without_conflicts(request: Request) -> tuple[Request, list[str]]:
     return only, ["The grammar rules the whole reply, so schemas and tool calls are left out."]
 
 
+def with_scales(request: Request, adapters: Sequence[Adapter]) -> tuple[Request, list[str]]:
+    """Its `lora` becomes the adapters in use, in order."""
+    scales = dict(request.lora or enumerate(adapter.scale for adapter in adapters))
+    used = [(n, float(scales[n])) for n in range(len(adapters)) if scales.get(n)]
+    unknown = [number for number in scales if number not in range(len(adapters))]
+    warning = f"This model has {len(adapters)} adapters, counted from 0, so lora {{}} is left out."
+    return replace(request, lora=used), [warning.format(number) for number in unknown[:1]]
+
+
 def first_set(*choices: Value | None) -> Value | None:
     return next((choice for choice in choices if choice is not None), None)
 
@@ -115,6 +131,10 @@ def check(request: Request) -> None:
          "tool_choice names a tool that is not among the tools."),
         (request.sampling.mirostat not in (None, 0, 1, 2), "mirostat",
          "mirostat should be 0, 1 or 2."),
+        (not all(abs(scale) <= LARGEST_SCALE for _, scale in request.lora), "lora",
+         f"An adapter's scale should be between -{LARGEST_SCALE} and {LARGEST_SCALE}."),
+        (request.prompt_logprobs and any(m.media for m in request.messages), "prompt_logprobs",
+         "Images and audio have no log probabilities."),
     ]  # fmt: skip
     for found, param, message in faults:
         if found:

@@ -1,8 +1,8 @@
 """Every router of the API. To add a route, put it in one of these, or list its new router here."""
 
-from keepwarm.server.api import anthropic
+from keepwarm.server.api import anthropic, rerank
 from keepwarm.server.api.admin import health, metrics, sessions
-from keepwarm.server.api.llama import completion, utilities
+from keepwarm.server.api.llama import adapters, completion, utilities
 from keepwarm.server.api.ollama import embedding, generating
 from keepwarm.server.api.ollama import models as ollama_models
 from keepwarm.server.api.openai import chat, completions, embeddings, models, responses
@@ -13,7 +13,9 @@ ROUTERS = (
     responses.router,
     anthropic.router,
     embeddings.router,
+    rerank.router,
     models.router,
+    adapters.router,
     completion.router,
     utilities.router,
     generating.router,

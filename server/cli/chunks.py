@@ -1,5 +1,6 @@
 """A request as a chat completion's body, and that completion's chunks as events again."""
 
+import base64
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -9,6 +10,7 @@ from keepwarm.engine import (
     ContentDelta,
     Event,
     Finished,
+    Message,
     Progress,
     ReasoningDelta,
     Request,
@@ -24,7 +26,7 @@ def body_of(request: Request) -> dict[str, Any]:
         **asdict(request.sampling),
         "model": request.model,
         "messages": [
-            {"role": m.role, "content": m.content, "reasoning_content": m.reasoning}
+            {"role": m.role, "content": content_of(m), "reasoning_content": m.reasoning}
             for m in request.messages
         ],
         "max_tokens": request.max_tokens,
@@ -34,6 +36,15 @@ def body_of(request: Request) -> dict[str, Any]:
         "stream_options": {"include_usage": True},
         "return_progress": True,
     }
+
+
+def content_of(message: Message) -> str | list[dict[str, str]]:
+    files = [
+        {"type": media.kind, "data": base64.b64encode(media.data).decode()}
+        for media in message.media
+        if isinstance(media.data, bytes)
+    ]
+    return [*files, {"type": "text", "text": message.content}] if files else message.content
 
 
 def events_of(lines: Iterable[str]) -> Iterator[Event]:

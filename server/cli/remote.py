@@ -152,7 +152,8 @@ def model_route(name: str) -> str:
 
 def model_from(entry: dict[str, Any]) -> ModelStatus:
     info = record_from(ModelInfo, entry | {"files": (), "modified": entry["created"]})
-    return record_from(ModelStatus, entry | {"info": info})
+    modalities = entry.get("input_modalities", [])[1:]
+    return record_from(ModelStatus, entry | {"info": info, "modalities": modalities})
 
 
 def record_from(kind: type[Record], entry: dict[str, Any]) -> Record:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from keepwarm.engine.types.request import Sampling
-from keepwarm.engine.types.settings import About, ModelSettings, Settings
+from keepwarm.engine.types.settings import About, ModelSettings, Settings, split_scale
 from keepwarm.server.config.settings import ServerSettings
 from keepwarm.server.config.values import ExpectedError, parse
 
@@ -72,14 +72,16 @@ class Option:
         return "KEEPWARM_" + self.name.upper()
 
     def parse(self, written: object, folder: Path) -> Any:
-        if self.name == "draft_model" and os.path.isfile(file := folder / str(written)):  # noqa: PTH113
-            return str(file.absolute())  # otherwise it is a name
         if not self.many:
             return self.in_range(self._parse_one(written, folder))
         items = written if isinstance(written, list) else [written]
         return tuple(self._parse_one(item, folder) for item in items)
 
     def _parse_one(self, written: object, folder: Path) -> Any:
+        if self.name in ("draft_model", "projector", "adapters"):
+            name, scale = split_scale(str(written))
+            if os.path.isfile(file := folder / name):  # noqa: PTH113 - otherwise it is a name
+                return f"{file.absolute()}{scale}"
         is_free_text = self.name in ("system", "dry_sequence_breakers") and isinstance(written, str)
         return written if is_free_text else parse(self.kind, written, folder)
 

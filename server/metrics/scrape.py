@@ -38,7 +38,7 @@ class EngineState(Collector):
         yield from (ready, running, waiting)
 
     def _running(self, model: ModelStatus) -> int:
-        embeds = model.info.kind == "embedding" and model.state == "ready"  # a request at a time
+        embeds = model.info.kind != "chat" and model.state == "ready"  # a request at a time
         return min(model.requests, 1 if embeds else self._meters.running[model.info.id])
 
     def _store(self) -> Iterator[Metric]:

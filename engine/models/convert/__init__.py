@@ -3,13 +3,20 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as TensorType
 from numpy.typing import NDArray
 
-from keepwarm.engine.models.convert.architectures import ARCHITECTURES, Tensors
+from keepwarm.engine.models.convert.architectures import (
+    Bert,
+    BertRanker,
+    Llama,
+    Tensors,
+    Transformer,
+)
 from keepwarm.engine.models.convert.checkpoint import (
     MALFORMED,
     UnsupportedError,
@@ -17,7 +24,7 @@ from keepwarm.engine.models.convert.checkpoint import (
     read_tensors,
     to_float32,
 )
-from keepwarm.engine.models.convert.vocabulary import add_vocabulary
+from keepwarm.engine.models.convert.idefics import Idefics
 from keepwarm.engine.types.errors import ModelError
 
 FILE_TYPES = {
@@ -25,32 +32,41 @@ FILE_TYPES = {
     "F16": gguf.LlamaFileType.MOSTLY_F16,
     "F32": gguf.LlamaFileType.ALL_F32,
 }
-ALWAYS_F32 = ("position_embd.weight", "token_types.weight")  # llama.cpp adds them as they are
+ARCHITECTURES: dict[str, type[Transformer]] = {
+    "llama": Llama,
+    "bert": Bert,
+    "idefics3": Idefics,
+    "smolvlm": Idefics,
+}
+# llama.cpp adds or convolves these as they are.
+ALWAYS_F32 = ("position_embd.weight", "token_types.weight", "patch_embd.weight")
 ROWS_AT_ONCE = 1024
 
 
 class Conversion:
     """Made from a checkpoint's JSON files alone, so it refuses before the weights are needed."""
 
-    def __init__(self, name: str, folder: Path, quantization: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        quantization: str | None = None,
+        model: Transformer | None = None,
+    ) -> None:
         self.name = name
         with self.explaining():
-            config = read_json(folder / "config.json")
-            kind = config["model_type"]
-            if kind not in ARCHITECTURES:
-                known = " and ".join(ARCHITECTURES)
-                raise UnsupportedError(f"it is a {kind!r} model, and only {known} are converted")
-            self.model = ARCHITECTURES[kind](config, folder)
+            self.model = model or architecture_of(read_json(folder / "config.json"), folder)
             self.quantization = (quantization or self.model.default_quantization).upper()
             if self.quantization not in FILE_TYPES:
                 known = ", ".join(FILE_TYPES)
                 raise UnsupportedError(f"safetensors convert to {known}, not to {quantization}")
-            self.out = gguf.GGUFWriter(None, kind)
+            self.out = gguf.GGUFWriter(None, gguf.MODEL_ARCH_NAMES[self.model.family])
             self.out.add_name(name.rpartition("/")[2])
             self.out.add_file_type(FILE_TYPES[self.quantization])
             self.out.add_quantization_version(gguf.GGML_QUANT_VERSION)
             self.model.describe(self.out)
-            add_vocabulary(self.out, folder, config["vocab_size"])
+            encoder = self.model.projector()
+        self.projector = Conversion(name, folder, self.quantization, encoder) if encoder else None
 
     def tensors(self, weights: Sequence[Path]) -> Tensors:
         """As they are stored, under llama.cpp's names."""
@@ -70,7 +86,7 @@ class Conversion:
                 self.out.write_tensor_data(encode(self.model.arrange(name, values), types[name]))
 
     def tensor_type(self, name: str, values: NDArray[np.generic]) -> TensorType:
-        if values.ndim == 1 or name in ALWAYS_F32:
+        if values.ndim == 1 or name.endswith(ALWAYS_F32):
             return TensorType.F32
         wanted = TensorType[self.quantization]
         block, _ = gguf.GGML_QUANT_SIZES[wanted]
@@ -87,6 +103,14 @@ class Conversion:
 
     def refusal(self, cause: str) -> ModelError:
         return ModelError(f"Cannot import {self.name}: {cause}. Look for a GGUF build of it.")
+
+
+def architecture_of(config: dict[str, Any], folder: Path) -> Transformer:
+    if (kind := config["model_type"]) not in ARCHITECTURES:
+        known = ", ".join(ARCHITECTURES)
+        raise UnsupportedError(f"it is a {kind!r} model, and only {known} are converted")
+    ranks = "BertForSequenceClassification" in (config.get("architectures") or ())
+    return (BertRanker if ranks else ARCHITECTURES[kind])(config, folder)
 
 
 def encode(values: NDArray[np.generic], kind: TensorType) -> NDArray[np.generic]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keepwarm.engine.models.convert.checkpoint import UnsupportedError, read_json
+from keepwarm.engine.models.convert.vocabulary import add_vocabulary
 
 Tensors = dict[str, NDArray[np.generic]]
 
@@ -53,13 +54,17 @@ class Transformer:
         if config.get("quantization_config"):
             raise UnsupportedError("its weights are already quantised for another runtime")
 
+    def projector(self) -> "Transformer | None":
+        return None
+
     def describe(self, out: gguf.GGUFWriter) -> None:
         out.add_block_count(self.count("num_hidden_layers", most=1024))
         out.add_context_length(self.count("max_position_embeddings"))
         out.add_embedding_length(self.count("hidden_size"))
         out.add_feed_forward_length(self.count("intermediate_size"))
         out.add_head_count(self.count("num_attention_heads"))
-        out.add_vocab_size(self.count("vocab_size", most=1 << 22))
+        out.add_vocab_size(size := self.count("vocab_size", most=1 << 22))
+        add_vocabulary(out, self.folder, size)
 
     def count(self, key: str, default: int | None = None, most: int = 1 << 30) -> int:
         value = self.config.get(key) or default
@@ -73,11 +78,14 @@ class Transformer:
         for name, values in stored.items():
             if self.unused.search(name):
                 continue
-            renamed = names.get_name(name.removeprefix("bert."), (".weight", ".bias"))
+            renamed = names.get_name(self.usual_name(name), (".weight", ".bias"))
             if renamed is None:
                 raise UnsupportedError(f"llama.cpp has no place for its tensor {name!r}")
             tensors[renamed] = values
         return tensors
+
+    def usual_name(self, name: str) -> str:
+        return name.removeprefix("bert.")
 
     def arrange(self, name: str, values: NDArray[np.generic]) -> NDArray[np.generic]:
         return values
@@ -172,4 +180,20 @@ class Bert(Transformer):
         return POOLING[mode]
 
 
-ARCHITECTURES: dict[str, type[Transformer]] = {"llama": Llama, "bert": Bert}
+class BertRanker(Bert):
+    """A cross-encoder: its pooler and classifier make a score of the first token's vector."""
+
+    unused = re.compile(r"pooler\.|^classifier\.|position_ids")
+    head: ClassVar = {"bert.pooler.dense": "cls", "classifier": "cls.output"}
+
+    def pooling(self) -> gguf.PoolingType:
+        if (labels := len(self.config.get("id2label", "01"))) != 1:
+            raise UnsupportedError(f"it sorts texts into {labels} classes, and gives no score")
+        return gguf.PoolingType.RANK
+
+    def rename(self, stored: Tensors) -> Tensors:
+        return super().rename(stored) | {
+            f"{name}.{part}": stored[f"{given}.{part}"]
+            for given, name in self.head.items()
+            for part in ("weight", "bias")
+        }

@@ -23,6 +23,7 @@ from keepwarm.engine.runtimes.executorch.kv_cache import PteKVCache
 from keepwarm.engine.runtimes.executorch.qualcomm import QualcommDecoder
 from keepwarm.engine.runtimes.executorch.requirements import QNN, require_executorch, require_npu
 from keepwarm.engine.runtimes.executorch.tokenizer import Tokenizer, find_tokenizer
+from keepwarm.engine.runtimes.inputs import MediaCache
 from keepwarm.engine.runtimes.llama.model import Report
 from keepwarm.engine.runtimes.llama.preparer import Preparer
 from keepwarm.engine.runtimes.protocol import BatchEntry, Prompt
@@ -60,7 +61,7 @@ class PteRuntime:
         self._preparing = threading.Lock()
         self._aborting = False
 
-    def prepare(self, request: Request, now: int) -> Prompt:
+    def prepare(self, request: Request, now: int, cache: MediaCache | None = None) -> Prompt:
         with self._preparing:
             return self._preparer.prepare(request, now, checkpoints=False)
 

@@ -46,7 +46,7 @@ def sizes_that_fit(load: Load) -> Sizes | None:
     """None if the planned ones will do."""
     if not load.smaller or load.memory <= (room := free_memory(choose(load.settings)) + WORKER):
         return None
-    fitting = (each for each in load.smaller if each.memory + load.draft_memory <= room)
+    fitting = (each for each in load.smaller if each.memory + load.companion_memory <= room)
     return next(fitting, load.smaller[-1])
 
 

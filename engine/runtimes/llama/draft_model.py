@@ -28,7 +28,7 @@ def open_draft_model(target: Model, context: Context, load: Load) -> DraftModel:
     """Raises NativeError if their vocabularies differ."""
     model = target
     if list(load.draft_files) != list(load.files):
-        model = Model(replace(load, files=load.draft_files, memory=0), lambda *_: None)
+        model = Model(replace(load, files=load.draft_files, memory=0, adapters=()), lambda *_: None)
         if not bridge.kw_can_draft(target.handle, model.handle):
             llama.llama_model_free(model.handle)
             raise NativeError("the two have different vocabularies")
@@ -66,13 +66,13 @@ class View:
     tokens: list[int] = field(default_factory=list)
     skipped: int = 0
 
-    def wanted(self, tokens: list[int]) -> list[int]:
-        view = tokens[:OPENING] + tokens[OPENING + self.skipped :]
+    def wanted(self, tokens: list[int], vocabulary: int) -> list[int]:
+        view = within(vocabulary, tokens[:OPENING] + tokens[OPENING + self.skipped :])
         missing = len(view) - common_length(self.tokens, view)
         fits = min(len(tokens), OPENING + RECENT) <= len(view) <= DRAFT_CONTEXT - LONGEST
         if missing > OPENING + RECENT or not fits:
             self.skipped = max(0, len(tokens) - OPENING - RECENT)
-        return tokens[:OPENING] + tokens[OPENING + self.skipped :]
+        return within(vocabulary, tokens[:OPENING] + tokens[OPENING + self.skipped :])
 
 
 class SmallerModel(Drafter):
@@ -94,9 +94,7 @@ class SmallerModel(Drafter):
     def draft(self, sequences: Mapping[int, list[int]], length: int) -> dict[int, list[int]]:
         entries, asks = [], []
         for sequence, tokens in sequences.items():
-            known = self._views[sequence].wanted(tokens)
-            if max(known) >= self._context.vocabulary_size:
-                continue
+            known = self._views[sequence].wanted(tokens, self._context.vocabulary_size)
             held, last = self._keep(sequence, known[:-1]), len(known) - 1
             if new := known[len(held) : min(last, len(held) + CATCH_UP)]:
                 entries.append(BatchEntry(sequence, len(held), new, outputs=0))
@@ -150,7 +148,8 @@ class MtpHead(Drafter):
         rows = []
         for sequence, start, tokens, *_ in entries:
             bridge.kw_mtp_rewind(self._handle, sequence, start)
-            rows += [(sequence, position, token) for position, token in enumerate(tokens, start)]
+            known = enumerate(within(self._vocabulary, tokens), start)
+            rows += [(sequence, position, token) for position, token in known]
         self._context.pools.attach(self._context.handle, decoding=len(rows) == len(entries))
         if not bridge.kw_mtp_follow(self._handle, as_array(rows), len(rows)):
             self.wipe()  # its cells are full of chats that the target has dropped
@@ -162,6 +161,11 @@ class MtpHead(Drafter):
         for sequence, position, _ in asks:
             bridge.kw_mtp_rewind(self._handle, sequence, position)
         return self._draft(asks, length)
+
+
+def within(vocabulary: int, tokens: list[int]) -> list[int]:
+    """Any token will do for an image's, or for one that this model lacks."""
+    return [token if token < vocabulary else 0 for token in tokens]
 
 
 def as_array(rows: list[Row]) -> "ctypes.Array[ctypes.c_int32]":

@@ -10,7 +10,9 @@ from typing import Any
 
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models.footprint import GPU_MARGIN, WORKER
+from keepwarm.engine.runtimes.inputs import Scales
 from keepwarm.engine.runtimes.llama import devices
+from keepwarm.engine.runtimes.llama.adapters import Adapters
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, llama, pointer_to
 from keepwarm.engine.runtimes.llama.pools import Pools
 from keepwarm.engine.runtimes.protocol import BatchEntry
@@ -50,11 +52,12 @@ class Model:
             params.n_gpu_layers = load.settings.gpu_layers
         elif may_overflow(load, gpus):
             both = ctypes.byref(params), ctypes.byref(context_params(load, sizes))
-            margin = GPU_MARGIN + load.draft_memory
+            margin = GPU_MARGIN + load.companion_memory
             if not bridge.kw_fit(paths, len(paths), *both, margin, load.gpu_limit or 0):
                 raise NativeError("no part of it fits the GPU's free memory")
         params.progress_callback = llama.llama_progress_callback(on_progress)
         self.handle: int = checked(llama.llama_model_load_from_splits(paths, len(paths), params))
+        self.adapters = Adapters(self.handle, load.adapters)
 
     def metadata(self, key: str) -> str | None:
         value = ctypes.create_string_buffer(256)
@@ -92,8 +95,8 @@ def context_params(load: Load, choices: Mapping[str, Any]) -> Any:
 
 
 def entry_table(entries: Sequence[BatchEntry]) -> "ctypes.Array[ctypes.c_int32]":
-    rows = (n for e in entries for n in (e.sequence, e.start, len(e.tokens), e.outputs))
-    return (ctypes.c_int32 * (4 * len(entries)))(*rows)
+    rows = [(e.sequence, e.start, len(e.tokens), e.outputs, e.inputs.lag(e.start)) for e in entries]
+    return (ctypes.c_int32 * (5 * len(rows)))(*chain.from_iterable(rows))
 
 
 class Context:
@@ -114,6 +117,8 @@ class Context:
         self.batch = checked(llama.llama_batch_ext_init(self.handle))
         self.shortlists = False  # the GPU picks the highest logits, where those are enough
         self._listed = 0
+        self._adapters = model.adapters
+        self._scales: Scales = ()
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
         done = self.launch(entries)
@@ -129,13 +134,34 @@ class Context:
             # Few lengths, as each has its own graph.
             self._listed = min(wanted) and max(SHORTEST_LIST, 1 << (max(wanted) - 1).bit_length())
             bridge.kw_use_shortlist(self.handle, self._listed)
-        tokens = array("i", chain.from_iterable(entry.tokens for entry in entries))
-        table = entry_table(entries), len(entries), tokens.buffer_info()[0]
-        if (status := bridge.kw_launch(self.handle, self.batch, *table)) not in (0, ABORTED):
+        if (scales := entries[0].inputs.adapters) != self._scales:
+            self._adapters.use(self.handle, scales)
+            self._scales = scales
+        launch = self._launch_embeddings if entries[0].embeddings else self._launch_tokens
+        if (status := launch(entries)) not in (0, ABORTED):
             raise NativeError(
                 f"a step failed with status {status}: {bridge.kw_take_error().decode()}"
             )
         return bool(status != ABORTED)
+
+    def _launch_tokens(self, entries: Sequence[BatchEntry]) -> int:
+        real = (entry.inputs.real_tokens(entry.start, entry.tokens) for entry in entries)
+        tokens = array("i", chain.from_iterable(real))
+        table = entry_table(entries), len(entries), tokens.buffer_info()[0]
+        return int(bridge.kw_launch(self.handle, self.batch, *table))
+
+    def _launch_embeddings(self, entries: Sequence[BatchEntry]) -> int:
+        (entry,) = entries
+        placed, count = entry.inputs.chunk_at(entry.start), len(entry.tokens)
+        assert placed
+        assert entry.embeddings
+        size, first = len(entry.embeddings) // placed.chunk.rows, entry.start - placed.start
+        rows = entry.embeddings[first * size : (first + count) * size]
+        grid = array("i", entry.inputs.grid(entry.start, count))
+        given = entry_table(entries), rows, grid.buffer_info()[0] if grid else None
+        return int(
+            bridge.kw_launch_embeddings(self.handle, self.batch, *given, placed.chunk.is_causal)
+        )
 
     def logits(self, row: int) -> tuple[object, int]:
         context, row = self.moved_rows[row] if self.moved_rows else (self.handle, row)

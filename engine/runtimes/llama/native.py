@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from ctypes import c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from keepwarm.engine.hardware.libraries import library_folder
@@ -32,6 +32,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_can_shortlist": (c_bool, c_void_p, c_int),
     "kw_use_shortlist": (None, c_void_p, c_int),
     "kw_launch": (c_int, c_void_p, c_void_p, c_void_p, c_int, c_void_p),
+    "kw_launch_embeddings": (c_int, *[c_void_p] * 5, c_bool),
     "kw_run": (c_int, *[c_void_p] * 4, c_int, c_int, c_double, c_void_p, c_void_p),
     "kw_head_name": (c_char_p, c_void_p),
     "kw_head_new": (c_void_p, c_void_p, c_void_p, c_void_p, c_void_p, c_int, c_int, c_int64),
@@ -50,6 +51,13 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_draft": (c_bool, c_void_p, c_void_p, c_int, c_int, c_void_p),
     "kw_mtp_rewind": (None, c_void_p, c_int, c_int),
     "kw_mtp_follow": (c_bool, c_void_p, c_void_p, c_int),
+    "kw_projector_new": (c_void_p, c_char_p, c_void_p, c_void_p, c_int, c_void_p),
+    "kw_audio_seconds": (c_float, c_char_p, c_size_t),
+    "kw_image_chunks": (c_void_p, c_void_p, c_int, c_int, c_char_p),
+    "kw_audio_chunks": (c_void_p, c_void_p, c_char_p, c_size_t),
+    "kw_chunks_free": (None, c_void_p),
+    "kw_chunks_describe": (c_char_p, c_void_p, c_void_p, c_void_p),
+    "kw_encode": (c_void_p, c_void_p, c_void_p, c_int),
     "kw_special_tokens": (c_char_p, c_void_p),
     "kw_templates_new": (c_void_p, c_void_p, c_char_p),
     "kw_templates_source": (c_char_p, c_void_p),

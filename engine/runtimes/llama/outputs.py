@@ -20,10 +20,10 @@ KEPT = 2048  # about how many logits are kept for each position
 
 
 def outputs(load: Load) -> list[list[float]]:
-    load = replace(load, context=min(load.context, CONTEXT))
+    load = replace(load, context=min(load.context, CONTEXT), adapters=())
     if load.embedding:
         embedder = Embedder(load, lambda *_: None)
-        return embedder.run(embedder.tokenize([TEXT], truncate=True)[0])
+        return [list(embedder.run([embedder.vocabulary.tokenize(TEXT)[: load.context]])[0])]
     model = Model(load, lambda *_: None, n_outputs_max=1)
     context = Context(model, load, n_outputs_max=1)
     vocabulary = Vocabulary(model.handle)

@@ -3,14 +3,20 @@
 from dataclasses import replace
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.models.footprint import BATCH
+from keepwarm.engine.runtimes.inputs import MediaCache
 from keepwarm.engine.runtimes.llama import constraints
+from keepwarm.engine.runtimes.llama.adapters import Adapters
 from keepwarm.engine.runtimes.llama.chat import Template
 from keepwarm.engine.runtimes.llama.constraints import Constraint
+from keepwarm.engine.runtimes.llama.media.attachments import Attachments
+from keepwarm.engine.runtimes.llama.media.projector import Projector
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.prompts import PLACEHOLDER, Prompter
 from keepwarm.engine.runtimes.llama.sampler import LogitsOf, Samplers
 from keepwarm.engine.runtimes.llama.special_tokens import without_breaks
+from keepwarm.engine.runtimes.llama.splicer import Splicer
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.runtimes.truncation import (
@@ -30,23 +36,30 @@ GENERIC_TOOLS = (
 
 
 class Preparer:
-    def __init__(self, model: Model, load: Load, logits_of: LogitsOf) -> None:
-        self._context = load.context
+    def __init__(
+        self, model: Model, load: Load, logits_of: LogitsOf, adapters: Adapters | None = None
+    ) -> None:
+        self._context, self._adapters = load.context, adapters
+        self._batch = load.settings.batch or BATCH
         template = load_template(model, load)
         self.vocabulary = Vocabulary(model.handle, template.source, most_counted(load.context))
         self._prompter = Prompter(template, self.vocabulary)
         self._samplers = Samplers(model, logits_of, self.vocabulary, load.context)
+        self._projector = Projector(model.handle, load) if load.projector else None
         self.reads_clock = self._prompter.reads_clock
 
-    def prepare(self, request: Request, now: int, checkpoints: bool) -> Prompt:
-        prompter = self._prompter
+    def prepare(
+        self, request: Request, now: int, checkpoints: bool, cache: MediaCache | None = None
+    ) -> Prompt:
+        splicer = self._splicer(request, cache)
+        request = splicer.attachments.marked(request)
+        prompter = self._prompter if splicer.is_plain else self._prompter.tokenizing_with(splicer)
         schemas = constraints.enforceable_schemas(request, self.vocabulary.handle)
         if request.prompt is not None:
-            tokens = prompter.raw(request)
+            tokens = splicer.opened(self._prompter.raw(request))
             require_fit(tokens, self._context, "prompt")
-            return self._prompt(
-                tokens, constraints.for_raw_prompt(schemas.request), schemas.warnings
-            )
+            constraint = constraints.for_raw_prompt(schemas.request)
+            return self._prompt(tokens, splicer, constraint, schemas.warnings)
 
         for messages in shortened(request, self._context, lambda text: len(prompter.text(text))):
             kept = replace(request, messages=messages)
@@ -68,15 +81,18 @@ class Preparer:
         generic = [GENERIC_TOOLS] if schemas.request.tools and not prompter.has_tools else []
         strings = constraints.unenforced_strings(schemas.request.tools, prompter)
         return replace(
-            self._prompt(tokens, constraint, [*schemas.warnings, *generic, *strings]),
+            self._prompt(tokens, splicer, constraint, [*schemas.warnings, *generic, *strings]),
             stops=(constraint.chat or chat).stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
         )
 
-    def _prompt(self, tokens: list[int], constraint: Constraint, warnings: list[str]) -> Prompt:
-        request, sampler = constraint.request, self._samplers.create(constraint, tokens)
+    def _prompt(
+        self, tokens: list[int], splicer: Splicer, constraint: Constraint, warnings: list[str]
+    ) -> Prompt:
+        request = constraint.request
+        sampler = self._samplers.create(constraint, splicer.text_of(tokens))
         if constraint.is_strict and (request.ignore_eos or request.min_tokens):
             warnings = [
                 *warnings,
@@ -90,20 +106,33 @@ class Preparer:
             constraint.parser,
             branch_points=[-1],
             shortlist=shortlist,
-            warnings=warnings,
+            warnings=[*splicer.attachments.warnings, *warnings],
+            spans=splicer.spans,
+            adapters=splicer.scales,
         )
 
     def render(self, request: Request, now: int) -> str:
-        return without_breaks(self._prompter.prompt(request, now).prompt)
+        attachments = self._splicer(request).attachments
+        prompt = self._prompter.prompt(attachments.marked(request), now).prompt
+        return attachments.shown(without_breaks(prompt))
 
     def count(self, request: Request, now: int) -> int:
         if request.prompt is not None:
             length = len(self._prompter.raw(request))
         else:
-            length = len(self._prompter.tokenize(self._prompter.prompt(request, now)))
+            attachments = self._splicer(request).attachments
+            chat = self._prompter.prompt(attachments.marked(request), now)
+            length = len(attachments.tokenize(chat.prompt))
         if length > most_counted(self._context):
             raise too_long(length, self._context, "messages")
         return length
+
+    def _splicer(self, request: Request, cache: MediaCache | None = None) -> Splicer:
+        scales = tuple((number, scale) for number, scale in request.lora)
+        # A request that uses no session needs no ids of its own.
+        identity = self._adapters.identity(scales) if self._adapters and request.cache else ""
+        attachments = Attachments(self._projector, self.vocabulary, cache, identity, self._batch)
+        return Splicer(attachments, scales, identity)
 
 
 def load_template(model: Model, load: Load) -> Template:

@@ -5,8 +5,10 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
+from typing import Protocol, Self
 
 from keepwarm.engine.runtimes.llama.chat import Chat, Template, tool_json
 from keepwarm.engine.runtimes.llama.generic_tools import instructed, with_instructions
@@ -33,9 +35,14 @@ MOST_TOOLS = 1024
 A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 
 
+class Tokenize(Protocol):
+    def __call__(self, text: str, *, whole: bool = True) -> list[int]: ...
+
+
 class Prompter:
     def __init__(self, template: Template, vocabulary: Vocabulary) -> None:
         self._template, self._vocabulary = template, vocabulary
+        self._tokenize: Tokenize = vocabulary.tokenize
         self._escaper = Escaper(vocabulary.special_tokens.values())
         # A template may take other paths, or be another one, when there are tools.
         self._caps = TemplateCaps(lambda messages: self._try_render(Request(messages=messages)))
@@ -50,6 +57,12 @@ class Prompter:
             self._try_render(request, now) != self._try_render(request, now + A_YEAR_AND_A_BIT)
             for request in (GREETING, replace(GREETING, tools=[Tool("tool")]))
         )
+
+    def tokenizing_with(self, tokenize: Tokenize) -> Self:
+        """For one request, whose chat has more than text."""
+        own = copy(self)
+        own._tokenize = tokenize
+        return own
 
     def raw(self, request: Request) -> list[int]:
         prompt, suffix = request.prompt or "", request.suffix
@@ -82,7 +95,7 @@ class Prompter:
         return [separator, *self.text(f"{name}\n{text}")]
 
     def text(self, text: str) -> list[int]:
-        return self._vocabulary.tokenize(self._escaper.text(text), whole=False)
+        return self._tokenize(self._escaper.text(text), whole=False)
 
     @cached_property
     def has_tools(self) -> bool:
@@ -165,7 +178,7 @@ class Prompter:
         )
 
     def tokenize(self, chat: Chat) -> list[int]:
-        return self._vocabulary.tokenize(chat.prompt)
+        return self._tokenize(chat.prompt)
 
     def beginning(self, request: Request, messages: Sequence[Message], now: int) -> list[int]:
         """The tokens before the placeholder in `messages`, whatever text takes its place."""
@@ -176,7 +189,7 @@ class Prompter:
             return []
         before, found, _ = prompt.partition(PLACEHOLDER)
         # The last token may merge with the text that comes.
-        return self._vocabulary.tokenize(before)[:-1] if found else []
+        return self._tokenize(before)[:-1] if found else []
 
     def next_turn_prefix(self, request: Request, reply: Message, now: int) -> list[int]:
         history = list(request.messages[: -1 if request.continue_final_message else None])

@@ -7,6 +7,7 @@ from typing import Any
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.messages import Load, Tokenize
 from keepwarm.engine.models.footprint import BATCH
+from keepwarm.engine.runtimes.inputs import MediaCache
 from keepwarm.engine.runtimes.llama.draft_model import open_draft_model
 from keepwarm.engine.runtimes.llama.head.approximate import open_head
 from keepwarm.engine.runtimes.llama.kv_cache import LlamaKVCache
@@ -41,9 +42,10 @@ class LlamaRuntime:
         can_shortlist = bridge.kw_can_shortlist(self._context.handle, LONGEST_LIST)
         self._context.shortlists = is_whole and can_shortlist
         self._contexts, self._step = [self._context], self._context.step
-        self._preparer = Preparer(model, load, self._context.logits)
+        self._preparer = Preparer(model, load, self._context.logits, model.adapters)
         self.reads_clock, vocabulary = self._preparer.reads_clock, self._preparer.vocabulary
-        approximate = load.settings.approximate_head and self.backend == "cpu"
+        # An adapter may change the exact head.
+        approximate = load.settings.approximate_head and self.backend == "cpu" and not load.adapters
         self._head = open_head(model, load, weights_digest()) if approximate else None
 
         self.draft_model: DraftModel | None = None
@@ -77,8 +79,8 @@ class LlamaRuntime:
         self.interruptible = self.backend == "cpu"  # GPUs ignore an abort
         self.longest_draft = 0 if load.settings.drafts is False else LONGEST_DRAFT
 
-    def prepare(self, request: Request, now: int) -> Prompt:
-        return self._preparer.prepare(request, now, self.kv_cache.spec.checkpoints)
+    def prepare(self, request: Request, now: int, cache: MediaCache | None = None) -> Prompt:
+        return self._preparer.prepare(request, now, self.kv_cache.spec.checkpoints, cache)
 
     def count(self, request: Request, now: int) -> int:
         return self._preparer.count(request, now)

@@ -8,7 +8,7 @@ import xxhash
 
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.sessions.cache.labels import label_of
-from keepwarm.engine.types.request import Message, Request
+from keepwarm.engine.types.request import Media, Message, Request
 
 RAW_OPENING = 256  # characters or tokens of a prompt that has no messages
 
@@ -16,8 +16,18 @@ RAW_OPENING = 256  # characters or tokens of a prompt that has no messages
 def session_of(request: Request, fingerprint: str) -> Tag:
     opening = list(takewhile(lambda message: message.role != "assistant", request.messages))
     raw = request.prompt[:RAW_OPENING] if request.prompt else ""
-    key = [fingerprint, request.label, raw, [(m.role, m.content) for m in opening]]
+    key: list[object] = [fingerprint, request.label, raw, [(m.role, m.content) for m in opening]]
+    # These count only when there are any, so that other sessions keep their ids.
+    key += [digest_of(media) for message in opening for media in message.media]
+    key += [list(adapter) for adapter in request.lora]
     return Tag(xxhash.xxh3_64_hexdigest(json.dumps(key).encode()), label_of(request))
+
+
+def digest_of(media: Media) -> str:
+    data = media.data
+    return xxhash.xxh3_64_hexdigest(
+        data.encode(errors="replace") if isinstance(data, str) else data
+    )
 
 
 def reply_key(messages: Sequence[Message]) -> str | None:

@@ -4,12 +4,14 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from keepwarm.engine.hardware import host
-from keepwarm.engine.ipc.quota import Quota
+from keepwarm.engine.ipc.quota import Quota, Tag
 from keepwarm.engine.runtimes.protocol import KVCache
 from keepwarm.engine.sessions.cache.buffers import BufferPool
 from keepwarm.engine.sessions.cache.catalog import Catalog
+from keepwarm.engine.sessions.cache.media import SessionMedia
 from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore, plan_restore
 from keepwarm.engine.sessions.cache.writer import Writer
+from keepwarm.engine.sessions.format import media_files
 
 THREADS = range(2, 9)  # that read for one sequence, and as many that write
 
@@ -21,11 +23,16 @@ class Store:
         self.quota, self._kv_cache, self._spec = quota, kv_cache, kv_cache.spec
         self._threads = min(max(THREADS[0], len(host.allowed_cores()) // 2), THREADS[-1])
         self.catalog = Catalog(sessions / self._spec.fingerprint, kv_cache.token_bytes, quota)
+        self._media = sessions.parent / media_files.FOLDER
         self.buffers = BufferPool(kv_cache, self._threads)
         # More threads than one sequence may use, so that its slow files hold up no other's.
         self._readers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-read")
         writers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-write")
         self.writer = Writer(self.catalog, kv_cache, quota, self.buffers, writers, self._threads)
+
+    def media(self, session: Tag | None) -> SessionMedia | None:
+        """From any thread. A request without a session neither reads nor writes there."""
+        return SessionMedia(self._media, self.quota, session) if session else None
 
     def plan(self, tokens: list[int], start: int = 0) -> Plan:
         """For a sequence that has the first `start` of the tokens."""

@@ -19,6 +19,7 @@ from keepwarm.engine.ipc.quota import (
     Cleared,
     Damaged,
     Dated,
+    Encoded,
     Granted,
     Hold,
     Holding,
@@ -27,12 +28,14 @@ from keepwarm.engine.ipc.quota import (
     Tag,
     Used,
 )
-from keepwarm.engine.sessions.format import names
+from keepwarm.engine.sessions.format import media_files, names
 from keepwarm.engine.sessions.format.disk import DISK_BLOCK, on_disk
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import Checkpoint, Entry
+from keepwarm.engine.sessions.manager.capped_folder import CappedFolder
 from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.state.files import is_disk_full
+from keepwarm.engine.types.errors import StateError
 
 MOST_DATES = 16
 
@@ -40,6 +43,8 @@ Listener = Callable[[FilesChanged | ClearMemory], None]
 
 
 class Manager(Protocol):
+    media: CappedFolder
+
     def post(self, task: Callable[[], None], *, urgent: bool = True) -> None: ...
 
     def scan(self) -> None: ...
@@ -150,6 +155,9 @@ class WriterLease:
                     folder.adopt(orphan, parent)
             case Used():
                 self._record_use(notice)
+            case Encoded(tag, key, data) if not self._is_deleted(tag):
+                with suppress(StateError):  # it can be encoded again
+                    self.manager.media.put(media_files.name_of(key, tag.id), data)
             case Dated(session, reply, when):
                 dates = [*index.metadata_of(session).dates.items(), (reply, when)]
                 folder.update_metadata(session, dates=dict(dates[-MOST_DATES:]))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from keepwarm.engine.ipc.messages import ClearMemory
+from keepwarm.engine.sessions.format import media_files
 from keepwarm.engine.sessions.format.metadata import metadata_path
 from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.sessions.manager.storage import StorageManager
@@ -85,6 +86,7 @@ class Sessions:
             folders = self._storage.folders()
         for folder in folders:
             self._delete(folder, lambda: None)
+        self._storage.media.remove(lambda _: True)
 
     def tidy(self, expire_after: float | None) -> None:
         """Apply the expiry and a cap that has shrunk, and drop metadata that has no session."""
@@ -96,6 +98,7 @@ class Sessions:
         if expire_after:
             for folder in folders:
                 self._delete(folder, partial(self._expired, folder, time.time() - expire_after))
+            self._storage.media.expire(expire_after)
         with self._storage.transaction():
             self._storage.make_room(0, 0)
 
@@ -129,6 +132,7 @@ class Sessions:
             with storage.transaction():
                 for session in doomed:
                     folder.drop_metadata_if_unused(session, given_up=True)
+                storage.media.remove(lambda path: media_files.session_of(path) in doomed)
         finally:
             for lease in leases:
                 lease.listener(ClearMemory(chosen))

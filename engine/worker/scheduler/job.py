@@ -5,6 +5,7 @@ from ctypes import c_bool
 from dataclasses import dataclass, field
 
 from keepwarm.engine.ipc.quota import Tag
+from keepwarm.engine.runtimes.inputs import PLAIN, Inputs
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.types.events import Event, Finished, FinishReason, Logprob, Statistics
 from keepwarm.engine.types.request import Request
@@ -41,6 +42,10 @@ class Job:
     now: int | None = None  # the time that its template printed
 
     tokens: list[int] = field(init=False)
+    inputs: Inputs = PLAIN  # known once it has started
+    encoded: dict[str, int] = field(default_factory=dict)  # the rows of chunks that were not stored
+    shown: int = 0  # how far its client has been told that it has got
+    stepped_at: int = 0  # the number of its last step
     generated: int = 0
     scored: int = 0  # tokens of the prompt whose log probabilities have been sent
     drafted: int = 0
@@ -134,6 +139,7 @@ class Job:
             cache_reason=f"{why}; not saved: {save_failure}" if save_failure else why,
             drafted_tokens=self.drafted,
             accepted_tokens=self.accepted,
+            encoded_tokens=sum(self.encoded.values()),
         )
         if self.reply.stop:
             reason = "stop"

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections.abc import Collection
 
+from keepwarm.engine.runtimes.inputs import Inputs
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Save
@@ -44,6 +45,9 @@ class Jobs:
     def start(self, job: Job) -> None:
         if job.handle:
             self.waiting.remove(job)
+        if job.prompt.spans or job.prompt.adapters:
+            job.inputs = Inputs.of(job.tokens, job.prompt.spans, job.prompt.adapters)
+        job.shown = 0
         job.limit = min(job.limit, self._context - job.prompt_length)
         job.saved_at, job.has_ended = time.monotonic(), False
         if job.displaced_at:
@@ -55,10 +59,17 @@ class Jobs:
     def report_progress(self, job: Job) -> None:
         done = len(self.running[job].tokens)
         if not job.generated:
-            progress = Progress(job.as_counted(done), job.cached, len(job.prompt.tokens))
-            self.outbox.post(job, [progress])
+            self._show(job, max(done, job.shown))
             if done == len(job.tokens):
                 self.finish(job, "length")
+
+    def report_encoding(self, job: Job, fraction: float) -> None:
+        """Encoding counts for the first half of a chunk's tokens."""
+        if (placed := job.inputs.chunk_at(len(self.running[job].tokens))) and not job.generated:
+            done = placed.start + int(fraction * placed.chunk.rows / 2)
+            if done > max(job.shown, len(self.running[job].tokens)):
+                self._show(job, done)
+                job.shown = done
 
     def send_events(self) -> None:
         for job in self.running:
@@ -120,6 +131,9 @@ class Jobs:
         for job in [job for job, save in self.writing.items() if self._writer.is_in_place(save)]:
             self.save_policy.tell_of_use(job, save := self.writing.pop(job))
             self._post_last_event(job, save.failure)
+
+    def _show(self, job: Job, done: int) -> None:
+        self.outbox.post(job, [Progress(job.as_counted(done), job.cached, len(job.prompt.tokens))])
 
     def _post_last_event(self, job: Job, save_failure: str | None) -> None:
         if job.ending:

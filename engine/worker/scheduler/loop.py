@@ -11,6 +11,7 @@ from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.worker.scheduler import pacing
 from keepwarm.engine.worker.scheduler.admission import Admission
+from keepwarm.engine.worker.scheduler.encodings import Encodings
 from keepwarm.engine.worker.scheduler.interrupts import Interrupts
 from keepwarm.engine.worker.scheduler.job import Job
 from keepwarm.engine.worker.scheduler.jobs import Jobs
@@ -42,7 +43,8 @@ class Scheduler:
         self._interrupts = interrupts = Interrupts(runtime)
         self._jobs = jobs = Jobs(runtime, store, Outbox(send))
         self._admission = Admission(runtime, jobs)
-        self._planner = Planner(runtime, jobs, pace, speculation, interrupts)
+        self._encodings = Encodings(jobs, store)
+        self._planner = Planner(runtime, jobs, pace, speculation, interrupts, self._encodings)
         self._stepper = Stepper(runtime, jobs, pace, speculation, interrupts)
         self._runs = Runs(runtime, jobs, speculation, self._stepper)
         self._inbox: SimpleQueue[Command | None] = SimpleQueue()  # None only wakes the loop
@@ -61,6 +63,7 @@ class Scheduler:
             if is_quiet and not self._jobs.has_requests():
                 self._admit_read_ahead()
             self._resume(self._jobs.resumptions.unfinished())
+            self._encodings.advance(self._slice())
             entries = self._planner.plan()
             if (has_stepped := bool(entries)) and not self._runs.begin(entries):
                 self._stepper.step(entries)
@@ -161,8 +164,10 @@ class Scheduler:
 
     def _resume(self, resuming: list[Job]) -> None:
         rate = self._pace.rate or self._earlier_rate
-        # Alone, short slices cost nothing, and a newcomer or a hang-up is noticed at once.
-        seconds = pacing.BESIDE_OTHERS if len(self._jobs.running) > 1 else IDLE_MOMENT
         for job in resuming:
-            if self._jobs.resumptions.advance(job, seconds, rate):
+            if self._jobs.resumptions.advance(job, self._slice(), rate):
                 self._jobs.report_progress(job)
+
+    def _slice(self) -> float:
+        """Alone, short ones cost nothing, and a newcomer or a hang-up is noticed at once."""
+        return pacing.BESIDE_OTHERS if len(self._jobs.running) > 1 else IDLE_MOMENT

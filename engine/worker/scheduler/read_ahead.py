@@ -19,7 +19,10 @@ def read_ahead_of(job: Job, decoded: list[int], sequences: Sequences) -> Job | N
     prefix = sequences.align_tokens(prefix, job.session)
     if common_length(prefix, decoded) == len(decoded):
         return None
-    ahead = Job(None, Request(), Prompt(prefix, job.prompt.sampler), job.session, limit=0)
+    prompt = Prompt(
+        prefix, job.prompt.sampler, spans=job.prompt.spans, adapters=job.prompt.adapters
+    )
+    ahead = Job(None, Request(), prompt, job.session, limit=0)
     ahead.before_reply = job.before_reply
     return ahead
 

@@ -85,7 +85,7 @@ class Resumption:
         start = len(self.sequence.tokens)
         if self._prefetch and self._prefetch.frontier <= start:
             self._prefetch.wanted, self._prefetch, self.stop = False, None, start
-        if self.stop != start:
+        if self.stop is None or self.stop > start:  # a chunk may have taken it past the stop
             return None
         plan = self._plan if self._plan and not start else self._store.plan(self._wanted, start)
         self._plan, self.stop = None, plan.next_start

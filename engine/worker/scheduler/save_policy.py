@@ -55,8 +55,8 @@ class SavePolicy:
 
     def after_step(self, job: Job, sequence: Sequence) -> None:
         position, save = len(sequence.tokens), sequence.save
-        if planned := job.checkpoints[:1] == [position]:
-            del job.checkpoints[0]
+        planned = position in job.checkpoints
+        job.checkpoints = [later for later in job.checkpoints if later > position]
         if not save or self._spec.why_unsaved:
             return
         if 0 < self._spec.window <= position - save.tip.position:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from itertools import takewhile
 
+from keepwarm.engine.runtimes.inputs import VIRTUAL
 from keepwarm.engine.runtimes.protocol import BatchEntry, DraftModel, Runtime
 from keepwarm.engine.worker.scheduler.drafts import DraftCost
 from keepwarm.engine.worker.scheduler.job import Job
@@ -110,4 +111,5 @@ class Speculation:
 def usable(job: Job, draft: list[int]) -> list[int]:
     """Nothing is decoded after the reply's last token."""
     within_limit = draft[: max(0, job.limit - job.generated - 1)]
-    return list(takewhile(lambda token: job.prompt.sampler.text(token) is not None, within_limit))
+    text = job.prompt.sampler.text
+    return list(takewhile(lambda t: t not in VIRTUAL and text(t) is not None, within_limit))

@@ -78,6 +78,8 @@ class Stepper:
     def _is_long(self, entries: Entries) -> bool:
         """Whether it is one prompt's, and may take longer than anybody should wait."""
         first, *others = entries.values()
+        if (placed := first.inputs.chunk_at(first.start)) and not placed.chunk.is_causal:
+            return False  # there is no shorter step to fall back on
         is_lone_prompt = not others and len(first.tokens) > first.outputs
         return (
             self._runtime.interruptible and is_lone_prompt and self._pace.is_long(len(first.tokens))

@@ -8,27 +8,24 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, Request, Tool, ToolCall
+from keepwarm.server.api.common.content import (
+    Content,
+    Part,
+    Result,
+    as_part,
+    holding,
+    joined,
+    parts_of,
+)
 from keepwarm.server.api.common.options import Options, OutputFormat
 from keepwarm.server.api.common.tools import ToolChoice, parameters_of, with_tools
-from keepwarm.server.api.common.wire import (
-    Count,
-    Many,
-    Name,
-    Result,
-    Text,
-    ToolName,
-    Tools,
-    Wire,
-    as_text_part,
-    joined,
-)
+from keepwarm.server.api.common.wire import Count, Many, Name, ToolName, Tools, Wire
 from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json, dump
 
 
-class TextBlock(Wire):
+class TextBlock(Part):
     type: Literal["text"]
-    text: str
 
 
 class ThinkingBlock(Wire):
@@ -51,11 +48,17 @@ class ToolResultBlock(Wire):
     content: Result = ""
     is_error: bool = False
 
+    def to_message(self) -> Message:
+        first, *others = parts_of(self.content) or [Part(text="")]
+        if self.is_error:
+            first, others = Part(text=f"Error: {first.text}"), [first] * bool(first.medium) + others
+        return holding(Message("tool", tool_call_id=self.tool_use_id), [first, *others])
+
 
 def _as_known_block(block: Any) -> Any:
     kind = block.get("type") if isinstance(block, dict) else None
     is_known = kind in ("thinking", "redacted_thinking", "tool_use", "tool_result")
-    return block if is_known else as_text_part(block)
+    return block if is_known else as_part(block)
 
 
 ContentBlock = Annotated[
@@ -74,23 +77,22 @@ class Turn(Wire):
         if isinstance(self.content, str):
             yield Message(self.role, self.content)
             return
-        texts, thoughts, calls, results = [], [], [], []
+        texts: list[Part] = []
+        thoughts, calls, results = [], [], []
         for block in self.content:
             match block:
                 case TextBlock():
-                    texts.append(block.text)
+                    texts.append(block)
                 case ThinkingBlock() if self.role == "assistant":
                     thoughts.append(block.thinking)
                 case ToolUseBlock():
                     arguments = json.dumps(block.input, ensure_ascii=False)
                     calls.append(ToolCall(block.id, block.name, arguments))
                 case ToolResultBlock():
-                    result = ("Error: " if block.is_error else "") + joined(block.content)
-                    results.append(Message("tool", result, tool_call_id=block.tool_use_id))
+                    results.append(block.to_message())
                 case _:
                     warnings.warn(f"Thinking in a {self.role} turn is left out.")
-        text, thought = ("\n".join(filter(None, parts)) for parts in (texts, thoughts))
-        said = Message(self.role, text, thought, calls)
+        said = holding(Message(self.role, "", "\n".join(filter(None, thoughts)), calls), texts)
         if calls or not results:
             yield from [said, *results]
         else:
@@ -147,7 +149,7 @@ class MessagesBody(Options):
     }
 
     messages: Annotated[Many[Turn], Field(min_length=1)]
-    system: Text = ""
+    system: Content = ""
     max_tokens: Count | None = None
     tools: Tools[MessagesTool] = Field(default_factory=list)
     tool_choice: MessagesToolChoice | None = None

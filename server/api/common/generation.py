@@ -27,7 +27,8 @@ from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.report import summary
 from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.api.common.waiting import KEEP_ALIVE_SECONDS, until_hang_up
-from keepwarm.server.http.errors import ApiError, from_engine
+from keepwarm.server.http import limits
+from keepwarm.server.http.errors import ApiError, from_engine, invalid
 from keepwarm.server.http.log import ARRIVAL, note
 from keepwarm.server.http.warnings import warn
 from keepwarm.server.metrics.meters import ReplyWatch
@@ -40,6 +41,9 @@ class Silence:
 
 def open_streams(engine: Engine, requests: Sequence[Request]) -> list[Stream]:
     """All or none."""
+    files = (media for request in requests for each in request.messages for media in each.media)
+    if sum(len(media.data) for media in files) > limits.WITH_FILES:
+        raise invalid("n", "is too large for a chat with such large files. Ask for fewer choices.")
     model = served_model(engine, requests[0].model)
     with ExitStack() as opened:
         streams = [opened.enter_context(engine.stream(replace(r, model=model))) for r in requests]

@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from keepwarm.engine import Engine, NotFoundError, Request
-from keepwarm.engine.types.model_info import ModelKind
+from keepwarm.engine.types.model_info import RUNNABLE, ModelKind
 from keepwarm.server.http.warnings import warn
 
 # What clients ask for until they are told otherwise.
 HOSTED = re.compile(
     r"(?:[\w-]+/)?(?:gpt-\d|o\d(?:-|$)|chatgpt-|codex-|claude-|gemini-|grok-\d|text-(?:embedding|davinci)"
+    r"|rerank-|jina-reranker-"
     r"|davinci|babbage|(?:default|local|local-model|model|auto|any)$)",
     re.IGNORECASE,
 )
@@ -49,7 +50,7 @@ def exact_model(engine: Engine, name: str) -> str:
             for model in (engine.models() if "/" in repository else ())
             if f"/{repository}/" in model.info.files[0].as_posix().lower()
             and quantization in model.info.id.lower()
-            and model.info.kind in ("chat", "embedding")
+            and model.info.kind in RUNNABLE
         ]
         if len(pulled) == 1:
             return pulled[0].id

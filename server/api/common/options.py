@@ -43,11 +43,15 @@ class Guide(Wire):
         return "|".join(map(re.escape, self.choice)) if self.choice else self.regex or None
 
 
+class Lora(Wire):
+    id: int
+    scale: float = 1
+
+
 class Options(SamplingFields, Guide):
     ignored: ClassVar[Mapping[str, Sequence[object]]] = {
         # llama-server's
         "grammar_lazy": (False,),
-        "lora": ([],),
         "n_indent": (0,),
         "reasoning_budget_message": ("",),
         "t_max_predict_ms": (-1, 0),
@@ -79,6 +83,7 @@ class Options(SamplingFields, Guide):
         "thinking_budget",
         "thinking_token_budget",
     )
+    lora: Many[Lora] = Field(default_factory=list)
     priority: int = 0
     cache_prompt: bool = True
     prompt_cache_key: Name | None = None
@@ -103,6 +108,7 @@ class Options(SamplingFields, Guide):
             thinking_budget=limit(self.thinking_budget_tokens),
             split_reasoning=self.reasoning_format not in ("none", "raw"),
             template_kwargs=template_kwargs,
+            lora=[(each.id, each.scale) for each in self.lora],
             priority=self.priority,
             cache=self.cache_prompt,
             label=self.prompt_cache_key,

@@ -15,7 +15,7 @@ Mixed = Annotated[list[TokenId | str], Field(fail_fast=True)]
 def _as_text(prompt: Any) -> Any:
     match prompt:
         case {"multimodal_data": media} if media:
-            raise ValueError("this model cannot take images or audio")
+            raise ValueError("a raw prompt cannot hold images or audio. Send them in a chat")
         case {"prompt_string": text}:
             return text
         case {"content": [*parts]}:

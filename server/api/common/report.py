@@ -18,6 +18,8 @@ def report(started: Started, finished: Finished) -> Json:
     }
     if counts.drafted_tokens:
         timings |= {"draft_n": counts.drafted_tokens, "draft_n_accepted": counts.accepted_tokens}
+    if counts.encoded_tokens:
+        timings["encoded_n"] = counts.encoded_tokens
     cache = {"source": counts.cache_source, "reason": counts.cache_reason}
     return {"timings": timings, "cache": cache, **truncation(started), **warnings.field()}
 

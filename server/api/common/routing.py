@@ -1,7 +1,7 @@
 """What every route shares: its engine and meters, and how its body is read."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+from typing import Any, ClassVar
 
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from keepwarm.engine import Engine
+from keepwarm.server.api.common.content import size_of_files
 from keepwarm.server.http import jsontext, limits, warnings
 from keepwarm.server.http.errors import ApiError, invalid
 from keepwarm.server.metrics.meters import Meters
@@ -24,8 +25,13 @@ def meters_of(http: Request) -> Meters:
     return meters
 
 
+def too_large(limit: int, remark: str = "") -> ApiError:
+    problem = f"The body is over the limit of {limit} bytes{remark}."
+    return ApiError(413, "request_too_large", problem)
+
+
 async def limited_body(http: Request, limit: int) -> AsyncIterator[bytes]:
-    refusal = ApiError(413, "request_too_large", f"The body is over the limit of {limit} bytes.")
+    refusal = too_large(limit)
     if int(http.headers.get("content-length", 0)) > limit:
         raise refusal
     size = 0
@@ -42,6 +48,8 @@ class JsonRoute(APIRoute):
     That lets a web page post without a preflight, which is what the Origin check is for.
     """
 
+    expected: ClassVar[tuple[type, str]] = dict, "object"
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -50,23 +58,33 @@ class JsonRoute(APIRoute):
             if (encoding := http.headers.get("content-encoding", "identity")) != "identity":
                 problem = f"The body is compressed with {encoding!r}. Send it uncompressed."
                 raise ApiError(415, "unsupported_encoding", problem)
-            body = b"".join([chunk async for chunk in limited_body(http, limits.BODY_BYTES)])
+            body = b"".join([chunk async for chunk in limited_body(http, limits.WITH_FILES)])
             MutableHeaders(scope=http.scope)["content-type"] = "application/json"
-            return await handle(_ParsedRequest(http, body))
+            return await handle(_ParsedRequest(http, body, *self.expected))
 
         return handle if self.body_field is None else read_and_handle
 
 
+class JsonListRoute(JsonRoute):
+    expected = list, "array"
+
+
 class _ParsedRequest(Request):
-    def __init__(self, http: Request, body: bytes) -> None:
+    def __init__(self, http: Request, body: bytes, kind: type, name: str) -> None:
         super().__init__(http.scope, http.receive)
         self._text = body
+        excess = len(body) - limits.BODY_BYTES
+        refusal = too_large(limits.BODY_BYTES, ", apart from images and audio")
         try:
             self._value = jsontext.parse(body)
         except ValueError as error:
-            raise invalid(None, f"not readable as JSON: {error}") from None
-        if not isinstance(self._value, dict):
-            raise invalid(None, "should be a JSON object")
+            raise (
+                refusal if excess > 0 else invalid(None, f"not readable as JSON: {error}")
+            ) from None
+        if excess > 0 and excess > size_of_files(self._value):
+            raise refusal
+        if not isinstance(self._value, kind):
+            raise invalid(None, f"should be a JSON {name}")
 
     async def body(self) -> bytes:
         return self._text

@@ -30,17 +30,23 @@ async def until_hang_up(http: Request) -> None:
 
 async def in_own_thread(http: Request, call: Callable[[], Result]) -> Result:
     """Not one of the few that all routes share. A hang-up cancels the model's work."""
-    with Cancellation() as cancellation:
-        hang_up = asyncio.create_task(until_hang_up(http))
-        hang_up.add_done_callback(lambda _: cancellation.cancel())
-        try:
-            return await to_thread.run_sync(call, limiter=CapacityLimiter(math.inf))
-        except EngineError:
-            if hang_up.done():
-                raise ClientDisconnect from None
-            raise
-        finally:
-            hang_up.cancel()
+    cancellation = Cancellation()
+
+    # Not in this task's context, which a connection's later requests may inherit.
+    def covered() -> Result:
+        with cancellation:
+            return call()
+
+    hang_up = asyncio.create_task(until_hang_up(http))
+    hang_up.add_done_callback(lambda _: cancellation.cancel())
+    try:
+        return await to_thread.run_sync(covered, limiter=CapacityLimiter(math.inf))
+    except EngineError:
+        if hang_up.done():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        hang_up.cancel()
 
 
 def waits_for_model(route: Callable[..., Result]) -> Callable[..., Coroutine[Any, Any, Result]]:

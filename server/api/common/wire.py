@@ -26,8 +26,6 @@ ROLES = {
     "ai": "assistant",
     "human": "user",
 }
-TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
-MEDIA = ("image", "audio", "video", "file", "document")
 
 
 class Wire(BaseModel):
@@ -94,49 +92,3 @@ Role = Annotated[
     ),
 ]
 StopStrings = Annotated[list[Name], Field(max_length=limits.STOP_STRINGS, fail_fast=True)]
-
-
-def placeholder(medium: str) -> str:
-    warnings.warn(f"The model cannot take any {medium}, so it gets a placeholder for each.")
-    return f"[{medium} not shown]"
-
-
-def as_text_part(part: Any) -> Any:
-    """Whatever a message holds, the nearest text. Refusing it would end its chat for good."""
-    match part:
-        case str(text) | {"type": "document", "source": {"type": "text", "data": str(text)}}:
-            pass
-        case (
-            {"type": "tool_reference", "tool_name": str(name)}
-            | {"type": "tool_reference", "name": str(name)}
-            | {"tool": {"name": str(name)}}
-        ):
-            text = f"[tool {name}]"
-        case {"type": str(kind)} if kind not in TEXTS:
-            if medium := next((medium for medium in MEDIA if medium in kind), None):
-                text = placeholder(medium)
-            else:
-                text = ""
-                warnings.left_out("content of type", [kind])
-        case _:
-            return part
-    return {"type": "text", "text": text}
-
-
-class TextPart(Wire):
-    type: Name = "text"
-    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
-
-
-def as_result(content: Any) -> Any:
-    """A tool's result may be any JSON value."""
-    is_value = isinstance(content, dict | int | float)
-    return jsontext.dump(content) if is_value else content
-
-
-Text = str | Many[Annotated[TextPart, BeforeValidator(as_text_part)]]
-Result = Annotated[Text, BeforeValidator(as_result)]
-
-
-def joined(text: Text) -> str:
-    return text if isinstance(text, str) else "\n".join(part.text for part in text if part.text)

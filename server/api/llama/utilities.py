@@ -76,7 +76,10 @@ def props(http: Request, model: str = "") -> Json:
         "model_path": status.info.files[0].name,
         "chat_template": engine_of(http).chat_template(status.info.id),
         "chat_template_caps": {"supports_tools": True, "supports_tool_calls": True},
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {
+            "vision": "image" in status.modalities,
+            "audio": "audio" in status.modalities,
+        },
         "build_info": "keepwarm",
         "is_sleeping": False,
     }

@@ -10,19 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, Request, ToolCall
+from keepwarm.server.api.common.content import Images, holding, joined, parts_of
 from keepwarm.server.api.common.prompts import TokenId
 from keepwarm.server.api.common.sampling import SamplingFields
 from keepwarm.server.api.common.tools import Function, ToolChoice, with_tools
-from keepwarm.server.api.common.wire import (
-    Many,
-    Name,
-    Role,
-    Schema,
-    Tools,
-    TopLogprobs,
-    Wire,
-    placeholder,
-)
+from keepwarm.server.api.common.wire import Many, Name, Role, Schema, Tools, TopLogprobs, Wire
 from keepwarm.server.http import jsontext
 from keepwarm.server.http.jsontext import Json
 
@@ -111,15 +103,15 @@ class ChatMessage(Wire):
     role: Role
     content: str = ""
     thinking: str = ""
-    images: Many[object] = Field(default_factory=list)
+    images: Images = Field(default_factory=list)
     tool_calls: Tools[Call] = Field(default_factory=list)
     tool_name: Name = ""
     tool_call_id: str = ""
 
     def to_message(self) -> Message:
         calls = [call.to_call() for call in self.tool_calls]
-        content = with_images(self.content, self.images)
-        return Message(self.role, content, self.thinking, calls, self.tool_call_id, self.tool_name)
+        message = Message(self.role, "", self.thinking, calls, self.tool_call_id, self.tool_name)
+        return holding(message, self.images, self.content)
 
 
 class ChatTool(Wire):
@@ -147,7 +139,7 @@ class GenerateBody(Generating):
     prompt: str = ""
     suffix: str = ""
     system: str = ""
-    images: Many[object] = Field(default_factory=list)
+    images: Images = Field(default_factory=list)
     raw: bool = False
     context: Annotated[list[TokenId], Field(fail_fast=True)] = Field(default_factory=list)
 
@@ -156,14 +148,11 @@ class GenerateBody(Generating):
         return not (self.raw or self.suffix)
 
     def to_request(self, earlier: Sequence[Message] = ()) -> Request | None:
-        if not (self.prompt or self.suffix):
+        if not (self.prompt or self.suffix or self.images):
             return None
-        prompt = with_images(self.prompt, self.images)
         if not self.is_chat:
+            prompt = joined([*self.images, *parts_of(self.prompt)])
             return replace(self.base_request(), prompt=prompt, suffix=self.suffix or None)
         system = [Message("system", self.system)] if self.system else []
-        return replace(self.base_request(), messages=[*system, *earlier, Message("user", prompt)])
-
-
-def with_images(text: str, images: Sequence[object]) -> str:
-    return "\n".join([*(placeholder("image") for _ in images), text])
+        question = holding(Message("user"), self.images, self.prompt)
+        return replace(self.base_request(), messages=[*system, *earlier, question])

@@ -62,6 +62,7 @@ def show(body: Named, http: Request) -> Json:
     info, template = status.info, engine.chat_template(status.info.id)
     thinks = any(word in template for word in ("<think>", "thinking", "reasoning"))
     chat = ["completion", "tools", *["thinking"] * thinks]
+    chat += ["vision" if modality == "image" else modality for modality in status.modalities]
     sizes = {
         "context_length": status.context,
         "embedding_length": info.width,
@@ -78,7 +79,7 @@ def show(body: Named, http: Request) -> Json:
             "general.parameter_count": info.parameters,
             **{f"{info.architecture}.{name}": size for name, size in sizes.items()},
         },
-        "capabilities": ["embedding"] if info.kind == "embedding" else chat,
+        "capabilities": chat if info.kind == "chat" else [info.kind],
         "modified_at": _time(info),
     }
 

@@ -5,13 +5,10 @@ from contextlib import suppress
 from fastapi import APIRouter, Request
 
 from keepwarm.engine import Engine, EngineError, ModelStatus
+from keepwarm.engine.types.model_info import RUNNABLE
 from keepwarm.server.api.common.routing import engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.http.jsontext import Json
-
-# Clients offer every listed model to the user, so projectors and broken files stay out.
-LISTED_KINDS = ("chat", "embedding")
-MODALITIES = {"input_modalities": ["text"], "output_modalities": ["text"]}
 
 router = APIRouter()
 
@@ -20,12 +17,22 @@ router = APIRouter()
 @router.get("/models")
 def list_models(http: Request) -> Json:
     engine = engine_of(http)
-    usable = [model for model in engine.models() if model.info.kind in LISTED_KINDS]
+    # Clients offer every listed model to the user, so projectors and broken files stay out.
+    usable = [model for model in engine.models() if model.info.kind in RUNNABLE]
     default = _default_id(engine)
     data = [_describe(model, default) for model in usable]
     # Zed reads `architecture` as llama-server's object, and fails on our string.
     if http.scope["path"] == "/models" or http.headers.get("user-agent", "").startswith("Zed/"):
-        data = [model | {"architecture": MODALITIES} for model in data]
+        data = [
+            model
+            | {
+                "architecture": {
+                    "input_modalities": model["input_modalities"],
+                    "output_modalities": ["text"],
+                }
+            }
+            for model in data
+        ]
     return {"object": "list", "data": data}
 
 
@@ -63,6 +70,7 @@ def _describe(model: ModelStatus, default: str | None) -> Json:
         "created": int(info.modified),
         "owned_by": "keepwarm",
         "kind": info.kind,
+        "input_modalities": ["text", *model.modalities],
         "architecture": info.architecture,
         "quantization": info.quantization,
         "parameters": info.parameters,

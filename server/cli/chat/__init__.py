@@ -23,6 +23,14 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "-c", "--continue", dest="resume", action="store_true", help="go on with the last chat"
     )
+    parser.add_argument(
+        "-a",
+        "--attach",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="an image or audio for the first message",
+    )
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="most tokens in a reply")
     add_settings(parser, *REQUEST_SETTINGS, "models", "state", "api_key")

@@ -1,26 +1,36 @@
 """One chat: its messages, and a turn from the question to the transcript on disk."""
 
+import mimetypes
+import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from keepwarm.engine import Message, Request, StateError
+from keepwarm.engine import Media, Message, Request, StateError
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from keepwarm.server.cli.chat import screen
 from keepwarm.server.cli.chat.view import ReplyView
+from keepwarm.server.cli.common import CommandError
 from keepwarm.server.cli.owner import Owner
+from keepwarm.server.http import limits
 
 
 class Conversation:
     def __init__(self, host: Owner, state: Path, template: Request, chat: LastChat) -> None:
         self.host, self.chat = host, chat
         self._state, self._template = state, template
+        self.attached: list[str] = []  # paths, for the next message
 
     def say(self, text: str) -> None:
         """However the reply ends, what came of it stays. If nothing came, the question goes too."""
-        messages = [*self.chat.messages, Message("user", text)]
-        request = replace(self._template, model=self.chat.model, messages=messages)
+        messages = [
+            *self.chat.messages,
+            Message("user", text, media=tuple(map(Media, self.attached))),
+        ]
+        self.attached = []
+        sent = [replace(message, media=media_of(message)) for message in messages]
+        request = replace(self._template, model=self.chat.model, messages=sent)
         view = ReplyView(self.host, self.chat.model)
         try:
             with view, closing(self.host.stream(request)) as events:
@@ -31,7 +41,17 @@ class Conversation:
                 reply = Message("assistant", view.content, view.reasoning)
                 self._keep(replace(self.chat, messages=[*messages, reply]))
 
+    def attach(self, name: str) -> None:
+        path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises
+        kind = read_media(path).kind
+        if kind not in self.host.model(self.chat.model).modalities:
+            raise CommandError(
+                f"{self.chat.model} cannot take any {kind}. That needs a model with a projector."
+            )
+        self.attached.append(str(path))
+
     def clear(self) -> None:
+        self.attached = []
         system = [message for message in self.chat.messages if message.role == "system"]
         self.chat = replace(self.chat, messages=system)
 
@@ -41,3 +61,24 @@ class Conversation:
             last_chat.write(self._state, chat)
         except StateError as error:
             screen.warn(error.message)
+
+
+def read_media(path: Path) -> Media:
+    is_audio = (mimetypes.guess_type(path)[0] or "").startswith("audio/")
+    try:
+        with path.open("rb") as file:
+            return Media(
+                file.read(limits.WITH_FILES // 2 + 1), kind="audio" if is_audio else "image"
+            )
+    except OSError as error:
+        raise CommandError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def media_of(message: Message) -> list[Media]:
+    media = []
+    for path in message.media:
+        try:
+            media.append(read_media(Path(str(path.data))))
+        except CommandError as error:
+            screen.warn(f"{error} The chat goes on without it.")
+    return media

@@ -2,6 +2,7 @@
 
 import re
 import readline
+import shlex
 import sys
 import threading
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ COMMAND = re.compile(r"/[a-z?]*")
 LONGEST_RECALLED = 2000  # characters; a piped document is no use at the prompt
 LONGEST_RECAP = 400
 HELP = """\
+/attach F   add an image or audio file to the next message
 /new        start another chat
 /reasoning  show the last reply's reasoning
 /exit       leave, as Ctrl-D does
@@ -78,6 +80,14 @@ def read_line(prompt: str) -> str:
     return input(prompt)
 
 
+def as_path(typed: str) -> str:
+    """A file that is dropped on a terminal comes quoted."""
+    with suppress(ValueError):
+        if len(words := shlex.split(typed)) == 1:
+            return words[0]
+    return typed
+
+
 def obey(conversation: Conversation, text: str) -> None:
     match text:
         case "":
@@ -90,6 +100,9 @@ def obey(conversation: Conversation, text: str) -> None:
         case "/reasoning":
             last = conversation.chat.messages[-1:]
             screen.note((last and last[0].reasoning.strip()) or "There was no reasoning.")
+        case _ if text.startswith("/attach "):
+            conversation.attach(as_path(text.removeprefix("/attach ").strip()))
+            screen.note("It goes with your next message.")
         case _ if COMMAND.fullmatch(text):
             screen.note(HELP)
         case _:

@@ -54,7 +54,7 @@ def start(arguments: Namespace, config: Config) -> None:
         if words and (
             len(words) == 2
             or named_file
-            or looks_like_model(words[0], has_context=bool(piped or resumed))
+            or looks_like_model(words[0], has_context=bool(piped or resumed or arguments.attach))
             or is_model(words[0], host, config)
         ):
             name = words.pop(0)
@@ -65,6 +65,8 @@ def start(arguments: Namespace, config: Config) -> None:
             with_system(resumed.messages if resumed else (), arguments.system),
         )
         conversation = Conversation(host, config.engine.state, template, chat)
+        for attached in arguments.attach:
+            conversation.attach(attached)
         # A document comes first, so that another question about it finds it cached.
         if text := "\n\n".join(filter(str.strip, [piped or "", *map(as_text, words)])):
             conversation.say(text)

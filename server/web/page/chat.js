@@ -56,10 +56,10 @@ export class Chat {
   }
 
   /** After the last message, or as another version of `edited`. */
-  send(content, model, edited) {
+  send({ content, pictures }, model, edited) {
     const parent = edited ? edited.parent : this.record.tip;
-    if (!parent) this.record.title = content.match(TITLE)[0];
-    this.#answer(this.#add({ role: "user", content, parent }).id, model);
+    if (!parent) this.record.title = content.match(TITLE)?.[0] ?? "A picture";
+    this.#answer(this.#add({ role: "user", content, pictures, parent }).id, model);
   }
 
   regenerate(reply, model) {

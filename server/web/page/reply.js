@@ -3,10 +3,12 @@
 import { stream } from "./api.js";
 import { untilUp, whileLoading } from "./server.js";
 
+const toPart = (url) => ({ type: "image_url", image_url: { url } });
+
 /** Byte for byte what the model wrote, reasoning too, or the cache would miss. */
-const toWire = ({ role, content, reasoning }) => ({
+const toWire = ({ role, content, reasoning, pictures }) => ({
   role,
-  content,
+  content: pictures?.length ? [...pictures.map(toPart), { type: "text", text: content }] : content,
   reasoning_content: reasoning || undefined,
 });
 
@@ -16,7 +18,7 @@ const toWire = ({ role, content, reasoning }) => ({
  */
 export async function writeReply(thread, signal, report) {
   const reply = thread.at(-1);
-  const history = thread.filter((m) => m.content || (m === reply && m.reasoning));
+  const history = thread.filter((m) => m.content || m.pictures?.length || (m === reply && m.reasoning));
   const messages = history.map(toWire);
   const body = { model: reply.model, messages, stream: true, return_progress: true };
   try {

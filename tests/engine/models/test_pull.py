@@ -41,7 +41,7 @@ def files_in(folder):
 )
 def test_the_named_quantization_is_the_one_fetched(hub, tmp_path, reference, chosen):
     assert pull(reference, tmp_path).read_text() == chosen
-    assert files_in(tmp_path) == [f"org/many/{chosen}.gguf"]
+    assert files_in(tmp_path) == [f"org/many/{chosen}.gguf", "org/many/mmproj-m-F16.gguf"]
 
 
 @pytest.mark.parametrize(

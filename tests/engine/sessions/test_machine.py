@@ -406,8 +406,11 @@ def run(kind, examples, **options):
 @pytest.mark.parametrize("kind", SPECS)
 def test_any_sequence_of_events(kind):
     happened.clear()
+    wanted = {"kill", "error", "full disk", "damage", "in mid-eviction"}
     run(kind, 40)
-    assert {"kill", "error", "full disk", "damage", "in mid-eviction"} <= set(happened)
+    if not wanted <= set(happened):  # the examples change with the constants in our source
+        run(kind, 200)
+    assert wanted <= set(happened)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import httpx
 import psutil
 
 from tests.real_models import minilm
+from tests.server.common import CHAT, chat
 from tests.serving import serve, wait_until
 from tests.standins import standin
 
@@ -68,3 +69,10 @@ def test_abandoned_embeddings_stop_and_hold_up_no_route():
             assert len(http.post(url, json={"input": "river"}).json()["data"]) == 1
         wait_until(lambda: not http.get(model).json()["requests"], 5)
         wait_until(lambda: psutil.Process(worker.pid).cpu_percent(0.3) < 5, 5)
+
+
+def test_a_large_request_does_not_cancel_the_next_on_its_connection(server):
+    with httpx.Client(base_url=server.url, timeout=20) as http:
+        for size in range(66_000, 400_000, 17_000):  # past where the server pauses reading
+            http.post("/apply-template", json=chat(padding="a" * size)).raise_for_status()
+            http.post(CHAT, json=chat(max_tokens=1)).raise_for_status()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +11,7 @@ from keepwarm import Message, StateError
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from tests import standins
+from tests.companions import picture, seeing
 from tests.server.common import STORY, THOUGHT
 from tests.serving import wait_until
 from tests.standins import standin
@@ -38,6 +40,8 @@ def test_a_chat_is_edited_stopped_and_continued(user, either_way, terminal):
     assert "tiny-dense" in chat.prompt()
     chat.send("never mind")
     chat.expect("mind")
+    # Python's readline misses a signal that comes between its echo and its next wait.
+    wait_until(lambda: psutil.Process(chat.pid).status() == psutil.STATUS_SLEEPING)
     chat.sendintr()
     chat.prompt()
     chat.send("foxes\x01Tell me about \r")  # Ctrl-A goes to the start of the line
@@ -232,3 +236,18 @@ def test_a_transcript_expires_with_the_sessions(tmp_path, start_engine):
     assert last_chat.read(state)
     os.utime(state / "chat.json", (time.time() - 700,) * 2)
     wait_until(lambda: last_chat.read(state) is None)
+
+
+def test_a_file_is_attached_and_stays_in_the_chat(user, either_way, terminal):
+    shutil.copytree(seeing("tiny-dense").parent, user.models, symlinks=True)
+    (user.home / "my cat.png").write_bytes(picture(1))
+    assert "cannot be read" in user.refusal("chat", "--attach", "dog.png", "What is it?")
+    user.run("chat", "--attach", "my cat.png", "What is it?", *BRIEFLY)
+    chat = terminal("--continue", *BRIEFLY)
+    chat.prompt()
+    for line in "/attach my\\ cat.png", "And this?":
+        chat.send(f"{line}\r")
+        chat.prompt()
+    chat.leave()
+    (session,) = user.json("sessions")
+    assert 2 * 60 + 40 < session["tokens"] < 3 * 60 + 40

@@ -95,7 +95,7 @@ def test_a_request_past_a_limit_is_told_the_limit(http, limit, field, past):
 
 def test_an_oversized_body_is_refused_before_it_is_sent(http):
     with closing(HTTPConnection(http.base_url.host, http.base_url.port)) as connection:
-        connection.request("POST", CHAT, headers={"content-length": str(limits.BODY_BYTES + 1)})
+        connection.request("POST", CHAT, headers={"content-length": str(limits.WITH_FILES + 1)})
         assert connection.getresponse().status == 413
 
 

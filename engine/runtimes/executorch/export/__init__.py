@@ -52,7 +52,7 @@ def export_checkpoint(
     folder: Path, weights: Callable[[], list[Path]], target: Path, recipe: Recipe
 ) -> Path:
     conversion = Conversion(target.name, folder)
-    if not isinstance(shape := conversion.model, Llama):
+    if not isinstance(shape := conversion.model, Llama) or conversion.projector:
         raise conversion.refusal("only Llama models are exported")
     context = min(recipe.context or CONTEXT, shape.count("max_position_embeddings"))
     files = weights()

@@ -2,6 +2,7 @@
 
 #include "llama.h"
 #include "log.h"
+#include "mtmd-helper.h"
 
 #include <cstdio>
 #include <cstdlib>
@@ -27,15 +28,15 @@ KW_API void kw_capture_log(bool verbose) {
     if (!verbose) {
         common_log_set_verbosity_thold(-1);
     }
-    llama_log_set(
-        [](ggml_log_level level, const char * text, void * print) {
-            constexpr size_t most_kept = 2000;
-            if (level == GGML_LOG_LEVEL_ERROR && last_error().size() < most_kept) {
-                last_error() += text;
-            }
-            if (print) {
-                std::fputs(text, static_cast<std::FILE *>(print));
-            }
-        },
-        verbose ? stderr : nullptr);
+    const auto log = [](ggml_log_level level, const char * text, void * print) {
+        constexpr size_t most_kept = 2000;
+        if (level == GGML_LOG_LEVEL_ERROR && last_error().size() < most_kept) {
+            last_error() += text;
+        }
+        if (print) {
+            std::fputs(text, static_cast<std::FILE *>(print));
+        }
+    };
+    llama_log_set(log, verbose ? stderr : nullptr);
+    mtmd_helper_log_set(log, verbose ? stderr : nullptr);
 }

@@ -86,7 +86,8 @@ class kv_rows {
         } else if (last != start - 1) {
             throw std::runtime_error("the rows do not continue the sequence");
         }
-        const uint32_t     axes = cache.hparams.n_pos_per_embd();
+        const uint32_t     axes       = cache.hparams.n_pos_per_embd();
+        const llama_token  vocabulary = cache.model.vocab.n_tokens();
         llama_batch_allocr allocator(axes);
         llama_ubatch       batch = allocator.ubatch_reserve(count, 1);
         batch.seq_id_unq[0]      = sequence;
@@ -94,7 +95,7 @@ class kv_rows {
             for (uint32_t axis = 0; axis < axes; axis++) {
                 batch.pos[axis * count + i] = start + i;
             }
-            batch.token[i]    = tokens[i];
+            batch.token[i]    = tokens[i] < vocabulary ? tokens[i] : cache.hparams.ple_embd_token;  // an image's
             batch.n_seq_id[i] = 1;
             batch.seq_id[i]   = &sequence;
         }

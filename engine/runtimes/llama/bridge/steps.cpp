@@ -2,6 +2,7 @@
 #include "bridge.h"
 #include "sampler.h"
 
+#include "llama-batch.h"
 #include "llama-context.h"
 #include "llama-model.h"
 
@@ -12,6 +13,7 @@
 
 struct kw_entry {
     int32_t sequence, start, count, outputs;
+    int32_t lag;  // of RoPE's position behind the cell's, after an image with M-RoPE
 };
 
 // Whether the logits are computed on a device that can also pick the highest.
@@ -36,15 +38,40 @@ KW_API void kw_use_shortlist(llama_context * context, int length) {
 KW_API int kw_launch(llama_context * context, llama_batch_ext * batch, const kw_entry * entries, int count,
                      const llama_token * tokens) {
     llama_batch_ext_clear(batch);
+    const bool lags = std::any_of(entries, entries + count, [](const kw_entry & entry) { return entry.lag; });
     for (const kw_entry * entry = entries; entry < entries + count; entry++) {
         for (int i = 0; i < entry->count; i++) {
             const llama_pos position = entry->start + i;
             const int       row      = llama_batch_ext_add_token(batch, entry->sequence, *tokens++);
             llama_batch_ext_set_pos(batch, row, &position);
             llama_batch_ext_set_output_logits(batch, row, i >= entry->count - entry->outputs);
+            for (size_t axis = 0; lags && axis < batch->n_pos_per_embd; axis++) {
+                batch->rope_pos.push_back(axis < 3 ? position - entry->lag : 0);
+            }
         }
     }
     return llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch);
+}
+
+// The same for one entry of an image's or audio's rows. `grid` has M-RoPE's positions for each, or is null.
+KW_API int kw_launch_embeddings(llama_context * context, llama_batch_ext * batch, const kw_entry * entry,
+                                const float * embeddings, const llama_pos * grid, bool is_causal) {
+    llama_batch_ext_clear(batch);
+    const size_t width = batch->n_embd_inp, axes = batch->n_pos_per_embd;
+    for (int i = 0; i < entry->count; i++) {
+        const llama_pos at = entry->start + i, position[] = { at, at, at, at };
+        const int       row = llama_batch_ext_add_embd(batch, entry->sequence, { embeddings + i * width, 1, width });
+        llama_batch_ext_set_pos(batch, row, position);
+        llama_batch_ext_set_output_logits(batch, row, i >= entry->count - entry->outputs);
+        for (size_t axis = 0; axis < axes; axis++) {
+            batch->rope_pos.push_back(grid ? grid[i * axes + axis] : at - entry->lag);
+        }
+    }
+    const bool was_causal = llama_get_causal_attn(context);
+    llama_set_causal_attn(context, is_causal && was_causal);
+    const int status = llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch);
+    llama_set_causal_attn(context, was_causal);
+    return status;
 }
 
 static void sample_all(llama_context * context, kw_sampler * const * samplers, int count, int threads,

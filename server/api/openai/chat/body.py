@@ -8,22 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from keepwarm.engine import Message, Request, ToolCall
+from keepwarm.server.api.common.content import Content, Images, Part, as_result, holding, media_part
 from keepwarm.server.api.common.options import limit
 from keepwarm.server.api.common.tools import Function, Mode, ToolChoice, with_tools
-from keepwarm.server.api.common.wire import (
-    Count,
-    Many,
-    Name,
-    Role,
-    Text,
-    Tools,
-    TopLogprobs,
-    Wire,
-    also,
-    as_result,
-    joined,
-    placeholder,
-)
+from keepwarm.server.api.common.wire import Count, Many, Name, Role, Tools, TopLogprobs, Wire, also
 from keepwarm.server.api.openai.choices import ChoiceOptions
 from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import invalid
@@ -47,14 +35,14 @@ class ChatToolCall(Wire):
 
 class ChatMessage(Wire):
     role: Role
-    content: Text | None = None
+    content: Content | None = None
     refusal: str = ""
     reasoning_content: str | None = also("reasoning_content", "reasoning")
     tool_calls: Tools[ChatToolCall] = Field(default_factory=list)
     function_call: CalledFunction | None = None
     tool_call_id: str = ""
     name: Name = ""
-    images: Many[object] = Field(default_factory=list)
+    images: Images = Field(default_factory=list)
     audio: object = None
 
     @model_validator(mode="before")
@@ -70,16 +58,16 @@ class ChatMessage(Wire):
         return self
 
     def to_message(self) -> Message:
-        media = ["image"] * len(self.images) + ["audio"] * bool(self.audio)
+        audio = [Part(**media_part("audio", self.audio))] if self.audio else []
         calls = self.tool_calls or [ChatToolCall(function=c) for c in [self.function_call] if c]
-        return Message(
+        message = Message(
             role=self.role,
-            content="\n".join([*map(placeholder, media), joined(self.content or self.refusal)]),
             reasoning=self.reasoning_content or "",
             tool_calls=[call.to_call() for call in calls],
             tool_call_id=self.tool_call_id,
             name=self.name,
         )
+        return holding(message, self.images, audio, self.content or self.refusal)
 
 
 class ChatTool(Wire):

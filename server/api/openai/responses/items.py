@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, ToolCall
-from keepwarm.server.api.common.wire import Name, Result, Text, ToolName, Tools, Wire, joined
+from keepwarm.server.api.common.content import Content, Result, holding, joined
+from keepwarm.server.api.common.wire import Name, ToolName, Tools, Wire
 from keepwarm.server.api.openai.responses.tools import CUSTOM_INPUT, AnyTool, flat_name
 from keepwarm.server.http import warnings
 
@@ -16,13 +17,13 @@ from keepwarm.server.http import warnings
 class MessageItem(Wire):
     type: Literal["message"]
     role: Literal["system", "developer", "user", "assistant"]
-    content: Text
+    content: Content
 
 
 class ReasoningItem(Wire):
     type: Literal["reasoning"]
-    content: Text = ""
-    summary: Text = ""
+    content: Content = ""
+    summary: Content = ""
 
 
 class CallItem(Wire):
@@ -89,9 +90,9 @@ def to_messages(items: Sequence[Item]) -> Iterator[Message]:
             continue
         for item in run:
             if isinstance(item, MessageItem):
-                yield Message(item.role, joined(item.content))
+                yield holding(Message(item.role), item.content)
             elif isinstance(item, OutputItem):
-                yield Message("tool", joined(item.output), tool_call_id=item.call_id)
+                yield holding(Message("tool", tool_call_id=item.call_id), item.output)
 
 
 def _by_assistant(item: Item) -> bool:

@@ -1,6 +1,7 @@
 // The field for the next message. Its draft outlasts a reload.
 
 import { ofTab } from "../preferences.js";
+import { attached, attachmentsChanged, isReading, setAttached, showAttachments } from "./attachments.js";
 import { $ } from "./dom.js";
 import { fit, hasKeyboard, makeMessageField } from "./field.js";
 import { icon } from "./icons.js";
@@ -10,7 +11,7 @@ const [draft, send, stop] = [$("draft"), $("send"), $("stop")];
 let chat;
 
 const draftKey = () => `draft.${chat.record.tip ? chat.id : "new"}`;
-const canSend = () => !chat.busy && draft.value.trim() !== "";
+const canSend = () => !chat.busy && !isReading() && (draft.value.trim() !== "" || attached().length > 0);
 
 export function showComposer(shown) {
   if (chat !== shown) {
@@ -19,10 +20,13 @@ export function showComposer(shown) {
     fit(draft);
     if (hasKeyboard()) draft.focus();
   }
+  showAttachments(chat);
   send.disabled = !canSend();
   send.hidden = chat.writing !== null;
   stop.hidden = chat.writing === null;
 }
+
+attachmentsChanged.listen(() => (send.disabled = !canSend()));
 
 draft.addEventListener("input", () => {
   send.disabled = !canSend();
@@ -33,8 +37,9 @@ $("composer").onsubmit = (event) => {
   event.preventDefault();
   if (!canSend()) return;
   ofTab.set(draftKey(), "");
-  chat.send(draft.value, pickedModel());
+  chat.send({ content: draft.value, pictures: attached() }, pickedModel());
   draft.value = "";
+  setAttached([]);
   fit(draft);
   if (!hasKeyboard()) draft.blur(); // an on-screen keyboard would hide half of the reply
 };

@@ -8,8 +8,10 @@ import { versionSwitch } from "./versions.js";
 
 export function questionView(chat, message) {
   const [edit, switcher] = [iconButton("edit", "Edit", openEditor), h("div")];
-  const said = h("div.said", {}, edit, h("p.bubble", { dir: "auto" }, message.content));
-  const element = h("article.question", { "aria-label": "You" }, said, switcher);
+  const said = h("div.said", {}, edit, message.content && h("p.bubble", { dir: "auto" }, message.content));
+  const { pictures = [] } = message;
+  const shown = pictures.map((src, index) => h("li", {}, h("img", { src, alt: `Picture ${index + 1}` })));
+  const element = h("article.question", { "aria-label": "You" }, shown.length > 0 && h("ul.pictures", {}, shown), said, switcher);
   const showVersions = filler(switcher, (state) => versionSwitch(chat, state));
 
   function openEditor() {
@@ -20,9 +22,9 @@ export function questionView(chat, message) {
     };
     const onsubmit = (event) => {
       event.preventDefault();
-      if (chat.busy || !field.value.trim()) return;
+      if (chat.busy || !(field.value.trim() || pictures.length)) return;
       close();
-      chat.send(field.value, pickedModel(), message);
+      chat.send({ content: field.value, pictures }, pickedModel(), message);
     };
     const editor = h("form.editor", { onsubmit, onkeydown: ({ key }) => key === "Escape" && close() },
       field,

@@ -7,6 +7,7 @@ from keepwarm import ContentDelta, Logprob, ModelSettings, ReasoningDelta, Setti
 from keepwarm.engine.models.registry import Registry
 from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
 from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.supervisor.companions import companions_of, with_companions
 from keepwarm.engine.supervisor.draft_model import with_draft_model
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice
@@ -36,11 +37,12 @@ class InProcess:
         own = ModelSettings(threads=1, context=context, **own)
         settings = Settings(state=folder, models=models, defaults=own)
         info = Registry([path], [], {}).scan()[0]
-        load = with_draft_model(make_plan(info, settings, Choice()), info, settings).load
+        plan = with_draft_model(make_plan(info, settings, Choice()), info, settings)
+        load = with_companions(plan, companions_of(info, settings), settings).load
         self.runtime = LlamaRuntime(load, lambda *_: None, lambda: "weights")
         assert not self.runtime.warnings
-        self._preprocessor = Preprocessor(self.runtime, load.settings, folder)
         store = Store(folder, self.runtime.kv_cache, Mock())
+        self._preprocessor = Preprocessor(self.runtime, load, store)
         self.scheduler, self._replies = Scheduler(self.runtime, store, self._deliver), []
 
     def submit(self, request):

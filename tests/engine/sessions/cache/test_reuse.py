@@ -161,7 +161,7 @@ def test_nothing_is_saved_once_the_loaded_file_has_been_written_to(start_engine,
 
 @pytest.mark.parametrize(
     "change",
-    [{"adapters": [("a", 1.0)]}, {"projector": "p"}, {"graph_revision": 1}, {"long_rope": True}],
+    [{"graph_revision": 1}, {"long_rope": True}],
 )
 def test_the_fingerprint_covers(change):
     plain = Fingerprint(

@@ -1,0 +1,115 @@
+"""What a message holds: text, images and audio, in the parts that each API has for them."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from keepwarm.engine import Media, Message
+from keepwarm.engine.types.request import Modality, placeholder
+from keepwarm.server.api.common.wire import Many, Name, Wire
+from keepwarm.server.http import jsontext, warnings
+
+TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+OTHER_MEDIA = ("video", "file", "document")
+# Where a part has its file, or an object that has it.
+HOLDERS = ("image_url", "input_audio", "audio_url", "source", "file", "image", "audio")
+FILES = ("url", "data", "file_data", *HOLDERS)
+
+
+class TextPart(Wire):
+    type: Name = "text"
+    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
+
+
+class Part(TextPart):
+    """Stored responses keep these fields."""
+
+    medium: Modality | None = None
+    data: str | None = None
+
+
+def file_in(part: Any) -> str:
+    """Its base64, data: URL or address. Empty if it has only an id."""
+    while isinstance(part, dict):
+        part = next((part[name] for name in FILES if part.get(name)), None)
+    return part if isinstance(part, str) else ""
+
+
+def size_of_files(value: Any, name: str = "") -> int:
+    """In a request's JSON."""
+    if isinstance(value, dict):
+        return sum(size_of_files(item, key) for key, item in value.items())
+    if isinstance(value, list):
+        return sum(size_of_files(item, name) for item in value)
+    return len(value) if isinstance(value, str) and name in (*FILES, "images") else 0
+
+
+def media_part(medium: Modality, holder: Any) -> jsontext.Json:
+    return {"type": "text", "text": "", "medium": medium, "data": file_in(holder)}
+
+
+def as_part(part: Any) -> Any:
+    """Whatever a message holds, the nearest thing. Refusing it would end its chat for good."""
+    match part:
+        case str(text) | {"type": "document", "source": {"type": "text", "data": str(text)}}:
+            pass
+        case (
+            {"type": "tool_reference", "tool_name": str(name)}
+            | {"type": "tool_reference", "name": str(name)}
+            | {"tool": {"name": str(name)}}
+        ):
+            text = f"[tool {name}]"
+        case {"type": str(kind)} if kind not in TEXTS:
+            medium: Literal["image", "audio"]
+            for medium in "image", "audio":
+                if medium in kind or file_in(part).startswith(f"data:{medium}/"):
+                    return media_part(medium, part)
+            if other := next((other for other in OTHER_MEDIA if other in kind), None):
+                text = not_shown(other)
+            else:
+                text = ""
+                warnings.left_out("content of type", [kind])
+        case _:
+            return part
+    return {"type": "text", "text": text}
+
+
+def as_result(content: Any) -> Any:
+    """A tool's result may be any JSON value."""
+    is_value = isinstance(content, dict | int | float)
+    return jsontext.dump(content) if is_value else content
+
+
+Content = str | Many[Annotated[Part, BeforeValidator(as_part)]]
+Result = Annotated[Content, BeforeValidator(as_result)]
+Images = Many[Annotated[Part, BeforeValidator(lambda image: media_part("image", image))]]
+
+
+def not_shown(medium: str) -> str:
+    warnings.warn(f"The model cannot take any {medium}, so it gets a placeholder for each.")
+    return placeholder(medium)
+
+
+def parts_of(content: Content) -> list[Part]:
+    return [Part(text=content)] if isinstance(content, str) else content
+
+
+def joined(content: Content) -> str:
+    """For where there can only be text."""
+    texts = (not_shown(part.medium) if part.medium else part.text for part in parts_of(content))
+    return "\n".join(filter(None, texts))
+
+
+def holding(message: Message, *contents: Content) -> Message:
+    """As in llama-server, a line break goes between two texts, and none around a file."""
+    texts: list[str] = []
+    media, length, follows_text = [], 0, False
+    for part in (part for content in contents for part in parts_of(content)):
+        if part.medium:
+            media.append(Media(part.data or "", length, part.medium))
+            follows_text = False
+        elif part.text:
+            texts.append("\n" * follows_text + part.text)
+            length, follows_text = length + len(texts[-1]), True
+    return replace(message, content="".join(texts), media=tuple(media))

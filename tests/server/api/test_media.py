@@ -1,0 +1,134 @@
+"""Images in each dialect, and adapters, through the real clients."""
+
+import anthropic
+import httpx
+import ollama
+import pytest
+
+from tests.companions import adapter, data_url, encoded, low_rank, picture, seeing, tone
+from tests.server.common import CHAT, assistant, chat, prompt_of, refusal, user, warnings_of
+from tests.serving import serve
+
+MODEL, QUESTION, ROWS = "tiny-dense", "What is it?", 60
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    model = seeing(MODEL)
+    lora = adapter(model, low_rank(model, 1), tmp_path_factory.mktemp("lora") / "pirate.gguf")
+    with serve(model, args=["--context", "4096", "--adapters", f"{lora}:0"]) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def http(server):
+    with httpx.Client(base_url=server.url, timeout=60) as client:
+        yield client
+
+
+def parts(url, text=QUESTION):
+    return [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
+
+
+def block(content):
+    source = {"type": "base64", "media_type": "image/png", "data": encoded(content)}
+    return {"type": "image", "source": source}
+
+
+def test_every_dialect_gives_the_same_prompt_and_a_kill_loses_nothing(server, http):
+    image, client = picture(1), server.client
+    first = http.post(CHAT, json=chat(parts(data_url(image)))).json()
+    assert first["timings"]["encoded_n"] == ROWS
+    server.kill()
+    server.start()
+    content = [
+        {"type": "input_image", "image_url": data_url(image)},
+        {"type": "input_text", "text": QUESTION},
+    ]
+    response = client.responses.create(model=MODEL, input=[user(content)], max_output_tokens=16)
+    message = anthropic.Anthropic(base_url=server.url, api_key="unused").messages.create(
+        model=MODEL,
+        max_tokens=4,
+        messages=[user([block(image), {"type": "text", "text": QUESTION}])],
+    )
+    whole = first["usage"]["prompt_tokens"]
+    assert response.usage.input_tokens_details.cached_tokens == whole - 1
+    assert message.usage.cache_read_input_tokens == whole - 1
+    own, asked = ollama.Client(server.url), {"model": MODEL, "options": {"num_predict": 1}}
+    assert "vision" in own.show(MODEL).capabilities
+    assert (
+        own.chat(messages=[user(QUESTION) | {"images": [image]}], **asked).prompt_eval_count
+        == whole
+    )
+    assert own.generate(prompt=QUESTION, images=[image], **asked).prompt_eval_count == whole
+
+    server.kill()
+    server.start()
+    more = {"model": MODEL, "input": "And?", "max_output_tokens": 16}
+    later = client.responses.create(previous_response_id=response.id, **more)
+    assert later.usage.input_tokens_details.cached_tokens > whole
+
+
+def test_a_tools_result_may_hold_an_image(http):
+    url, call = data_url(picture(2)), {"id": "c", "name": "look"}
+    bodies = {
+        CHAT: chat(messages=[
+            user("Look."),
+            assistant("") | {"tool_calls": [{"id": "c", "function": {"name": "look"}}]},
+            {"role": "tool", "tool_call_id": "c", "content": parts(url)},
+        ]),
+        "/v1/messages": chat(messages=[
+            user("Look."),
+            assistant([{"type": "tool_use", **call}]),
+            user([{"type": "tool_result", "tool_use_id": "c", "content": [block(picture(3))]}]),
+        ]),
+        "/v1/responses": {"max_output_tokens": 1, "input": [
+            user("Look."),
+            {"type": "function_call", "call_id": "c", "name": "look"},
+            {"type": "function_call_output", "call_id": "c",
+             "output": [{"type": "input_image", "image_url": data_url(picture(4))}]},
+        ]},
+    }  # fmt: skip
+    for route, body in bodies.items():
+        reply = http.post(route, json=body).json()
+        assert (reply["timings"]["encoded_n"], reply.get("warnings")) == (ROWS, None)
+
+
+def test_text_and_files_keep_their_order(http):
+    audio = {"type": "input_audio", "input_audio": {"data": encoded(tone(440)), "format": "wav"}}
+    content = ["One", "two", *parts(data_url(picture(1)), "three"), audio]
+    assert "One\ntwo<__media__>three<__media__><|im_end|>" in prompt_of(http, content=content)
+    assert http.get("/props").json()["modalities"] == {"vision": True, "audio": True}
+
+
+def test_an_address_is_not_fetched(server, http):
+    content = parts(f"{server.url}/picture.png")
+    assert "data:image/png;base64" in refusal(http.post(CHAT, json=chat(content)))["message"]
+    later = chat(messages=[user(content), assistant("Hm."), user("Go on.")])
+    assert "fetches no address" in warnings_of(http.post(CHAT, json=later))
+    assert "picture.png" not in server.log()
+
+
+def test_only_files_may_take_a_body_past_the_usual_limit(http):
+    large = parts(data_url(picture(5) + bytes(13 << 20)))
+    assert http.post(CHAT, json=chat(large)).json()["timings"]["encoded_n"] == ROWS
+    assert refusal(http.post(CHAT, json=chat(large, n=8)))["param"] == "n"
+    assert (
+        "apart from images" in refusal(http.post(CHAT, json=chat("a" * (17 << 20))), 413)["message"]
+    )
+
+
+def test_adapters_are_listed_chosen_and_scaled(http):
+    def said(**fields):
+        body = chat(max_tokens=12, temperature=0, **fields)
+        return http.post(CHAT, json=body).json()["choices"][0]["message"]["content"]
+
+    assert http.get("/lora-adapters").json() == [{"id": 0, "path": "pirate.gguf", "scale": 0}]
+    bare, adapted = said(), said(lora=(lora := [{"id": 0, "scale": 2}]))
+    assert bare != adapted
+    assert http.post("/lora-adapters", json=lora).json() == {"success": True}
+    assert (said(), http.get("/lora-adapters").json()[0]["scale"]) == (adapted, 2)
+    assert "1 adapters" in refusal(http.post("/lora-adapters", json=[{"id": 1}]))["message"]
+    http.post("/lora-adapters", json=[]).raise_for_status()
+    assert said() == bare
+    assert "lora 3" in warnings_of(http.post(CHAT, json=chat(lora=[{"id": 3, "scale": 1}])))
