@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.encoders import ENCODERS
+from bench.moving import MOVING
 from bench.scenarios import LONG_PROMPT, REPLY_PROMPT, Scenario, scenarios
 from bench.server import KEEPWARM, running
 
@@ -45,7 +46,8 @@ def race(
 
 def advantage(measure: str, ours: list[float], theirs: list[float]) -> float | None:
     pairs = [
-        (a, b) if measure.endswith("/s") else (b, a) for a, b in zip(ours, theirs, strict=False)
+        (a, b) if measure.endswith(("/s", "%")) else (b, a)
+        for a, b in zip(ours, theirs, strict=False)
     ]
     ratios = [a / b for a, b in pairs if a and b]
     return statistics.median(ratios) if ratios else None
@@ -90,7 +92,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--run", nargs="+", choices=scenarios() | ENCODERS, required=True)
+    parser.add_argument("--run", nargs="+", choices=scenarios() | ENCODERS | MOVING, required=True)
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=COMMAND")
     parser.add_argument("--flags", default="", help="more flags for keepwarm serve")
     parser.add_argument("--rounds", type=int, default=3)
@@ -99,7 +101,7 @@ def main() -> None:
         "--reply-prompt", type=int, default=REPLY_PROMPT, help="last_event's tokens"
     )
     options = parser.parse_args()
-    known = scenarios(options.long_prompt, options.reply_prompt) | ENCODERS
+    known = scenarios(options.long_prompt, options.reply_prompt) | ENCODERS | MOVING
     run = [known[name] for name in options.run]
     servers = {OURS: f"{KEEPWARM} {options.flags}"} | dict(p.split("=", 1) for p in options.peer)
     results = []

@@ -12,7 +12,7 @@ import xxhash
 
 from bench.server import Message, Server, prose, say
 
-Figures = dict[str, float]  # names that end in "/s" are better high, all others better low
+Figures = dict[str, float]  # names that end in "/s" or "%" are better high, all others better low
 Scenario = Callable[[Server], Figures]
 
 STORY = " Write a long story about these things."

@@ -110,11 +110,21 @@ class Encoded:
 
 
 @dataclass(frozen=True)
+class Transcribed:
+    """A file for the transcripts folder."""
+
+    session: Tag
+    name: str
+    data: bytes
+    replaces: str
+
+
+@dataclass(frozen=True)
 class Cleared:
     """The worker has heard of a deletion, so its claims are those of later requests again."""
 
 
-Notice = Published | Damaged | Adopted | Used | Holding | Dated | Encoded | Cleared
+Notice = Published | Damaged | Adopted | Used | Holding | Dated | Encoded | Transcribed | Cleared
 
 
 class Quota(Protocol):

@@ -118,6 +118,7 @@ class Prompt:
     warnings: Sequence[str] = ()
     spans: Sequence[Span] = ()  # what its virtual tokens stand for, and the next prompt's
     adapters: Scales = ()
+    next_cut: int = 0  # the message at which truncation will soon cut the chat
 
 
 class BatchEntry(NamedTuple):

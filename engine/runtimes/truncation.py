@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from keepwarm.engine.types.errors import ContextLengthError, InvalidRequestError
 from keepwarm.engine.types.request import Message, Request
 
 MESSAGE_OVERHEAD = 4  # tokens of markup, roughly
+CHARACTERS_IN_A_TOKEN = 4
 LARGER_CONTEXT = "Shorten that, or start the server with a larger --context."
 
 
@@ -40,36 +42,49 @@ def room_for_reply(request: Request, context: int) -> int:
     return min(context // 8, context if request.max_tokens is None else max(1, request.max_tokens))
 
 
-def shortened(
-    request: Request, context: int, count: Callable[[str], int]
-) -> Iterator[Sequence[Message]]:
-    """Yield all the messages; then, if the request allows it, with more and more old turns dropped.
+class Cut(NamedTuple):
+    """A place at which a chat may lose its earlier turns."""
 
-    Cut points are about a third of the context apart, measured from the start of the chat. So the
+    first: int  # of the messages that are kept
+    is_lasting: bool  # it stays where it is as the chat grows
+
+
+def cuts_of(
+    messages: Sequence[Message], context: int, count: Callable[[str], int]
+) -> Iterator[Cut]:
+    """They are about a third of the context apart, measured from the start of the chat. So the
     prompt keeps the same beginning, and stays cached, until the chat grows past the next cut.
     """
-    messages = request.messages
-    yield messages
-    if not request.truncate:
-        return
-    kept = list(takewhile(lambda message: message.role in ("system", "developer"), messages))
+    kept = len(instructions_of(messages))
     sizes = [MESSAGE_OVERHEAD + count(text_of(message)) for message in messages]
     left, since_cut = sum(sizes), 0
-    question: list[Message] = []
-    cuts = [i for i in range(len(kept) + 1, len(messages)) if starts_turn(messages, i)]
-    allowed = set(cuts)
-    for index in range(len(kept), len(messages)):
-        if index in allowed and (since_cut >= context // 3 or index == cuts[-1]):
+    places = [i for i in range(kept + 1, len(messages)) if starts_turn(messages, i)]
+    allowed = set(places)
+    for index in range(kept, len(messages)):
+        is_lasting = since_cut >= context // 3
+        if index in allowed and (is_lasting or index == places[-1]):
             since_cut = 0
-            if left <= context or index == cuts[-1]:
-                # A long run of tool calls keeps the question that began it.
-                yield [
-                    *kept,
-                    *(question if messages[index].role != "user" else []),
-                    *messages[index:],
-                ]
-        question = [messages[index]] if messages[index].role == "user" else question
+            if left <= context or index == places[-1]:
+                yield Cut(index, is_lasting)
         left, since_cut = left - sizes[index], since_cut + sizes[index]
+
+
+def cut_at(messages: Sequence[Message], first: int) -> Sequence[Message]:
+    """A long run of tool calls keeps the question that began it."""
+    if not first:
+        return messages
+    questions = [m for m in messages[:first] if m.role == "user" != messages[first].role]
+    return [*instructions_of(messages), *questions[-1:], *messages[first:]]
+
+
+def is_nearly_full(messages: Sequence[Message], length: int, limit: int) -> bool:
+    """Whether a prompt of that length may pass the limit within a few turns."""
+    exchange = sum(len(text_of(message)) for message in messages[-2:]) // CHARACTERS_IN_A_TOKEN
+    return length + max(limit // 8, 3 * exchange) >= limit
+
+
+def instructions_of(messages: Sequence[Message]) -> list[Message]:
+    return list(takewhile(lambda message: message.role in ("system", "developer"), messages))
 
 
 def starts_turn(messages: Sequence[Message], index: int) -> bool:

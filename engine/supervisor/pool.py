@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -51,6 +52,7 @@ class Pool:
         self.digests, self.savings = DigestCache(settings.state), Savings(settings.state)
         self.last_statistics: Statistics | None = None
         self.scales: dict[str, list[tuple[int, float]]] = {}  # of adapters, over the settings
+        self._needless_misses: Counter[str] = Counter()
         self._settings, self._storage = settings, storage
         self._budget = memory_budget(settings)
         self._lock = threading.RLock()
@@ -90,7 +92,9 @@ class Pool:
     def status(self, info: ModelInfo) -> ModelStatus:
         status, scales = self._status(info), dict(self.scales.get(info.id, ()))
         adapters = [replace(a, scale=scales.get(n, a.scale)) for n, a in enumerate(status.adapters)]
-        return replace(status, adapters=tuple(adapters))
+        return replace(
+            status, adapters=tuple(adapters), needless_misses=self._needless_misses[info.id]
+        )
 
     def scale_adapters(self, info: ModelInfo, scales: dict[int, float]) -> None:
         numbers = range(len(self._status(info).adapters))
@@ -205,6 +209,7 @@ class Pool:
         def observe(message: Ready | Finished) -> None:
             if isinstance(message, Finished):
                 self.last_statistics = message.statistics
+                self._needless_misses[info.id] += message.statistics.needless_miss
                 self.digests.remember(info.id)
                 self.savings.add(info.id, message.statistics)
                 return

@@ -72,6 +72,8 @@ class Statistics:
     drafted_tokens: int = 0
     accepted_tokens: int = 0  # of those drafted
     encoded_tokens: int = 0  # of images and audio that had to go through the projector
+    needless_miss: bool = False  # `reuse = "loose"` would have kept more of it cached
+    session: str | None = None  # the id of the one that it is stored in
 
     @property
     def decode_steps(self) -> int:

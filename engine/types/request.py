@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Modality = Literal["image", "audio"]
+Reuse = Literal["exact", "loose"]
 LARGEST_SCALE = 100  # of an adapter
 
 
@@ -124,4 +125,5 @@ class Request:
 
     priority: int = 0  # lower runs sooner
     cache: bool = True  # False reuses no session and stores none
+    reuse: Reuse | None = None  # loose: stay cached when old turns are dropped, or a clock ticks
     label: str | None = None  # names the session in listings

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NewType, TypeVar
 
-from keepwarm.engine.types.request import Sampling
+from keepwarm.engine.types.request import Reuse, Sampling
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -68,6 +68,9 @@ class ModelSettings:
     tokenizer: Annotated[Path | None, About("a .pte model's tokenizer.json")] = None
     truncate: Annotated[
         bool | None, About("drop the oldest turns of an overlong chat; cut a text to embed")
+    ] = None
+    reuse: Annotated[
+        Reuse | None, About("loose keeps the cache when a client drops old turns or sends the time")
     ] = None
     drop_billing_header: Annotated[
         bool | None, About("leave out a system prompt's x-anthropic-billing-header line")

@@ -31,6 +31,7 @@ class ModelStatus:
     stuck: bool = False  # its worker has stopped answering, or is in a step without end
     modalities: Sequence[Modality] = ()  # that it takes besides text
     adapters: Sequence[Adapter] = ()  # a request names them by their places here
+    needless_misses: int = 0  # replies, since the start, that `reuse = "loose"` would have sped up
 
 
 @dataclass(frozen=True)

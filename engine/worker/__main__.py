@@ -79,6 +79,7 @@ class Worker:
         self._loop: Scheduler | EmbeddingLoop | None = None
         self._stage: tuple[LoadState, int] | None = None
         self._use_threads: Callable[[Threads, Threads], None] | None = None
+        self._forget_text: Callable[[], None] = lambda: None
         self._warnings: list[str] = []
         self._is_ready = False
 
@@ -96,6 +97,8 @@ class Worker:
                     self._claims.pop(claim).set_result(granted)
                 case FilesChanged() | ClearMemory() as change if self._scheduler:
                     self._scheduler.submit(change)
+                    if isinstance(change, ClearMemory):
+                        self._forget_text()
                 case Rethread(decode, prefill) if self._use_threads:
                     self._use_threads(decode, prefill)
                 case Ping():
@@ -150,6 +153,7 @@ class Worker:
         weights.confirm_loaded()
         store = Store(load.sessions, runtime.kv_cache, self)
         preprocessor = Preprocessor(runtime, load, store)
+        self._forget_text = preprocessor.transcripts.forget
         store.writer.why_stale = weights.why_stale
         scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
         self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint

@@ -1,21 +1,27 @@
 """A request's way into the scheduler: checked, completed from the settings, and rendered."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import Runtime
+from keepwarm.engine.runtimes.truncation import cut_at
 from keepwarm.engine.sessions.cache.identity import reply_key, session_of
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.sessions.format.metadata import read_metadata
+from keepwarm.engine.sessions.format.metadata import metadata_path, read_metadata
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import LARGEST_SCALE, Message, Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
 from keepwarm.engine.types.status import Adapter
+from keepwarm.engine.worker.loose.continuation import Continuations
+from keepwarm.engine.worker.loose.transcripts import Transcripts
 from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 
 Value = TypeVar("Value")
@@ -30,26 +36,56 @@ class Preprocessor:
         self._runtime, self._load, self._settings, self._store = runtime, load, load.settings, store
         self._fingerprint = runtime.kv_cache.spec.fingerprint
         self._folder = store.catalog.folder
+        self.transcripts = Transcripts(store.state, store.quota)
+        self._continuations = Continuations(
+            self.transcripts, self._fingerprint, runtime.context, self.count, self._is_stored
+        )
 
     def job(self, handle: RequestHandle, request: Request) -> Job:
         request, warnings = without_conflicts(completed(request, self._settings))
         request, unknown = with_scales(request, self._load.adapters)
         session = session_of(request, self._fingerprint) if request.cache else None
-        now, dated = int(time.time()), self._runtime.reads_clock
-        if dated and session and (reply := reply_key(request.messages)):
-            with suppress(OSError):
-                metadata = read_metadata(self._folder, session.id)
-                now = metadata.dates.get(reply, now) if metadata else now
-        prompt = self._runtime.prepare(request, now, self._store.media(session))
-        prompt = replace(prompt, warnings=[*warnings, *unknown, *prompt.warnings])
-        limit = self._runtime.context if request.max_tokens is None else request.max_tokens
-        return Job(handle, request, prompt, session, limit, now if dated else None)
+        warnings += unknown
+        if not (session and request.messages):
+            return self._job(handle, request, session, warnings)
+        continuation = self._continuations.of(request, session)
+        transcript = continuation.transcript
+        request = replace(request, messages=transcript.messages())
+        job = self._job(handle, request, transcript.session, [*warnings, *continuation.warnings])
+        self.transcripts.keep(transcript, continuation.earlier, on_disk=request.reuse == "loose")
+        job.remark, job.is_needless_miss = continuation.remark, continuation.is_needless_miss
+        truncated = job.prompt.next_cut and cut_at(request.messages, job.prompt.next_cut)
+        if kept := truncated or continuation.after_cut():
+            later, cache = replace(request, messages=kept), self._store.media(job.session)
+            job.after_cut = partial(self._runtime.prepare, later, job.now or 0, cache)
+        return job
 
     def count(self, request: Request) -> int:
         return self._runtime.count(self._unadapted(request), int(time.time()))
 
     def render(self, request: Request) -> str:
         return self._runtime.render(self._unadapted(request), int(time.time()))
+
+    def _job(
+        self, handle: RequestHandle, request: Request, session: Tag | None, warnings: list[str]
+    ) -> Job:
+        now, is_dated = self._time_for(request, session), self._runtime.reads_clock
+        prompt = self._runtime.prepare(request, now, self._store.media(session))
+        prompt = replace(prompt, warnings=[*warnings, *prompt.warnings])
+        limit = self._runtime.context if request.max_tokens is None else request.max_tokens
+        return Job(handle, request, prompt, session, limit, now if is_dated else None)
+
+    def _time_for(self, request: Request, session: Tag | None) -> int:
+        """A template that prints the date gets the one on which the chat began."""
+        now = int(time.time())
+        if self._runtime.reads_clock and session and (reply := reply_key(request.messages)):
+            with suppress(OSError):
+                metadata = read_metadata(self._folder, session.id)
+                return metadata.dates.get(reply, now) if metadata else now
+        return now
+
+    def _is_stored(self, session: Tag) -> bool:
+        return os.path.exists(metadata_path(self._folder, session.id))  # noqa: PTH110 - never raises
 
     def _unadapted(self, request: Request) -> Request:
         return replace(completed(request, self._settings), lora=())
@@ -83,6 +119,7 @@ def completed(request: Request, settings: ModelSettings) -> Request:
         thinking=first_set(thinking, settings.thinking),
         thinking_budget=first_set(request.thinking_budget, settings.thinking_budget),
         truncate=first_set(request.truncate, settings.truncate),
+        reuse=first_set(request.reuse, settings.reuse),
         tool_choice="required" if request.required_tool else request.tool_choice,
     )
 
@@ -133,6 +170,8 @@ def check(request: Request) -> None:
          "mirostat should be 0, 1 or 2."),
         (not all(abs(scale) <= LARGEST_SCALE for _, scale in request.lora), "lora",
          f"An adapter's scale should be between -{LARGEST_SCALE} and {LARGEST_SCALE}."),
+        (request.reuse not in (None, "exact", "loose"), "reuse",
+         "reuse should be exact or loose."),
         (request.prompt_logprobs and any(m.media for m in request.messages), "prompt_logprobs",
          "Images and audio have no log probabilities."),
     ]  # fmt: skip

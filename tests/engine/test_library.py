@@ -27,7 +27,7 @@ from keepwarm import (
     gather,
 )
 from keepwarm.engine.ipc import codec, messages
-from keepwarm.engine.runtimes.truncation import shortened
+from keepwarm.engine.runtimes.truncation import cut_at, cuts_of
 from tests.engine.sessions.logits import user
 from tests.real_models import smollm2
 from tests.standins import ROOT, standin
@@ -154,7 +154,7 @@ def test_a_cut_keeps_the_instructions_the_question_and_each_call_with_its_result
             Message("assistant", tool_calls=[call]),
             Message("tool", "x" * 50, tool_call_id=call.id),
         ]
-    _, *cuts = shortened(Request(messages=history, truncate=True), 600, len)
+    cuts = [cut_at(history, cut.first) for cut in cuts_of(history, 600, len)]
     assert cuts
     for kept in cuts:
         assert kept[:2] == history[:2]

@@ -1,6 +1,7 @@
 """From a request to its prompt, sampler and parser. This needs a vocabulary, but no weights."""
 
 from dataclasses import replace
+from itertools import chain
 
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models.footprint import BATCH
@@ -20,10 +21,12 @@ from keepwarm.engine.runtimes.llama.splicer import Splicer
 from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.runtimes.truncation import (
+    cut_at,
+    cuts_of,
+    is_nearly_full,
     most_counted,
     require_fit,
     room_for_reply,
-    shortened,
     too_long,
 )
 from keepwarm.engine.types.errors import ModelError
@@ -61,13 +64,16 @@ class Preparer:
             constraint = constraints.for_raw_prompt(schemas.request)
             return self._prompt(tokens, splicer, constraint, schemas.warnings)
 
-        for messages in shortened(request, self._context, lambda text: len(prompter.text(text))):
-            kept = replace(request, messages=messages)
+        cuts = cuts_of(request.messages, self._context, lambda text: len(prompter.text(text)))
+        limit = self._context - room_for_reply(request, self._context)
+        for first in chain([0], (cut.first for cut in cuts) if request.truncate else ()):
+            kept = replace(request, messages=(messages := cut_at(request.messages, first)))
             chat = prompter.prompt(kept, now)
             tokens = prompter.tokenize(chat)
-            if len(tokens) + room_for_reply(request, self._context) <= self._context:
+            if len(tokens) <= limit:
                 break
         require_fit(tokens, self._context, "messages")
+        is_cut_due = request.truncate and is_nearly_full(messages, len(tokens), limit)
         points = [-1]
         if request.max_tokens == 0 and messages[-1].role in ("system", "developer"):
             # Warm what chats under these instructions begin with.
@@ -85,6 +91,7 @@ class Preparer:
             stops=(constraint.chat or chat).stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
+            next_cut=next((c.first for c in cuts if c.is_lasting), 0) if is_cut_due else 0,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
         )
 

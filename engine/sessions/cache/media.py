@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keepwarm.engine.ipc.quota import Encoded, Quota, Tag
-from keepwarm.engine.sessions.format import media_files
+from keepwarm.engine.sessions.format import side_files
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class SessionMedia:
     session: Tag
 
     def get(self, key: str) -> bytes | None:
-        return media_files.read(self.folder, key)
+        return side_files.find(self.folder, key)
 
     def put(self, key: str, data: bytes) -> None:
-        self.quota.tell(Encoded(self.session, key, media_files.pack(data)))
+        self.quota.tell(Encoded(self.session, key, side_files.pack(data)))

@@ -11,7 +11,7 @@ from keepwarm.engine.sessions.cache.catalog import Catalog
 from keepwarm.engine.sessions.cache.media import SessionMedia
 from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore, plan_restore
 from keepwarm.engine.sessions.cache.writer import Writer
-from keepwarm.engine.sessions.format import media_files
+from keepwarm.engine.sessions.format import side_files
 
 THREADS = range(2, 9)  # that read for one sequence, and as many that write
 
@@ -23,7 +23,7 @@ class Store:
         self.quota, self._kv_cache, self._spec = quota, kv_cache, kv_cache.spec
         self._threads = min(max(THREADS[0], len(host.allowed_cores()) // 2), THREADS[-1])
         self.catalog = Catalog(sessions / self._spec.fingerprint, kv_cache.token_bytes, quota)
-        self._media = sessions.parent / media_files.FOLDER
+        self.state = sessions.parent
         self.buffers = BufferPool(kv_cache, self._threads)
         # More threads than one sequence may use, so that its slow files hold up no other's.
         self._readers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-read")
@@ -32,7 +32,7 @@ class Store:
 
     def media(self, session: Tag | None) -> SessionMedia | None:
         """From any thread. A request without a session neither reads nor writes there."""
-        return SessionMedia(self._media, self.quota, session) if session else None
+        return SessionMedia(self.state / side_files.MEDIA, self.quota, session) if session else None
 
     def plan(self, tokens: list[int], start: int = 0) -> Plan:
         """For a sequence that has the first `start` of the tokens."""

@@ -26,9 +26,10 @@ from keepwarm.engine.ipc.quota import (
     Notice,
     Published,
     Tag,
+    Transcribed,
     Used,
 )
-from keepwarm.engine.sessions.format import media_files, names
+from keepwarm.engine.sessions.format import names, side_files
 from keepwarm.engine.sessions.format.disk import DISK_BLOCK, on_disk
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import Checkpoint, Entry
@@ -44,6 +45,7 @@ Listener = Callable[[FilesChanged | ClearMemory], None]
 
 class Manager(Protocol):
     media: CappedFolder
+    transcripts: CappedFolder
 
     def post(self, task: Callable[[], None], *, urgent: bool = True) -> None: ...
 
@@ -157,7 +159,11 @@ class WriterLease:
                 self._record_use(notice)
             case Encoded(tag, key, data) if not self._is_deleted(tag):
                 with suppress(StateError):  # it can be encoded again
-                    self.manager.media.put(media_files.name_of(key, tag.id), data)
+                    self.manager.media.put(side_files.name_of(key, tag.id), data)
+            case Transcribed(tag, name, data, replaces) if not self._is_deleted(tag):
+                with suppress(StateError):
+                    self.manager.transcripts.put(name, data)
+                    self.manager.transcripts.remove(lambda path: path.name == replaces != name)
             case Dated(session, reply, when):
                 dates = [*index.metadata_of(session).dates.items(), (reply, when)]
                 folder.update_metadata(session, dates=dict(dates[-MOST_DATES:]))

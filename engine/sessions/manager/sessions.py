@@ -6,13 +6,15 @@ from dataclasses import replace
 from functools import partial
 
 from keepwarm.engine.ipc.messages import ClearMemory
-from keepwarm.engine.sessions.format import media_files
+from keepwarm.engine.sessions.format import side_files
 from keepwarm.engine.sessions.format.metadata import metadata_path
 from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state import files
 from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
 from keepwarm.engine.types.status import Session
+
+UNSTARTED = 3600  # seconds that a request may wait before its session exists
 
 Found = tuple[SessionFolder, str]
 
@@ -86,7 +88,8 @@ class Sessions:
             folders = self._storage.folders()
         for folder in folders:
             self._delete(folder, lambda: None)
-        self._storage.media.remove(lambda _: True)
+        for side in self._storage.side_folders:
+            side.remove(lambda _: True)
 
     def tidy(self, expire_after: float | None) -> None:
         """Apply the expiry and a cap that has shrunk, and drop metadata that has no session."""
@@ -95,10 +98,16 @@ class Sessions:
             for folder in folders:
                 for session in folder.index.metadata.keys() - running:
                     folder.drop_metadata_if_unused(session)
+            # A transcript is text that the user could no longer find to delete.
+            known = {session for _, session in self._all()} | running
+            self._storage.transcripts.expire(
+                UNSTARTED, lambda path: side_files.session_of(path) not in known
+            )
         if expire_after:
             for folder in folders:
                 self._delete(folder, partial(self._expired, folder, time.time() - expire_after))
-            self._storage.media.expire(expire_after)
+            for side in self._storage.side_folders:
+                side.expire(expire_after)
         with self._storage.transaction():
             self._storage.make_room(0, 0)
 
@@ -132,7 +141,8 @@ class Sessions:
             with storage.transaction():
                 for session in doomed:
                     folder.drop_metadata_if_unused(session, given_up=True)
-                storage.media.remove(lambda path: media_files.session_of(path) in doomed)
+                for side in storage.side_folders:
+                    side.remove(lambda path: side_files.session_of(path) in doomed)
         finally:
             for lease in leases:
                 lease.listener(ClearMemory(chosen))

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from keepwarm.engine.ipc.messages import FilesChanged
 from keepwarm.engine.ipc.quota import DISK_FULL, NO_ROOM, Hold
-from keepwarm.engine.sessions.format import media_files
+from keepwarm.engine.sessions.format import side_files
 from keepwarm.engine.sessions.format.disk import DISK_BLOCK, on_disk
 from keepwarm.engine.sessions.format.names import FINGERPRINT, Entry
 from keepwarm.engine.sessions.manager import eviction
@@ -35,7 +35,7 @@ log = logging.getLogger("keepwarm.engine")
 SESSIONS, RECORDS = "sessions", "records"
 LARGEST_DEFAULT_CAP = 32 * 10**9
 SMALL_FILES = 6 * DISK_BLOCK  # kept free for the state folder's JSON files
-MEDIA_SHARE = 1 / 8  # of the cap
+MEDIA_SHARE, TRANSCRIPTS_SHARE = 1 / 8, 1 / 32  # of the cap
 MOST_UNSYNCED = 4096  # files; the kernel has long since written older ones
 
 
@@ -57,7 +57,9 @@ class StorageManager:
         self._other_bytes: int | None = None  # of all but the sessions; None until the scan
         self._default_cap = self._written = 0
         self._stuck: set[str] = set()  # sessions whose eviction has failed
-        self.media = CappedFolder(self, state / media_files.FOLDER, MEDIA_SHARE)
+        self.media = CappedFolder(self, state / side_files.MEDIA, MEDIA_SHARE)
+        self.transcripts = CappedFolder(self, state / side_files.TRANSCRIPTS, TRANSCRIPTS_SHARE)
+        self.side_folders = self.media, self.transcripts
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """One request, or one read-ahead, on its way through the scheduler."""
 
 import time
+from collections.abc import Callable
 from ctypes import c_bool
 from dataclasses import dataclass, field
 
@@ -40,6 +41,9 @@ class Job:
     session: Tag | None
     limit: int  # of tokens to generate
     now: int | None = None  # the time that its template printed
+    remark: str = ""  # on how its messages were reused
+    is_needless_miss: bool = False
+    after_cut: Callable[[], Prompt] | None = None  # its prompt without the turns that soon will go
 
     tokens: list[int] = field(init=False)
     inputs: Inputs = PLAIN  # known once it has started
@@ -128,6 +132,7 @@ class Job:
         reason, ended_at = self.ending
         reuse, first_token_at = self.reuse or Reuse(), self.first_token_at or ended_at
         why = reuse.explain(self.prompt_length) if self.session else "the request turned it off"
+        why = "; ".join(filter(None, [why, self.remark]))
         statistics = Statistics(
             prompt_tokens=len(self.prompt.tokens),
             cached_tokens=self.cached,
@@ -139,6 +144,8 @@ class Job:
             cache_reason=f"{why}; not saved: {save_failure}" if save_failure else why,
             drafted_tokens=self.drafted,
             accepted_tokens=self.accepted,
+            session=self.session.id if self.session else None,
+            needless_miss=self.is_needless_miss,
             encoded_tokens=sum(self.encoded.values()),
         )
         if self.reply.stop:

@@ -153,9 +153,10 @@ class Scheduler:
     def _admit_read_ahead(self) -> None:
         if not (job := self._jobs.read_aheads.take()):
             self._jobs.save_policy.pay_what_is_owed()
-        elif self._inbox.empty():
+            job = self._jobs.read_aheads.take_cut()
+        if job and self._inbox.empty():
             self._start(job)
-        else:  # something came while it was being rendered
+        elif job:  # something came while it was being rendered
             self._jobs.read_aheads.put_back(job)
 
     def _start(self, job: Job) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Request
+from keepwarm.engine.types.request import Reuse
 from keepwarm.server.api.common.sampling import LogitBias, SamplingFields
 from keepwarm.server.api.common.wire import (
     Count,
@@ -86,6 +87,7 @@ class Options(SamplingFields, Guide):
     lora: Many[Lora] = Field(default_factory=list)
     priority: int = 0
     cache_prompt: bool = True
+    reuse: Reuse | None = None
     prompt_cache_key: Name | None = None
 
     def base_request(self, effort: str | bool | None = None) -> Request:
@@ -111,6 +113,7 @@ class Options(SamplingFields, Guide):
             lora=[(each.id, each.scale) for each in self.lora],
             priority=self.priority,
             cache=self.cache_prompt,
+            reuse=self.reuse,
             label=self.prompt_cache_key,
         )
 

@@ -20,7 +20,11 @@ def report(started: Started, finished: Finished) -> Json:
         timings |= {"draft_n": counts.drafted_tokens, "draft_n_accepted": counts.accepted_tokens}
     if counts.encoded_tokens:
         timings["encoded_n"] = counts.encoded_tokens
-    cache = {"source": counts.cache_source, "reason": counts.cache_reason}
+    cache = {
+        "source": counts.cache_source,
+        "reason": counts.cache_reason,
+        "session": counts.session,
+    }
     return {"timings": timings, "cache": cache, **truncation(started), **warnings.field()}
 
 
@@ -33,11 +37,12 @@ def summary(started: Started, finished: Finished) -> str:
     counts = finished.statistics
     source = f" from {counts.cache_source}" if counts.cached_tokens else ""
     dropped = f"{started.dropped_messages} messages dropped, " if started.dropped_messages else ""
+    advice = "; --reuse loose would have kept its cache" if counts.needless_miss else ""
     rate = _ratio(counts.decode_steps, counts.decode_seconds)
     return (
         f"{started.model}: {dropped}{counts.prompt_tokens} tokens in "
         f"({counts.cached_tokens} cached{source}) in {counts.prefill_seconds:.2f} s, "
-        f"{counts.completion_tokens} out at {rate:.1f}/s, {finished.reason}"
+        f"{counts.completion_tokens} out at {rate:.1f}/s, {finished.reason}{advice}"
     )
 
 

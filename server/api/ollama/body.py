@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, Request, ToolCall
+from keepwarm.engine.types.request import Reuse
 from keepwarm.server.api.common.content import Images, holding, joined, parts_of
 from keepwarm.server.api.common.prompts import TokenId
 from keepwarm.server.api.common.sampling import SamplingFields
@@ -55,6 +56,7 @@ class RunOptions(SamplingFields):
 
     num_predict: Annotated[int, Field(le=2**31 - 1)] = -1
     num_ctx: int = 0
+    reuse: Reuse | None = None
 
 
 class Generating(ModelBody):
@@ -65,6 +67,7 @@ class Generating(ModelBody):
     format: Annotated[Literal["", "json"] | Schema, BeforeValidator(_format)] = ""
     think: Annotated[bool | Name | None, BeforeValidator(_think)] = None
     truncate: bool = True  # Ollama's clients send the whole chat, and expect it to be cut
+    reuse: Reuse | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
 
@@ -81,6 +84,7 @@ class Generating(ModelBody):
             thinking=None if self.think is None else bool(self.think),
             template_kwargs={"reasoning_effort": effort} if effort else {},
             truncate=self.truncate,
+            reuse=self.reuse or self.options.reuse,
         )
 
 

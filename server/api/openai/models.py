@@ -15,10 +15,10 @@ router = APIRouter()
 
 @router.get("/v1/models")
 @router.get("/models")
-def list_models(http: Request) -> Json:
+def list_models(http: Request, all: bool = False) -> Json:
     engine = engine_of(http)
     # Clients offer every listed model to the user, so projectors and broken files stay out.
-    usable = [model for model in engine.models() if model.info.kind in RUNNABLE]
+    usable = [model for model in engine.models() if all or model.info.kind in RUNNABLE]
     default = _default_id(engine)
     data = [_describe(model, default) for model in usable]
     # Zed reads `architecture` as llama-server's object, and fails on our string.
@@ -93,5 +93,6 @@ def _describe(model: ModelStatus, default: str | None) -> Json:
         "threads": model.threads,
         "pid": model.pid,
         "requests": model.requests,
+        "needless_misses": model.needless_misses,
         "default": info.id == default,
     }

@@ -5,8 +5,9 @@ import pytest
 from playwright.sync_api import expect
 
 from keepwarm.engine.types.units import format_size
-from tests.server.common import CHAT, chat
+from tests.server.common import CHAT, chat, long_history
 from tests.server.web.tab import DESKTOP, PHONE
+from tests.serving import wait_until
 
 
 @pytest.fixture
@@ -56,3 +57,19 @@ def test_durations_round_across_their_units(tab):
     script = "async (times) => times.map((await import('/page/format.js')).duration)"
     shown = tab.page.evaluate(script, [0, 0.082, 0.9999, 59.7, 7190])
     assert shown == ["0 s", "82 ms", "1 s", "1 min 0 s", "2 h 0 min"]
+
+
+def test_a_needless_miss_is_told_in_the_reply_the_log_and_the_page(visit, server, http):
+    history = long_history(4)
+    for start in 0, 2:
+        reply = http.post(CHAT, json=chat(messages=history[start : start + 5])).json()
+    assert "reuse = loose" in reply["cache"]["reason"]
+    wait_until(lambda: "--reuse loose" in server.log())
+    tab = visit(server).open()
+    tab.open_status()
+    expect(tab.row("Models", "tiny-dense")).to_contain_text("--reuse loose")
+    for start in 2, 4:
+        reply = http.post(
+            CHAT, json=chat(messages=history[start : start + 5], reuse="loose")
+        ).json()
+    assert "the 2 messages before these" in reply["cache"]["reason"]

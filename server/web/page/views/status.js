@@ -63,6 +63,9 @@ function modelRow({ id, kind, state, loading, ...model }) {
       h("h3", {}, id),
       facts(kind !== "chat" && kind, model.parameters && format.parameters(model.parameters), model.quantization, format.size(model.size)),
       state === "ready" && facts(`Ready on ${model.backend}`, `context ${format.count(model.context)}`),
+      model.needless_misses > 0 && facts(
+        `For ${format.plural(model.needless_misses, "turn")}, a chat was read again because its client dropped old messages or changed the time. Start keepwarm with “--reuse loose” to keep it.`,
+      ),
       loading && progressBar(loading),
     ),
     h("button", { onclick, "aria-label": `${label} ${id}`, "data-key": id }, label),

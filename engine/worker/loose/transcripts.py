@@ -1,0 +1,104 @@
+"""The transcripts of recent chats. Those of loose requests are on disk too.
+
+A file's key is its setting and its landmarks, so one listing shows which a request may continue.
+"""
+
+import json
+import threading
+from collections import OrderedDict
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from keepwarm.engine.ipc.quota import Quota, Tag, Transcribed
+from keepwarm.engine.sessions.format import side_files
+from keepwarm.engine.types.request import Message, ToolCall
+from keepwarm.engine.worker.loose.transcript import (
+    Overlap,
+    Transcript,
+    Turn,
+    best_of,
+    digest,
+    overlap_of,
+)
+
+VERSION = 1
+IN_MEMORY, MOST_COMPARED = 16, 16
+
+
+class Transcripts:
+    """For any thread."""
+
+    def __init__(self, state: Path, quota: Quota) -> None:
+        self._folder, self._quota = state / side_files.TRANSCRIPTS, quota
+        self._recent: OrderedDict[str, Transcript] = OrderedDict()  # by name
+        self._lock = threading.Lock()
+
+    def find(self, sent: Transcript, *, on_disk: bool) -> Overlap | None:
+        with self._lock:
+            recent = dict(self._recent)
+        names = [*reversed(recent), *(self._stored(sent.setting) if on_disk else ())]
+        digests = {turn.digest for turn in sent.turns}
+
+        def likeness(name: str) -> int:
+            setting, *landmarks, _ = name.split("-")
+            return sum(mark in digests for mark in landmarks) if setting == sent.setting else 0
+
+        likely = sorted(filter(likeness, dict.fromkeys(names)), key=likeness, reverse=True)
+        earlier = (recent.get(name) or self._read(name) for name in likely[:MOST_COMPARED])
+        return best_of([found for each in earlier if each and (found := overlap_of(each, sent))])
+
+    def keep(self, transcript: Transcript, instead_of: Transcript | None, *, on_disk: bool) -> None:
+        name, transcript = name_of(transcript), transcript.for_keeping()
+        replaced = name_of(instead_of) if instead_of else ""
+        with self._lock:
+            self._recent.pop(replaced, None)
+            self._recent[name] = transcript
+            while len(self._recent) > IN_MEMORY:
+                self._recent.popitem(last=False)
+        if on_disk:
+            data = side_files.pack(encode(transcript), compress=True)
+            self._quota.tell(Transcribed(transcript.session, name, data, replaced))
+
+    def forget(self) -> None:
+        with self._lock:
+            self._recent.clear()
+
+    def _stored(self, setting: str) -> list[str]:
+        with suppress(OSError):
+            return [
+                path.name for path in self._folder.glob(f"{setting}-*") if path.suffix != ".tmp"
+            ]
+        return []
+
+    def _read(self, name: str) -> Transcript | None:
+        with suppress(ValueError, TypeError, LookupError):
+            return decode(side_files.read(self._folder / name) or b"")
+        return None
+
+
+def name_of(transcript: Transcript) -> str:
+    whole = digest([turn.digest for turn in transcript.turns])
+    key = "-".join([transcript.setting, *transcript.landmarks, whole])
+    return side_files.name_of(key, transcript.session.id)
+
+
+def encode(transcript: Transcript) -> bytes:
+    fields = asdict(transcript)
+    for message in fields["instructions"]:
+        message["media"] = []
+    return json.dumps({"version": VERSION, **fields}).encode()
+
+
+def decode(data: bytes) -> Transcript | None:
+    def message(fields: dict[str, Any]) -> Message:
+        fields["tool_calls"] = [ToolCall(**call) for call in fields["tool_calls"]]
+        return Message(**fields)
+
+    if (fields := json.loads(data)).pop("version") != VERSION:
+        return None
+    fields["session"] = Tag(**fields["session"])
+    fields["instructions"] = list(map(message, fields["instructions"]))
+    fields["turns"] = [Turn(**t | {"message": message(t["message"])}) for t in fields["turns"]]
+    return Transcript(**fields)
