@@ -1,0 +1,61 @@
+"""Turn the words after `keepwarm service install` into the job that the service runs."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from keepwarm.server.cli import serve
+from keepwarm.server.cli.common import CommandError, require_model_folders
+from keepwarm.server.cli.service.manager import Job
+from keepwarm.server.config import options
+from keepwarm.server.config.load import CONFIG_VARIABLE, load_config
+
+# A service has none of the shell's variables. These decide the settings and where the files are.
+VARIABLES = (
+    *(CONFIG_VARIABLE, *(option.variable for option in options.ALL.values())),
+    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
+    *("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE", "LLAMA_CACHE", "OLLAMA_MODELS"),
+)
+PATH_SETTINGS = ("config", *(name for name, option in options.ALL.items() if option.kind is Path))
+
+
+def plan(words: Sequence[str], parser: ArgumentParser) -> Job:
+    """A mistake is refused here, since in a service it would show only in the log."""
+    words = words or ["--starter"]
+    flags = parse(words, parser)
+    config = load_config(vars(flags))
+    for model in flags.words:
+        if model.startswith(("/", "./", "../")) and not Path(model).exists():
+            raise CommandError(f"{model} does not exist.")
+    if not flags.starter:  # which makes the folder
+        require_model_folders(config.engine)
+    environment = {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
+    needs_this_folder = has_relative_path(flags, [*words, *environment.values()])
+    return Job(
+        # -P keeps the folder's own modules from being imported.
+        command=[sys.executable, "-P", "-m", "keepwarm", "serve", *words],
+        folder=Path.cwd() if needs_this_folder else Path.home(),
+        environment=environment,
+    )
+
+
+def parse(words: Sequence[str], parser: ArgumentParser) -> Namespace:
+    root = type(parser)(prog="keepwarm")
+    serve.register(root.add_subparsers())
+    flags, rest = root.parse_known_args(["serve", *words])
+    if unknown := [word for word in rest if word.startswith("-")]:
+        flags.parser.error(f"unrecognised: {' '.join(unknown)}")
+    flags.words = [*flags.words, *rest]
+    return flags
+
+
+def has_relative_path(flags: Namespace, words: Sequence[str]) -> bool:
+    """A setting that is a path may name what does not exist yet. Any other word must exist."""
+    values = (word.partition("=")[2] if word.startswith("--") else word for word in words)
+    paths = [value for value in values if os.path.lexists(value)]
+    for name in PATH_SETTINGS:
+        given = getattr(flags, name, None) or os.environ.get(f"KEEPWARM_{name.upper()}") or []
+        paths += [given] if isinstance(given, str) else given
+    return any(not path.startswith(("/", "~")) for path in paths)
