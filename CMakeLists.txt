@@ -46,6 +46,7 @@ set(GGML_OPENMP OFF)
 set(LLAMA_ALL_WARNINGS OFF)
 set(LLAMA_BUILD_MTMD ON)
 set(MTMD_VIDEO OFF CACHE BOOL "It would run ffmpeg")
+include(cmake/android.cmake)
 include(cmake/cpu.cmake)
 include(cmake/backends.cmake)
 # llama.cpp would stamp itself with our commit, and so recompile after each one.

@@ -1,0 +1,8 @@
+# Cross-compiling for Android, CMake leaves out every RUNPATH. Android has honoured them since API 24,
+# and our libraries find each other by theirs.
+if(ANDROID)
+    foreach(language C CXX)
+        set(CMAKE_SHARED_LIBRARY_RUNTIME_${language}_FLAG "-Wl,-rpath,")
+        set(CMAKE_EXECUTABLE_RUNTIME_${language}_FLAG "-Wl,-rpath,")
+    endforeach()
+endif()
