@@ -1,64 +1,28 @@
-"""scripts/termux.sh, with stand-ins for Termux's commands and for pip. The server is real."""
+"""The installer in Termux, with stand-ins for its commands and for pip. The server is real."""
 
-import os
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
 
 import httpx
-import psutil
 import pytest
 
 from tests.platforms.chatting import Chat, came_from_disk
+from tests.platforms.machines import Termux
 from tests.serving import Server, wait_until
 from tests.standins import ROOT, standin
 
-RECORD = 'echo "${0##*/}" "$@" >>"$PREFIX/calls"'
-SCRIPTS = {
-    "bin/pkg": RECORD,
-    "bin/termux-wake-lock": RECORD,
-    "bin/termux-wake-unlock": RECORD,
-    "bin/python": f'{RECORD}; [ "$1" = -m ] || exec "{sys.executable}" "$@"',
-    "opt/keepwarm/bin/pip": f'{RECORD}; env >"$PREFIX/environment"; test -e pyproject.toml',
-    "opt/keepwarm/bin/keepwarm": f'exec "{sys.executable}" -m keepwarm "$@"',
-    "etc/profile.d/start-services.sh": "",
-    "share/termux-services/svlogger": 'exec svlogd "$PREFIX/log"',
-}
-
-
-class Termux:
-    def __init__(self, prefix):
-        self.prefix, self.service = prefix, prefix / "var/service/keepwarm"
-        for name, body in SCRIPTS.items():
-            self.write(name, body)
-        (prefix / "bin/sh").symlink_to(shutil.which("sh"))
-        for folder in (self.service.parent, prefix / "log"):
-            folder.mkdir(parents=True)
-        kept = {k: v for k, v in os.environ.items() if not k.startswith(("KEEPWARM_", "XDG_"))}
-        path = f"{prefix / 'bin'}:{os.environ['PATH']}"
-        self.env = kept | {"PREFIX": str(prefix), "HOME": str(prefix), "PATH": path}
-
-    def write(self, name, body):
-        (script := self.prefix / name).parent.mkdir(parents=True, exist_ok=True)
-        script.write_text(f"#!/bin/sh\n{body}\n")
-        script.chmod(0o755)
-
-    def run(self, *words):
-        return subprocess.run(words, cwd=self.prefix, env=self.env, capture_output=True, text=True)
-
-    def install(self, *flags):
-        return self.run(ROOT / "scripts/termux.sh", *flags)
-
-    def calls(self, start=""):
-        (record := self.prefix / "calls").touch()
-        return [call for call in record.read_text().splitlines() if call.startswith(start)]
-
-    def holds_wake_lock(self):
-        return self.calls("termux-wake")[-1] == "termux-wake-lock"
-
-    def server_process(self):
-        return psutil.Process(int((self.service / "supervise/pid").read_text()))
+ABI = f"cp3{sys.version_info.minor}"
+WHEEL = "keepwarm-1.0-py3-none-android_24_arm64_v8a.whl"
+CORE = f"pydantic_core-2.0-{ABI}-{ABI}-android_24_arm64_v8a.whl"
+YAML = "pyyaml-6.0-py3-none-any.whl"
+FOR_OTHERS = [
+    "keepwarm-1.0-py3-none-manylinux_2_28_aarch64.whl",
+    "keepwarm-1.0-py3-none-android_24_x86_64.whl",
+    CORE.replace(ABI, "cp310"),
+]
+COMPILERS = {"clang", "rust", "cmake", "ninja"}
 
 
 @pytest.fixture
@@ -66,15 +30,41 @@ def termux(tmp_path):
     return Termux(tmp_path)
 
 
-def test_it_installs_a_command_and_can_be_run_again(termux):
+def test_with_a_releases_wheels_it_installs_no_compiler(termux):
+    release = termux.release(*FOR_OTHERS, WHEEL, CORE, YAML)
+    assert termux.install_piped("--release", release).returncode == 0
+    assert termux.installed() == [WHEEL, CORE, YAML]
+    assert termux.packages() > {"python-numpy", "python-pillow", "--no-install-recommends"}
+    assert not termux.packages() & COMPILERS
+
+
+def test_a_python_that_the_release_does_not_know_compiles_only_pydantic_core(termux):
+    assert termux.install("--release", termux.release(*FOR_OTHERS, WHEEL, YAML)).returncode == 0
+    assert termux.installed() == [WHEEL, YAML]
+    assert termux.packages() & COMPILERS == {"clang", "rust"}
+
+
+def test_a_dependency_that_does_not_match_its_hash_stops_it(termux):
+    release = termux.release(WHEEL, CORE)
+    (release / CORE).write_text("something else")
+    assert f"{CORE} does not match" in termux.install("--release", release).stderr
+    assert termux.calls("pip") == []
+    assert not termux.holds_wake_lock()
+
+
+def test_with_no_release_it_compiles_a_command_and_can_be_run_again(termux):
     termux.env["CMAKE_ARGS"] = "-DGGML_RPC=OFF"
     for _ in range(2):
         assert "--service" in termux.install().stdout
         assert termux.run("keepwarm", "--version").stdout.startswith("keepwarm")
-    order = ["termux-wake-lock", "pkg", "pkg", "python", "python", "pip", "termux-wake-unlock"]
+    order = ["termux-wake-lock", "pkg", "pkg", "python", "pkg", "pkg", "pip", "termux-wake-unlock"]
     assert [call.split()[0] for call in termux.calls()] == order * 2
-    assert "--system-site-packages" in termux.calls("python -m venv")[0]  # for Termux's numpy
-    environment = set((termux.prefix / "environment").read_text().splitlines())
+    assert termux.installed() == ["checkout"]
+    assert termux.packages() > COMPILERS
+    first, second = termux.calls("python -m venv")
+    assert "--system-site-packages" in first  # for Termux's numpy
+    assert "--clear" not in second
+    environment = set((termux.home / "environment").read_text().splitlines())
     assert {
         "ANDROID_API_LEVEL=24",
         "CMAKE_ARGS=-DKEEPWARM_PORTABLE=ON -DGGML_RPC=OFF",
@@ -83,9 +73,9 @@ def test_it_installs_a_command_and_can_be_run_again(termux):
 
 
 def test_a_failed_build_leaves_no_command_no_service_and_no_wake_lock(termux):
-    termux.write("opt/keepwarm/bin/pip", "exit 3")
+    termux.write("fakes/pip", "exit 3")
     assert termux.install("--service").returncode == 3
-    assert not (termux.prefix / "bin/keepwarm").is_symlink()
+    assert not (termux.home / "bin/keepwarm").is_symlink()
     assert not termux.service.exists()
     assert not termux.holds_wake_lock()
 
@@ -99,20 +89,33 @@ def test_it_refuses_a_wrong_flag_or_device_before_it_changes_anything(termux):
     assert "Usage" in refusal("--services")
     termux.write("bin/uname", "echo armv8l")
     assert "64-bit" in refusal()
-    (termux.prefix / "bin/termux-wake-lock").unlink()
+    (termux.home / "bin/termux-wake-lock").unlink()
     assert "make install" in refusal()
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cmake"), reason="needs CMake and an ELF linker"
+)
+def test_libraries_that_are_cross_built_for_android_keep_their_runpath(tmp_path):
+    (tmp_path / "empty.c").touch()
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.21)
+        project(empty C)
+        set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+        set(CMAKE_INSTALL_RPATH $ORIGIN)
+        include("{ROOT}/cmake/android.cmake")
+        add_library(empty MODULE empty.c)
+    """)
+    as_cibuildwheel = ["-DCMAKE_SYSTEM_NAME=Android", "-DCMAKE_SYSTEM_VERSION=1"]
+    subprocess.run(["cmake", ".", *as_cibuildwheel], cwd=tmp_path, check=True)
+    subprocess.run(["cmake", "--build", "."], cwd=tmp_path, check=True)
+    assert b"$ORIGIN" in (tmp_path / "libempty.so").read_bytes()
 
 
 @pytest.fixture
 def runit(termux):
-    if not shutil.which("runsvdir"):
-        pytest.skip("needs runit")
-    daemon = psutil.Popen(["runsvdir", termux.service.parent], env=termux.env)
-    yield
-    for process in [daemon, *daemon.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    daemon.wait()
+    with termux.runit():
+        yield
 
 
 @pytest.mark.usefixtures("runit")
