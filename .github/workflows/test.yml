@@ -23,7 +23,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y ccache
+      - run: sudo apt-get update && sudo apt-get install -y ccache runit
       # Objects are compiled with -march=native, and the runners' processors differ.
       - name: Identify the processor
         id: cpu

@@ -104,6 +104,12 @@ def test_the_server_is_pid_1_is_not_root_and_can_store_models(container):
     assert container.run("stat", "--format", "%u", "/proc/1", "/models").split() == ["1000"] * 2
 
 
+def test_it_can_decode_images(container):
+    container.start()
+    check = "from PIL import features; print(features.check('jpg'))"
+    assert container.run("python", "-c", check) == "True"
+
+
 def test_the_health_check_follows_the_port(container):
     container.start("--env", "KEEPWARM_PORT=9000")
     assert not container.healthy("--env", "KEEPWARM_PORT=8080")

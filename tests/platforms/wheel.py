@@ -40,6 +40,16 @@ def test_it_holds_every_cpu_variant():
     assert variants == (X86_VARIANTS if platform.machine() == "x86_64" else ARM_VARIANTS)
 
 
+def test_it_holds_the_library_for_images_and_audio():
+    assert [name for name in FILES if name.startswith(f"{NATIVE}lib/libmtmd.")]
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="macOS has Metal")
+def test_it_holds_the_vulkan_backend_and_leaves_the_loader_to_the_driver():
+    assert "vulkan" in backend_libraries()
+    assert not [name for name in FILES if "libvulkan" in name]
+
+
 def test_the_rpc_server_runs():
     done = subprocess.run([library_folder() / "ggml-rpc-server", "--help"], capture_output=True)
     assert done.returncode == 0, done.stderr
