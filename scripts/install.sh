@@ -50,6 +50,7 @@ find_checkout() {
 
 # Where GitHub keeps the latest release of the checkout's origin. Empty for any other origin.
 release_of_origin() {
+    [ -e "$checkout/.git" ] || return 0 # git would answer for a repository around it
     git -C "$checkout" remote get-url origin 2>/dev/null | sed -E -n \
         -e 's#(\.git)?/?$##' \
         -e 's#^([a-z]+://)?([^/]*@)?(github\.com)[:/]([^/]+/[^/]+)$#https://\3/\4/releases/latest/download#p'

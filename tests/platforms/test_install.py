@@ -153,3 +153,11 @@ def test_a_service_is_restarted_and_never_installed_over(machine, status, flags,
     machine.write("fakes/keepwarm", f'[ "$2" != status ] || exit {status}; {RECORD}')
     assert machine.install("--release", machine.release(WHEEL), *flags).returncode == 0
     assert [call.split()[2] for call in machine.calls("keepwarm service")] == actions
+
+
+def test_an_unpacked_archive_does_not_ask_the_repository_around_it(machine):
+    machine.write("bin/curl", f"{RECORD}; exit 22")
+    (machine.checkout / ".git").rename(machine.home / ".git")
+    machine.run("git", "remote", "add", "origin", "https://github.com/owner/dotfiles")
+    assert "No release has a wheel" in machine.install().stdout
+    assert machine.calls("curl") == []
