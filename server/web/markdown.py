@@ -16,9 +16,11 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from keepwarm.server.http.errors import invalid
+from keepwarm.server.web import syntax, tex
 
 MOST_CHARACTERS = 2**18
 MOST_TOKENS = 100_000
+MOST_NESTING = 90  # at 100, markdown-it drops the text without a word
 SAFE_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 # More text can change the last block, and can join it to the one before: "1. a\n\n2" + ". b".
 OPEN_BLOCKS = 2
@@ -47,14 +49,21 @@ class _Renderer(RendererHTML):
         address = str(tokens[idx].attrs["src"])
         return f"{_anchor(address)}{escapeHtml(tokens[idx].content or address)}</a>"
 
+    def formula(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
+        token = tokens[idx]
+        mathml = tex.to_mathml(token.content, display=token.block)
+        return mathml or f"<code>{escapeHtml(token.markup)}</code>"
+
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:  # noqa: N802
         return SAFE_LINK.match(url) is not None
 
 
-def _refuse_too_many_cells(state: StateBlock, *_: object) -> bool:
+def _refuse_too_much(state: StateBlock, *_: object) -> bool:
     """Short rows are filled out, so a little text can make a vast table."""
+    if state.level > MOST_NESTING:
+        raise invalid("text", "its lists or quotations are nested too deeply to render.")
     if len(state.tokens) > MOST_TOKENS:
         raise invalid("text", "it has too many table cells or blocks to render.")
     return False
@@ -62,7 +71,8 @@ def _refuse_too_many_cells(state: StateBlock, *_: object) -> bool:
 
 _parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _parser.disable("reference")  # a late definition would change settled blocks
-_parser.block.ruler.before("table", "limit", _refuse_too_many_cells)
+_parser.block.ruler.before("table", "limit", _refuse_too_much)
+syntax.extend(_parser)
 
 
 def render(text: str) -> Rendering:

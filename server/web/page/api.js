@@ -8,7 +8,7 @@ const LONGEST_SILENCE_MS = 30_000; // a live stream sends something every two se
 /** Emits whether a key had been sent. */
 export const keyRefused = signal();
 
-class ApiError extends Error {
+export class ApiError extends Error {
   constructor({ message, code }) {
     super(message);
     this.code = code;
@@ -16,6 +16,10 @@ class ApiError extends Error {
 }
 
 const unreachable = () => new ApiError({ message: "The connection was lost.", code: "unreachable" });
+const lost = () => Promise.reject(unreachable());
+/** Under /api an error is only a text. */
+const toError = (error, status) =>
+  new ApiError(typeof error === "string" ? { message: error, code: status === 401 ? "invalid_api_key" : undefined } : error);
 
 let key = ofBrowser.get("key");
 
@@ -24,22 +28,24 @@ export function useKey(given) {
   ofBrowser.set("key", key);
 }
 
-async function request(method, path, body, signal) {
+async function request(method, path, content, signal) {
   const sent = key;
-  const headers = { "Content-Type": "application/json", "X-Api-Key": sent };
-  const response = await fetch(path, { method, headers, body: JSON.stringify(body), signal }).catch(
-    () => Promise.reject(unreachable()),
-  );
+  const [body, type] = content instanceof Blob ? [content, "octet-stream"] : [JSON.stringify(content), "json"];
+  const headers = { "Content-Type": `application/${type}`, "X-Api-Key": sent };
+  const response = await fetch(path, { method, headers, body, signal }).catch(lost);
   if (response.ok) return response;
   if (response.status === 401 && sent === key) keyRefused.emit(sent !== "");
   const refusal = await response.json().catch(() => null); // a proxy's is not JSON
-  throw refusal?.error ? new ApiError(refusal.error) : unreachable();
+  throw refusal?.error ? toError(refusal.error, response.status) : unreachable();
 }
 
 export async function call(method, path, body, signal) {
   const response = await request(method, path, body, signal);
-  return response.json().catch(() => Promise.reject(unreachable()));
+  return response.headers.get("Content-Length") === "0" ? null : response.json().catch(lost);
 }
+
+export const fetchFile = async (path) => (await request("GET", path)).blob().catch(lost);
+export const sendFile = (path, file) => call("POST", path, file);
 
 /** Yields the events of a POST. A stream that ends early or falls silent is an error. */
 export async function* stream(path, body, signal) {
@@ -49,6 +55,17 @@ export async function* stream(path, body, signal) {
     if (!line.startsWith("data: ")) continue;
     const event = JSON.parse(line.slice("data: ".length));
     if (event.error) throw new ApiError(event.error);
+    yield event;
+  }
+  throw unreachable();
+}
+
+/** The same for Ollama's routes, whose last line is for the caller to know. */
+export async function* jsonLines(path, body) {
+  const response = await request("POST", path, body);
+  for await (const line of lines(response.body)) {
+    const event = JSON.parse(line);
+    if (event.error) throw toError(event.error);
     yield event;
   }
   throw unreachable();

@@ -1,26 +1,35 @@
 // One chat: what can be done to it, and saving it as it changes.
 
+import { newCacheKey, newId } from "./ids.js";
 import { needsRendering, noHtml, render } from "./markdown.js";
 import { Pacer } from "./pace.js";
 import { writeReply } from "./reply.js";
+import { keepForUnsentChat, ofNewChat } from "./settings.js";
 import { signal } from "./signal.js";
 import * as storage from "./storage.js";
-import { newestUnder, pathTo } from "./tree.js";
+import { pathTo, tipUnder, titleOf } from "./tree.js";
 
-const TITLE = /\S.{0,79}/u;
 const SAVE_REST_MS = 400;
 const RENDER_REST_MS = 80;
-const ELSEWHERE_MS = 5000; // a tab that is writing saves more often than this
 
-// crypto.randomUUID is missing over plain http.
-const newId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
-const blank = () => ({ id: newId(), revision: 0, updated: 0, title: "", messages: [], tip: null });
+const blank = () => ({
+  id: newId(),
+  revision: 0,
+  updated: 0,
+  title: "",
+  messages: [],
+  tip: null,
+  // Older records lack these two.
+  settings: ofNewChat(),
+  cacheKey: newCacheKey(), // or chats that open alike would share a session, and so an export
+});
 
 /** Each emits the chat. */
 export const changed = signal();
 export const finished = signal();
 export const saved = signal(); // or failed to be
 export const forked = signal();
+export const deletedElsewhere = signal();
 
 export class Chat {
   /** While this tab writes a reply: the `reply`, its `progress`, and the `controller` to stop it. */
@@ -31,7 +40,6 @@ export class Chat {
   #changesStored = 0;
   #ownReply = null; // the last that this tab wrote
   #discarded = false;
-  #elsewhereTimer;
   #saver = new Pacer(() => this.#store(), SAVE_REST_MS);
   #renderer = new Pacer(() => this.#render(), RENDER_REST_MS);
 
@@ -51,24 +59,42 @@ export class Chat {
     return this.writing !== null || this.writtenElsewhere;
   }
 
+  /** The id of the server's session, once a reply has ended by itself. */
+  get session() {
+    return this.thread.findLast(({ stats }) => stats?.session)?.stats.session;
+  }
+
   get unsaved() {
     return this.#changesStored < this.#changes;
   }
 
-  /** After the last message, or as another version of `edited`. */
-  send({ content, pictures }, model, edited) {
-    const parent = edited ? edited.parent : this.record.tip;
-    if (!parent) this.record.title = content.match(TITLE)?.[0] ?? "A picture";
-    this.#answer(this.#add({ role: "user", content, pictures, parent }).id, model);
+  /** After the last message, or as another version of the one whose id is `editedId`. */
+  send({ content, pictures }, model, editedId) {
+    if (!this.record.tip) keepForUnsentChat(null);
+    const { parent, sentFirst } = this.thread.find(({ id }) => id === editedId) ?? { parent: this.record.tip };
+    this.#answer(this.#add({ role: "user", content, pictures, parent, sentFirst }).id, model);
   }
 
   regenerate(reply, model) {
-    this.#answer(reply.parent, model);
+    if (!this.busy) this.#answer(reply.parent, model);
   }
 
   /** Goes on with the last reply, from where it broke off. */
   resume(model) {
-    this.#write(this.thread.at(-1), model);
+    if (!this.busy) this.#write(this.thread.at(-1), model);
+  }
+
+  configure(settings) {
+    this.record.settings = settings;
+    if (this.record.tip) return this.#change();
+    keepForUnsentChat(settings);
+    changed.emit(this);
+  }
+
+  /** Leaves what comes before this question out of every later request. With no id, nothing. */
+  sendFrom(id) {
+    for (const message of this.thread) message.sentFirst = message.id === id;
+    this.#change();
   }
 
   stop() {
@@ -76,17 +102,15 @@ export class Chat {
   }
 
   showVersion(id) {
-    this.record.tip = newestUnder(this.record.messages, id);
+    this.#moveTip(tipUnder(this.record.messages, id));
     this.#change();
     this.renderMarkdown();
   }
 
-  /** Takes the record that another tab has saved. */
+  /** Takes what another tab has saved, and whether that tab is writing a reply. */
   follow(record, writing) {
     this.record = record;
     this.writtenElsewhere = writing;
-    clearTimeout(this.#elsewhereTimer);
-    if (writing) this.#elsewhereTimer = setTimeout(() => this.follow(record, false), ELSEWHERE_MS);
     changed.emit(this);
   }
 
@@ -99,6 +123,11 @@ export class Chat {
     this.#saver.now();
   }
 
+  /** For a record that came from elsewhere. */
+  saveAsNew() {
+    this.#change();
+  }
+
   /** From now on it is not saved. */
   discard() {
     this.#discarded = true;
@@ -108,7 +137,7 @@ export class Chat {
   async #render() {
     for (const reply of this.thread) {
       if (!reply.html || !needsRendering(reply, reply === this.writing?.reply)) continue;
-      await render(reply);
+      await render(reply, () => changed.emit(this));
       // If every tab that shows a reply saved its HTML, the chat would fork.
       if (reply === this.#ownReply) this.#change();
       else changed.emit(this);
@@ -119,7 +148,9 @@ export class Chat {
     if (!this.unsaved || this.#discarded) return;
     const changes = this.#changes;
     try {
-      while (!(await storage.write(this.record))) this.#fork();
+      let outcome;
+      while ((outcome = await storage.write(this.record)) === "changed") this.#fork();
+      if (outcome === "deleted") return deletedElsewhere.emit(this);
       this.#changesStored = changes;
       this.saveFailed = false;
     } catch {
@@ -130,7 +161,7 @@ export class Chat {
 
   /** Another tab changed this chat too. Both are kept. */
   #fork() {
-    this.record.id = newId();
+    Object.assign(this.record, { id: newId(), revision: 0 });
     forked.emit(this);
   }
 
@@ -144,17 +175,24 @@ export class Chat {
   #add(fields) {
     const message = { id: newId(), ...fields };
     this.record.messages.push(message);
-    this.record.tip = message.id;
+    this.#moveTip(message.id);
     return message;
   }
 
+  /** The branch that is left is remembered, for when the user comes back to it. */
+  #moveTip(id) {
+    this.thread.forEach((message, i, thread) => (message.chosen = thread[i + 1]?.id));
+    this.record.tip = id;
+    this.record.title = titleOf(this.thread);
+  }
+
   #answer(parent, model) {
-    const reply = { role: "assistant", parent, content: "", reasoning: "", html: noHtml() };
+    const reply = { role: "assistant", parent, content: "", reasoning: "", stats: {}, html: noHtml() };
     this.#write(this.#add(reply), model);
   }
 
   async #write(reply, model) {
-    Object.assign(reply, { model, end: null, error: null, stats: {} });
+    Object.assign(reply, { model, end: null, error: null });
     this.#ownReply = reply;
     this.record.updated = Date.now();
     this.#change();
@@ -164,7 +202,7 @@ export class Chat {
       this.#change();
       this.#renderer.soon();
     };
-    await writeReply(this.thread, writing.controller.signal, report);
+    await writeReply(this.thread, this.record, writing.controller.signal, report);
     this.writing = null;
     this.#change();
     this.renderMarkdown();

@@ -1,10 +1,15 @@
 // All the chats: one object for each that this tab has opened, kept in step with other tabs.
 
-import { Chat, saved } from "./chat.js";
+import { Chat, deletedElsewhere, saved } from "./chat.js";
 import { signal } from "./signal.js";
 import * as storage from "./storage.js";
 
+const ASK_EVERY_MS = 1000;
+const FIRST_ANSWER_MS = 500;
+const ANSWER_MS = 5000;
+
 const opened = new Set();
+const timers = new WeakMap(); // by chat
 const otherTabs = new BroadcastChannel("keepwarm");
 
 export const listChanged = signal();
@@ -18,7 +23,19 @@ export const notStored = () => [...opened].filter((chat) => chat.saveFailed);
 export async function open(id) {
   const record = id && !find(id) ? await storage.read(id).catch(() => undefined) : undefined;
   const chat = find(id) ?? new Chat(record);
+  const mayBeInProgress = !opened.has(chat) && chat.thread.at(-1)?.end === null;
   opened.add(chat);
+  if (mayBeInProgress) {
+    follow(chat, chat.record, true, FIRST_ANSWER_MS);
+    otherTabs.postMessage({ id, asking: true });
+  }
+  return chat;
+}
+
+export function add(record) {
+  const chat = new Chat(record);
+  opened.add(chat);
+  chat.saveAsNew();
   return chat;
 }
 
@@ -32,7 +49,7 @@ export async function list() {
 export async function remove(id) {
   forget(id);
   await storage.remove(id);
-  otherTabs.postMessage({ id });
+  otherTabs.postMessage({ id, deleted: true });
   saveAll(); // there may be room now
   listChanged.emit();
 }
@@ -51,14 +68,30 @@ saved.listen((chat) => {
   listChanged.emit();
 });
 
-otherTabs.onmessage = async ({ data: { id, writing } }) => {
+deletedElsewhere.listen((chat) => {
+  forget(chat.id);
+  listChanged.emit();
+});
+
+/** A tab that is writing may be closed without a word, so it is believed only for a while. */
+function follow(chat, record, writing, believedMs = ANSWER_MS) {
+  chat.follow(record, writing);
+  clearTimeout(timers.get(chat));
+  if (writing) timers.set(chat, setTimeout(() => chat.follow(chat.record, false), believedMs));
+}
+
+// The writer is asked, because the timers of a tab in the background hardly run.
+setInterval(() => {
+  for (const { id, writtenElsewhere } of opened) if (writtenElsewhere) otherTabs.postMessage({ id, asking: true });
+}, ASK_EVERY_MS);
+
+otherTabs.onmessage = async ({ data: { id, writing, asking, deleted } }) => {
   const chat = find(id);
-  const record = chat && (await storage.read(id));
+  if (asking) return chat?.writing && otherTabs.postMessage({ id, writing: true });
+  if (deleted) forget(id);
+  const record = chat && (await storage.read(id).catch(() => null));
   // A chat with changes of its own keeps them, and forks when it saves.
-  if (chat && !chat.writing && !chat.unsaved) {
-    if (!record) forget(id);
-    else if (record.revision >= chat.record.revision) chat.follow(record, writing);
-  }
+  if (record && !chat.writing && !chat.unsaved && record.revision >= chat.record.revision) follow(chat, record, writing);
   listChanged.emit();
 };
 

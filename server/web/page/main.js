@@ -4,15 +4,20 @@
 import { keyRefused } from "./api.js";
 import { changed, finished, forked } from "./chat.js";
 import * as chats from "./chats.js";
+import { downloadChanged } from "./pull.js";
 import { listModels, server, watch } from "./server.js";
+import { listingChanged, openListing, refreshListing } from "./sessions.js";
 import { showComposer } from "./views/composer.js";
-import { askForKey } from "./views/dialogs.js";
+import { askForKeyOnce } from "./views/dialogs.js";
 import { $, onceAFrame } from "./views/dom.js";
-import { showNotices, tell } from "./views/notices.js";
+import { forgetRemark, showNotices, tell } from "./views/notices.js";
+import { showModelNotice } from "./views/model-notice.js";
 import { showPicker } from "./views/picker.js";
+import { showSettings } from "./views/settings.js";
 import { showSidebar } from "./views/sidebar.js";
-import { refreshStatus, showStatus } from "./views/status.js";
-import { showThread } from "./views/thread.js";
+import { showStatus } from "./views/status.js";
+import { reveal, showThread } from "./views/thread.js";
+import { inPlainWords } from "./views/wording.js";
 
 let chat = null; // none in the status view
 let addressed = null; // the id of the chat that the address names
@@ -25,23 +30,33 @@ const draw = onceAFrame(() => {
   showNotices();
   if (!chat) return showStatus();
   showPicker(chat);
+  showModelNotice(chat);
+  showSettings(chat);
   showThread(chat);
   showComposer(chat);
 });
 
+/** "#chat/CHAT[/MESSAGE]" or "#status[/SESSION]". Anything else is a new chat. */
 async function route() {
   const { hash } = location;
-  const opened = hash === "#status" ? null : await chats.open(hash.split("#chat/")[1]);
+  const [view, id, message] = hash.split("/");
+  const opened = view === "#status" ? null : await chats.open(id);
   if (hash !== location.hash) return;
   chat = opened;
   addressed = chat?.record.tip && chat.id;
-  if (!chat) listModels();
+  forgetRemark();
+  if (!chat) openListing(id);
+  if (chat?.record.messages.some((each) => each.id === message)) {
+    reveal(chat, message);
+    history.replaceState(null, "", `#chat/${id}`);
+  }
+  listModels();
   refresh();
 }
 
 function refresh() {
   if (chat) chat.renderMarkdown();
-  else refreshStatus();
+  else refreshListing();
   draw();
 }
 
@@ -64,15 +79,11 @@ function fitAboveKeyboard() {
   scrollTo(0, 0);
 }
 
-await route();
-relist();
-watch();
-
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 visualViewport.addEventListener("resize", fitAboveKeyboard);
-keyRefused.listen(askForKey);
-server.changed.listen(draw);
+keyRefused.listen(askForKeyOnce);
+for (const change of [server.changed, listingChanged, downloadChanged]) change.listen(draw);
 server.returned.listen(refresh);
 chats.listChanged.listen(relist);
 chats.removed.listen((id) => id === chat?.id && location.replace("#"));
@@ -83,10 +94,14 @@ changed.listen((which) => {
 });
 finished.listen((which) => {
   const { error, content } = which.thread.at(-1);
-  if (which === chat) $("announcer").textContent = error?.message ?? content;
+  if (which === chat) $("announcer").textContent = error ? inPlainWords(error) : content;
   if (!chat) refresh();
 });
 forked.listen(() => {
   keepAddress();
   tell("Another tab changed the same chat, so this tab goes on in a copy. Both are in the list.");
 });
+
+await route();
+relist();
+watch();

@@ -5,14 +5,16 @@
 
 import { call } from "./api.js";
 
+const PATIENCE_MS = 1000;
+const TIMEOUT_MS = 10_000;
 const WORDS = /^[\p{L}\p{M}\p{N} ,'’]*/u;
 
 export const noHtml = () => ({ blocks: [], shown: 0, settled: 0, offset: 0 });
 
-/** What to show after the blocks. Markup waits to be rendered, unless rendering has failed. */
-export function plainTail({ content, html }) {
+/** What to show after the blocks. A growing reply's markup waits to be rendered, but not for long. */
+export function plainTail({ content, html }, growing) {
   const rest = content.slice(html.shown);
-  return html.failed ? rest.trimEnd() : rest.match(WORDS)[0];
+  return html.failed || !growing ? rest.trimEnd() : rest.match(WORDS)[0];
 }
 
 /** Most tokens of a growing reply only add words to its last line, which needs no request. */
@@ -21,11 +23,14 @@ export function needsRendering({ content, html }, growing) {
   return rest.length > (growing && html.shown ? rest.match(WORDS)[0].length : 0);
 }
 
-export async function render(reply) {
+/** `stalled` is called if the reply has to be shown plain meanwhile. */
+export async function render(reply, stalled) {
   const { content, html } = reply;
+  const giveUp = () => (reply.html = { ...html, failed: true });
+  const timer = setTimeout(() => giveUp() && stalled(), PATIENCE_MS);
   try {
     const text = content.slice(html.offset);
-    const { settled, open, rest } = await call("POST", "page/markdown", { text });
+    const { settled, open, rest } = await call("POST", "page/markdown", { text }, AbortSignal.timeout(TIMEOUT_MS));
     reply.html = {
       blocks: [...html.blocks.slice(0, html.settled), ...settled, ...open],
       shown: content.trimEnd().length,
@@ -33,6 +38,7 @@ export async function render(reply) {
       offset: content.length - rest.length,
     };
   } catch {
-    reply.html = { ...html, failed: true };
+    giveUp();
   }
+  clearTimeout(timer);
 }

@@ -11,6 +11,8 @@ function memory(area) {
   return {
     get: (name) => attempt((store) => store.getItem(`keepwarm.${name}`)) ?? "",
     set: (name, text) => attempt((store) => store.setItem(`keepwarm.${name}`, text)),
+    getJson: (name) => attempt((store) => JSON.parse(store.getItem(`keepwarm.${name}`))),
+    setJson: (name, value) => attempt((store) => store.setItem(`keepwarm.${name}`, JSON.stringify(value))),
   };
 }
 

@@ -1,7 +1,12 @@
 // One reply, streamed from the server into its message.
 
-import { stream } from "./api.js";
-import { untilUp, whileLoading } from "./server.js";
+import { ApiError, stream } from "./api.js";
+import { sentPart, sizesIn } from "./context.js";
+import { counter } from "./figures.js";
+import { listModels, modelNamed, untilUp, whileLoading, whyUnusable } from "./server.js";
+import { toRequest } from "./settings.js";
+
+const CONTEXT_SLACK = 8; // tokens; the server may stop a few short of the end
 
 const toPart = (url) => ({ type: "image_url", image_url: { url } });
 
@@ -12,48 +17,75 @@ const toWire = ({ role, content, reasoning, pictures }) => ({
   reasoning_content: reasoning || undefined,
 });
 
+/** It differs when the tokens before the last reply would. */
+export function promptName(thread, { system = "", thinking } = {}, model) {
+  const digest = [...system].reduce((sum, letter) => (31 * sum + letter.codePointAt(0)) % 2 ** 32, 0);
+  return [model, sentPart(thread)[0].id, digest, thinking].join();
+}
+
 /**
- * Writes the last message of `thread`, going on from any text that it has. Its `end` is left as
- * "stop", "length", "stopped" or "failed". `report` gets the progress until the first token.
+ * Writes the last message of `thread`, going on from any text that it has. `report` gets the
+ * progress until the first token. The message's `end` is left as "stop", "limit" (of tokens),
+ * "length" (of the context), "stopped" or "failed".
  */
-export async function writeReply(thread, signal, report) {
+export async function writeReply(thread, { settings = {}, cacheKey }, signal, report) {
   const reply = thread.at(-1);
-  const history = thread.filter((m) => m.content || m.pictures?.length || (m === reply && m.reasoning));
-  const messages = history.map(toWire);
-  const body = { model: reply.model, messages, stream: true, return_progress: true };
+  const history = sentPart(thread).filter((m) => m.content || m.pictures?.length || (m === reply && m.reasoning));
+  const prompt = promptName(thread, settings, reply.model);
+  const body = {
+    model: reply.model,
+    ...toRequest(settings, history.map(toWire)),
+    prompt_cache_key: cacheKey,
+    stream: true,
+    return_progress: true,
+  };
   try {
     await untilUp(signal);
-    const began = performance.now();
+    await requireModel(reply.model, signal);
+    const count = counter(reply, prompt);
     const chunks = stream("v1/chat/completions", body, signal);
     await whileLoading(chunks.next()); // the first holds only the role
     let progress = {};
     for await (const chunk of chunks) {
-      progress = chunk.prompt_progress ?? progress;
-      if (take(reply, chunk)) reply.stats.firstTokenMs ??= performance.now() - began;
-      report(reply.stats.firstTokenMs === undefined ? progress : null);
+      const hasText = take(reply, chunk);
+      count(chunk, hasText);
+      if (reply.end === "length") explainLength(reply, chunk.timings);
+      progress = hasText ? null : progress && (chunk.prompt_progress ?? progress);
+      report(progress);
     }
   } catch ({ message, code }) {
     reply.end ??= signal.aborted ? "stopped" : "failed";
-    if (reply.end === "failed") reply.error = { message, code };
+    if (reply.end === "failed") reply.error = { message, code, prompt };
   }
 }
 
+/** A server with one model would let that one answer for any name. */
+async function requireModel(id, signal) {
+  await listModels(signal);
+  const message = whyUnusable(id);
+  if (message) throw new ApiError({ message });
+}
+
 /** Returns whether the chunk held text. */
-function take(reply, { choices: [choice], prompt_progress: progress, timings, ...chunk }) {
+function take(reply, { choices: [choice] }) {
   const { content = "", reasoning_content: reasoning = "" } = choice.delta;
   reply.content += content;
   reply.reasoning += reasoning;
   reply.end = choice.finish_reason;
-  // A reply that is cut short gets no timings, so the progress stands in for them.
-  if (progress) Object.assign(reply.stats, { cached: progress.cache, read: progress.total - progress.cache });
-  if (timings) {
-    Object.assign(reply.stats, chunk.cache, {
-      cached: timings.cache_n,
-      read: timings.prompt_n,
-      written: timings.predicted_n,
-      speed: timings.predicted_per_second,
-      dropped: chunk.dropped_messages,
-    });
-  }
   return Boolean(content || reasoning);
+}
+
+/** The API has one word for a full context and for a limit on the reply. */
+function explainLength(reply, { cache_n, prompt_n, predicted_n }) {
+  const isShort = cache_n + prompt_n + predicted_n + CONTEXT_SLACK < modelNamed(reply.model)?.context;
+  if (isShort) reply.end = "limit";
+}
+
+/** The `context` and the `tokens` of a reply that found no room. Null for any other. */
+export function overflowOf({ end, error, model }) {
+  const context = modelNamed(model)?.context;
+  if (end === "length") return { context, tokens: context };
+  if (error?.code !== "context_length_exceeded") return null;
+  const sizes = sizesIn(error.message);
+  return { ...sizes, context: sizes.context ?? context };
 }

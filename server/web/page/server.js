@@ -11,20 +11,29 @@ const TIMEOUT_MS = 10_000;
 export const server = {
   up: true,
   refusal: null, // why the models could not be listed
-  models: null, // from /v1/models, once it has answered
+  models: null, // every model file, damaged ones too, once the server has listed them
   loaded: [], // from /health
   changed: signal(),
   returned: signal(), // it can be used again, after an outage or a refusal
 };
 
+export const modelNamed = (id) => server.models?.find((model) => model.id === id);
+
+/** Why a chat cannot go to this model, if that is known. */
+export function whyUnusable(id) {
+  if (!server.models || server.refusal || modelNamed(id)?.kind === "chat") return null;
+  if (!id) return "There is no chat model yet.";
+  return `The model ${id} ${modelNamed(id)?.kind === "invalid" ? "is damaged" : "is no longer on the server"}.`;
+}
+
 export const stageOf = (id) => server.loaded.find((model) => model.id === id);
 
 const readyModels = () => server.loaded.map((model) => model.state === "ready" && model.id).join();
 
-export async function listModels() {
+export async function listModels(signal) {
   const refused = server.refusal;
   try {
-    server.models = (await call("GET", "v1/models")).data;
+    server.models = (await call("GET", "v1/models?all=true", undefined, signal)).data;
     server.refusal = null;
     if (refused) server.returned.emit();
   } catch (error) {
@@ -66,9 +75,10 @@ export async function whileLoading(pending) {
 export const manage = (id, action) =>
   whileLoading(call("POST", `v1/models/${encodeURIComponent(id)}/${action}`));
 
+export const removeModel = (id) => call("DELETE", "api/delete", { model: id }).finally(listModels);
+
 export async function watch() {
-  document.addEventListener("visibilitychange", () => document.hidden || check().then(listModels));
-  listModels();
+  document.addEventListener("visibilitychange", () => document.hidden || check().then(() => listModels()));
   for (;;) {
     if (!document.hidden) await check();
     const loading = server.loaded.some((model) => model.state !== "ready");

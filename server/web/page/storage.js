@@ -24,18 +24,28 @@ export const read = async (id) => (await transact("readonly", (chats) => chats.g
 
 export const remove = (id) => transact("readwrite", (chats) => chats.delete(id));
 
-/** Stores the next revision of `record`, unless another tab has. Returns whether it did. */
+/** Stores the next revision of `record`. Returns "written", or that another tab has "changed" or "deleted" it. */
 export async function write(record) {
-  let written = false;
+  let outcome;
   await transact("readwrite", (chats) => {
     chats.get(record.id).onsuccess = ({ target: { result: stored } }) => {
-      written = !stored || stored.revision === record.revision;
-      if (written) chats.put({ ...record, revision: record.revision + 1 });
+      if ((stored?.revision ?? 0) !== record.revision) outcome = stored ? "changed" : "deleted";
+      else chats.put({ ...record, revision: record.revision + 1 });
     };
   });
-  if (written) record.revision += 1;
-  return written;
+  if (!outcome) record.revision += 1;
+  return outcome ?? "written";
 }
+
+/** One record at a time, since together they may not fit in memory. */
+export const forEach = (visit) =>
+  transact("readonly", (chats) => {
+    chats.openCursor().onsuccess = ({ target: { result: cursor } }) => {
+      if (!cursor) return;
+      visit(cursor.value);
+      cursor.continue();
+    };
+  });
 
 /** Each chat's `id`, `updated` and `title`, without reading its messages. */
 export async function list() {

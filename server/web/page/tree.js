@@ -1,5 +1,5 @@
 // A chat's messages form a tree, so an edit or another reply loses nothing.
-// Each message names its `parent`, and comes after it in the list.
+// Each message names its `parent`, and comes after it in the list. It may name its `chosen` child.
 
 export function pathTo(messages, tip) {
   const byId = new Map(messages.map((message) => [message.id, message]));
@@ -15,8 +15,11 @@ export function idsByParent(messages) {
   return children;
 }
 
-export function newestUnder(messages, id) {
-  const descendants = new Set([id]);
-  for (const message of messages) if (descendants.has(message.parent)) descendants.add(message.id);
-  return [...descendants].at(-1);
+/** The end of the branch through `id` that was shown last, or else of the newest. */
+export function tipUnder(messages, id) {
+  const [children, chosen] = [idsByParent(messages), new Map(messages.map((m) => [m.id, m.chosen]))];
+  for (let ids; (ids = children.get(id)); ) id = ids.includes(chosen.get(id)) ? chosen.get(id) : ids.at(-1);
+  return id;
 }
+
+export const titleOf = ([first]) => first.content.match(/\S.{0,79}/u)?.[0] ?? "A picture";

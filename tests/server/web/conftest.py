@@ -23,7 +23,7 @@ def browser():
         leave = pytest.fail if os.environ.get("CI") else pytest.skip
         leave("The page's tests need chromium on PATH. On Debian: apt install chromium")
     expect.set_options(timeout=TIMEOUT)
-    rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND"
+    rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         args = [rules, "--no-proxy-server", "--disable-gpu"]
         yield playwright.chromium.launch(executable_path=chromium, args=args)

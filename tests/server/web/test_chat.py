@@ -1,13 +1,16 @@
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import unquote
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.server.common import CHAT, STORY, THOUGHT
+from tests.server.web.records import open_stored, record, turns
 from tests.server.web.script import CODE, TEXT
-from tests.server.web.tab import DESKTOP, PHONE, suspended
+from tests.server.web.tab import DESKTOP, PHONE, REQUESTS, suspended
 from tests.serving import wait_until
 
 # Prompts pass too quickly to look at, so the page notes every label that it shows.
@@ -15,6 +18,22 @@ NOTE_PROGRESS = """() => {
     window.labels = new Set();
     const note = () => labels.add(document.querySelector(".progress")?.textContent ?? "");
     new MutationObserver(note).observe(document.body, { subtree: true, childList: true });
+}"""
+# Timed by the page, since a loaded machine would stretch the gap between two commands.
+TAP_TWICE = """async () => {
+    const { x, y, width, height } = document.getElementById("send").getBoundingClientRect();
+    const tap = () => document.elementFromPoint(x + width / 2, y + height / 2).closest("button");
+    tap().click();
+    await new Promise((resolve) => setTimeout(resolve, 150));
+    tap().click();
+}"""
+HOLD_STREAM = """([path, text]) => {
+    const real = fetch;
+    const held = ({ signal }) => new Response(new ReadableStream({ start(stream) {
+        stream.enqueue(new TextEncoder().encode(text));
+        signal.onabort = () => stream.error(signal.reason);
+    } }));
+    window.fetch = async (url, options) => `/${url}` === path ? held(options) : real(url, options);
 }"""
 GAP_BELOW = "(e) => e.scrollHeight - e.scrollTop - e.clientHeight"
 
@@ -96,6 +115,13 @@ def test_stop_ends_the_work_and_continue_takes_it_up(tab, server):
     tab.wait_for_words(len(so_far) + 5)
     assert tab.words()[: len(so_far)] == so_far
     assert tab.tokens()[0] > prompt
+    # The stopped part is what the second prompt has more than the first.
+    stats = tab.stored()[0]["messages"][1]["stats"]
+    written = stats["cached"] + stats["read"] - prompt + 10
+    expect(tab.reply).to_contain_text(f"wrote {written:,} tokens")
+    expect(tab.reply).to_contain_text(
+        f"{stats['earlier'][0]['read'] + stats['read']} read in 2 parts"
+    )
     expect(tab.replies).to_have_count(1)
 
 
@@ -147,8 +173,8 @@ def test_progress_shows_while_a_model_loads_and_a_prompt_is_read(tab, server):
 def test_a_refusal_is_shown_with_its_remedy(visit, server):
     tab = visit(server, failures=True).open()
     tab.ask("river " * 17_000)
-    expect(tab.reply).to_contain_text("16384")
-    expect(tab.button("Try again")).to_be_visible()
+    expect(tab.reply).to_contain_text("context of 16,384 tokens")
+    expect(tab.reply.locator(".notice button")).to_have_text(["Edit the long message"])
 
 
 def test_a_long_reply_is_followed_cheaply_until_the_user_scrolls_away(tab):
@@ -178,3 +204,50 @@ def test_enter_sends_only_from_a_real_keyboard(visit, server, device, enter):
     tab.draft.press("Enter" if device is DESKTOP else "Control+Enter")
     tab.wait_for_end()
     assert [body["messages"][0]["content"] for body in tab.sent] == ["One\n2"]
+
+
+def test_a_prompt_that_is_stopped_counts_only_what_was_read(tab):
+    progress = {"total": 532, "cache": 0, "processed": 128}
+    chunks = [{"choices": [{"delta": {}}], **more} for more in ({}, {"prompt_progress": progress})]
+    # A real prefill cannot be held at a chosen token.
+    tab.page.evaluate(
+        HOLD_STREAM, [REQUESTS[2:], "".join(f"data: {json.dumps(c)}\n\n" for c in chunks)]
+    )
+    tab.draft.fill("Long.")
+    tab.button("Send").click()
+    expect(tab.reply).to_contain_text("Reading 128 of 532 tokens")
+    tab.button("Stop").click()
+    expect(tab.reply.locator(".stats summary")).to_have_text("0 cached · 128 of 532 read")
+
+
+def test_a_double_tap_on_send_gives_one_reply(tab):
+    tab.pick("tiny-dense")
+    tab.fields = {"max_tokens": 60}
+    tab.draft.fill("Once.")
+    expect(tab.button("Send")).to_be_enabled()
+    tab.page.evaluate(TAP_TWICE)
+    expect(tab.reply).to_contain_text("wrote 60 tokens")
+    assert len(tab.sent) == 1
+
+
+def test_arrowing_through_the_picker_loads_only_the_choice(visit, server):
+    tab, loads = visit(server, DESKTOP).open(), []
+    tab.page.on("request", lambda r: r.url.endswith("/load") and loads.append(r.url))
+    expect(tab.picker.locator("option")).to_have_count(4)
+    for key in "Home", "ArrowDown", "ArrowDown", "ArrowDown":
+        tab.picker.press(key)
+    last = tab.picker.locator("option").last.text_content()
+    expect(tab.page.locator("#picked")).to_have_text(last)
+    with tab.page.expect_response("**/load"):
+        tab.picker.press("Tab")
+    assert [unquote(url.split("/")[-2]) for url in loads] == [last]
+
+
+def test_addresses_formulas_and_breaks_are_shown_as_on_other_pages(visit, server):
+    text = "See https://tea.example/a_b. \\(x^2\\)\n\n| a |\n| - |\n| one<br>two |"
+    tab = open_stored(visit(server), record(*turns(("Show.", text))))
+    expect(tab.text.get_by_role("link")).to_have_attribute("href", "https://tea.example/a_b")
+    base, power = (tab.text.locator(f"math {tag}").bounding_box() for tag in ("mi", "mn"))
+    assert power["x"] > base["x"]
+    assert power["y"] + power["height"] < base["y"] + base["height"]
+    assert tab.text.get_by_role("cell").inner_text() == "one\ntwo"

@@ -23,15 +23,28 @@ FRAGMENTS = (
         "data:image/png;a",
         "//a.example",
     ),
+    *("\\(", "\\)", "\\[", "\\]", "$", "$$", "^", "{", "}", "\\frac", "\\text{", "<br>"),
     *(ATTACK, "</pre>", "<!--", '" onclick="a'),
 )
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join)
 
 TAGS = re.compile("a|blockquote|br|code|em|h[1-6r]|li|[ou]l|p|pre|s|strong|t(able|body|head|[dhr])")
+MATH_TAGS = re.compile(
+    "m(ath|[ino]|row|text|space|frac|sqrt|root|sub|sup|subsup|under|over|underover|table|t[dr])"
+)
+MATH_ATTRIBUTES = {"accent", "class", "display", "linethickness", "lspace", "movablelimits"}
+MATH_ATTRIBUTES |= {"rspace", "stretchy", "width"}
+FORMULA_PARTS = (
+    *("x", "12", "^", "_", "{", "}", "&", "<", '"', "[", "]", "\\\\", "\\", r"\frac", r"\sqrt"),
+    *(r"\left", r"\right", r"\text{", r"\begin{cases}", r"\end{cases}", r"\mathbb", ATTACK),
+)
 
 
 class Harmless(HTMLParser):
     def handle_starttag(self, tag, attrs):
+        if MATH_TAGS.fullmatch(tag):
+            assert dict(attrs).keys() <= MATH_ATTRIBUTES
+            return
         assert TAGS.fullmatch(tag)
         assert dict(attrs).keys() <= {"class", "href", "start", "title"}
         assert dict(attrs).get("href", "https://").startswith(("https://", "http://", "mailto:"))
@@ -75,6 +88,34 @@ def test_rendering_a_character_at_a_time_gives_the_same_blocks(text):
     assert streamed(text) == blocks(text)
 
 
+@given(st.lists(st.sampled_from(FORMULA_PARTS), max_size=12).map("".join))
+def test_any_formula_gives_only_harmless_tags(source):
+    Harmless().feed("".join(blocks(rf"\({source}\)")))
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("(https://a.example/b_(c)).", '(<a href="https://a.example/b_(c)">'),
+        ("**https://a.example/?a&b**", '<strong><a href="https://a.example/?a&amp;b">'),
+        ("[https://a.example](https://b.example)", '"https://b.example">https://a.example</a></p>'),
+        ("`https://a.example <br> $x$`", "<code>https://a.example &lt;br&gt; $x$</code>"),
+        ("$5 or $6, and $HOME/$USER", "<p>$5 or $6, and $HOME/$USER</p>"),
+        (r"$\frac12$", "<mfrac><mn>1</mn><mn>2</mn></mfrac>"),
+        (r"\(a_i^{2.5}\)", "<msubsup><mi>a</mi><mi>i</mi><mrow><mn>2.5</mn></mrow></msubsup>"),
+        (r"$$\sqrt[3]\pi$$", "<mroot><mi>π</mi><mrow><mn>3</mn></mrow></mroot>"),
+        (r"\[\sum_i \text{if a}\]", "</munder><mtext>if\N{NO-BREAK SPACE}a</mtext>"),
+        ("So:\n\\[\na\n+ b\n\\]", '<math display="block"><mrow><mi>a</mi><mo stretchy="false">+'),
+        (r"\(\begin{pmatrix}a&b\\c&d\end{pmatrix}\)", "<mi>b</mi></mrow></mtd></mtr><mtr>"),
+        (r"\(\unheard{of} < 1\)", r"<code>\(\unheard{of} &lt; 1\)</code>"),
+        (rf"\({'{' * 400}{'}' * 400}\)", r"<code>\({{{"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_what_models_write_beyond_commonmark(text, wanted):
+    assert wanted in "".join(blocks(text))
+
+
 def test_only_the_last_blocks_come_again():
     assert streamed(TEXT) == blocks(TEXT)
     assert markdown.render(f"{TEXT}\n\nOne.\r\n\r\nTwo").rest == "One.\r\n\r\nTwo"
@@ -85,8 +126,9 @@ def test_only_the_last_blocks_come_again():
     [
         "a" * (markdown.MOST_CHARACTERS + 1),
         ("a|" * 200 + "\n" + "-|" * 200 + "\na" * 200 + "\n\n") * 99,
+        "> " * 120 + "lost",
     ],
-    ids=["long", "vast-tables"],
+    ids=["long", "vast-tables", "deep"],
 )
 def test_text_past_the_limits_is_refused(server, text):
     response = httpx.post(f"{server.url}/page/markdown", json={"text": text}, timeout=60)

@@ -4,6 +4,7 @@ import psutil
 from playwright.sync_api import expect
 
 from tests.server.common import STORY
+from tests.server.web.script import TEXT
 from tests.server.web.tab import DESKTOP, suspended
 from tests.serving import wait_until
 
@@ -165,3 +166,14 @@ def test_full_storage_is_announced_and_the_chat_is_saved_once_there_is_room(visi
     expect(tab.notices).to_be_empty()
     tab.page.reload()
     expect(tab.questions).to_have_text(["No room.", "Room again."])
+
+
+def test_a_reply_whose_rendering_stalls_is_shown_whole(visit, server):
+    tab, stalled = visit(server, failures=True).open(), []
+    tab.page.route("**/markdown", lambda route: stalled.append(route))
+    tab.pick("parrot-markdown")
+    tab.ask("Tea?")
+    assert tab.text.text_content().strip() == TEXT
+    assert stalled
+    for route in stalled:
+        route.abort()

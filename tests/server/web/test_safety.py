@@ -63,6 +63,13 @@ def test_the_page_asks_for_the_key_and_remembers_it(visit):
         field.press("Enter")
         expect(tab.page.get_by_role("alert")).to_have_text("That key was refused.")
         field.press("Escape")
+        tab.ask("Locked out.")
+        expect(tab.reply.locator(".notice p")).to_have_text("The server asked for its key.")
+        tab.open_status()
+        for name in "Models", "Sessions":
+            listing = tab.page.get_by_role("region", name=name).get_by_role("list")
+            expect(listing).to_have_text("Not known until the server lets this page in.")
+        tab.page.go_back()
         tab.button("Enter it").click()
         field.fill(key)
         tab.button("Unlock").click()

@@ -73,3 +73,40 @@ def test_a_needless_miss_is_told_in_the_reply_the_log_and_the_page(visit, server
             CHAT, json=chat(messages=history[start : start + 5], reuse="loose")
         ).json()
     assert "the 2 messages before these" in reply["cache"]["reason"]
+
+
+def test_a_second_tap_undoes_a_pin_though_the_servers_order_has_changed(tab, http):
+    for label in "one", "two", "three":
+        http.post(CHAT, json=chat(label, prompt_cache_key=label)).raise_for_status()
+    tab.open_status()
+    names = tab.page.get_by_role("region", name="Sessions").locator("h3")
+    expect(names).to_have_text(["three", "two", "one"])
+    http.post(CHAT, json=chat("one", prompt_cache_key="one")).raise_for_status()
+    tab.button("Pin one").scroll_into_view_if_needed()
+    box = tab.button("Pin one").bounding_box()
+    for pinned in ["one"], []:
+        with tab.page.expect_response(lambda response: response.request.method == "PATCH"):
+            tab.page.touchscreen.tap(box["x"] + 20, box["y"] + 20)
+        assert [
+            s["label"] for s in http.get("/v1/sessions").json()["data"] if s["pinned"]
+        ] == pinned
+        with tab.page.expect_response("**/v1/sessions?*"):
+            tab.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        tab.next_frame()
+        expect(names).to_have_text(["three", "two", "one"])
+
+
+def test_nothing_stale_is_shown_during_an_outage_or_after_it(visit, server, http):
+    http.post("/v1/models/parrot-chat/load").raise_for_status()
+    visitor = visit(server, failures=True)
+    tab = visitor.open(f"{visitor.url}/#status")
+    row = tab.row("Models", "parrot-chat")
+    expect(row).to_contain_text("Ready")
+    # The page's first news of the outage is a request that fails.
+    tab.page.route("**/unload", lambda route: (visitor.context.set_offline(True), route.abort()))
+    tab.button("Unload parrot-chat").click()
+    expect(tab.notices).to_have_text("The server is not answering.")
+    expect(row).not_to_contain_text("Ready")
+    visitor.context.set_offline(False)
+    expect(row).to_contain_text("Ready")
+    expect(tab.notices).to_be_empty()

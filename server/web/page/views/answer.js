@@ -1,7 +1,9 @@
 // A reply of the model's: its reasoning, its text, and what can be done next.
 
+import { server } from "../server.js";
 import { copyButton } from "./copy.js";
 import { filler, h, setText } from "./dom.js";
+import { endingOf, endingView } from "./ending.js";
 import { icon, iconButton } from "./icons.js";
 import { pickedModel } from "./picker.js";
 import { progressBar, replyProgress } from "./progress.js";
@@ -10,24 +12,20 @@ import { statsView, warnings } from "./stats.js";
 import { versionSwitch } from "./versions.js";
 
 const GLIMPSE_LENGTH = 120;
-const ENDINGS = { stopped: "Stopped.", length: "The reply reached the end of the model's context." };
 
-export function answerView(chat) {
+/** `edit` opens the editor of the question with a given id. */
+export function answerView(chat, edit) {
   const [reasoning, prose] = [reasoningView(), proseView()];
   const [waiting, footer] = [h("div"), h("footer")];
   const parts = [reasoning.element, prose.element, waiting, footer];
   const element = h("article.answer", { "aria-label": "Reply" }, parts);
   const showProgress = filler(waiting, (progress) => progress && progressBar(progress));
-  const showFooter = filler(footer, (state) => state && [ending(state), toolbar(state)].flat());
+  const showFooter = filler(footer, (state) => state && [
+    ...warnings(state.stats).map((warning) => h("p.note", {}, warning)),
+    state.ending && endingView(chat, state.ending, edit),
+    toolbar(state),
+  ]);
   let reply;
-
-  function ending({ end, error, last, begun, stats }) {
-    const notes = warnings(stats).map((warning) => h("p.note", {}, warning));
-    if (end === "stop") return notes;
-    const why = error?.message ?? ENDINGS[end] ?? "This reply was cut off.";
-    const resume = h("button.primary", { onclick: () => chat.resume(pickedModel()) }, begun ? "Continue" : "Try again");
-    return [notes, h("div.notice", {}, h("p", {}, why), last && end !== "length" && resume)].flat();
-  }
 
   function toolbar(state) {
     const regenerate = () => chat.regenerate(reply, pickedModel());
@@ -43,17 +41,18 @@ export function answerView(chat) {
 
   function update(message, versions) {
     reply = message;
-    const { id, end, error, model, stats } = reply;
+    const { id, model, stats } = reply;
     const last = id === chat.record.tip;
     const live = last && chat.busy;
-    const progress = live && chat.writing?.progress;
     const begun = Boolean(reply.content || reply.reasoning);
+    // Another tab's progress is not known here.
+    const progress = live && (chat.writing ? chat.writing.progress : (!begun || !server.up) && {});
     element.ariaBusy = live;
     element.classList.toggle("growing", live && !progress && reply.content !== "");
     reasoning.update(reply.reasoning, live && !reply.content);
-    prose.update(reply);
+    prose.update(reply, live);
     showProgress(progress && replyProgress(model, progress));
-    showFooter(!live && { id, end, error, model, stats, versions, last, begun, busy: chat.busy });
+    showFooter(!live && { id, ending: endingOf(chat, reply), model, stats, versions, begun, busy: chat.busy });
   }
 
   return { element, update };

@@ -1,7 +1,7 @@
 // The pictures for the next message: chosen, taken, pasted or dropped.
 
 import { toDataUrl } from "../pictures.js";
-import { server } from "../server.js";
+import { modelNamed } from "../server.js";
 import { signal } from "../signal.js";
 import { $, h } from "./dom.js";
 import { hasKeyboard } from "./field.js";
@@ -17,7 +17,7 @@ export const attachmentsChanged = signal();
 export const attached = () => byChat.get(chat) ?? [];
 export const isReading = () => reading > 0;
 
-const sees = () => server.models?.find(({ id }) => id === pickedModel())?.input_modalities?.includes("image");
+const sees = () => modelNamed(pickedModel())?.input_modalities?.includes("image");
 
 export function showAttachments(shown) {
   const isAnother = chat !== shown;

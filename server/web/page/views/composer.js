@@ -1,17 +1,22 @@
 // The field for the next message. Its draft outlasts a reload.
 
 import { ofTab } from "../preferences.js";
+import { whyUnusable } from "../server.js";
 import { attached, attachmentsChanged, isReading, setAttached, showAttachments } from "./attachments.js";
 import { $ } from "./dom.js";
 import { fit, hasKeyboard, makeMessageField } from "./field.js";
 import { icon } from "./icons.js";
 import { pickedModel } from "./picker.js";
 
+const DOUBLE_TAP_MS = 500;
+
 const [draft, send, stop] = [$("draft"), $("send"), $("stop")];
 let chat;
+let justTapped = false; // Send and Stop take each other's place, under the finger
 
 const draftKey = () => `draft.${chat.record.tip ? chat.id : "new"}`;
-const canSend = () => !chat.busy && !isReading() && (draft.value.trim() !== "" || attached().length > 0);
+const hasMessage = () => draft.value.trim() !== "" || attached().length > 0;
+const canSend = () => !chat.busy && !isReading() && hasMessage() && !whyUnusable(pickedModel());
 
 export function showComposer(shown) {
   if (chat !== shown) {
@@ -21,15 +26,29 @@ export function showComposer(shown) {
     if (hasKeyboard()) draft.focus();
   }
   showAttachments(chat);
-  send.disabled = !canSend();
+  showButtons();
+}
+
+function showButtons() {
+  send.disabled = justTapped || !canSend();
+  stop.disabled = justTapped;
   send.hidden = chat.writing !== null;
   stop.hidden = chat.writing === null;
 }
 
-attachmentsChanged.listen(() => (send.disabled = !canSend()));
+function ignoreNextTap() {
+  justTapped = true;
+  showButtons();
+  setTimeout(() => {
+    justTapped = false;
+    showButtons();
+  }, DOUBLE_TAP_MS);
+}
+
+attachmentsChanged.listen(showButtons);
 
 draft.addEventListener("input", () => {
-  send.disabled = !canSend();
+  showButtons();
   ofTab.set(draftKey(), draft.value);
 });
 
@@ -40,12 +59,14 @@ $("composer").onsubmit = (event) => {
   chat.send({ content: draft.value, pictures: attached() }, pickedModel());
   draft.value = "";
   setAttached([]);
+  ignoreNextTap();
   fit(draft);
   if (!hasKeyboard()) draft.blur(); // an on-screen keyboard would hide half of the reply
 };
 
 stop.onclick = () => {
   chat.stop();
+  ignoreNextTap();
   if (hasKeyboard()) draft.focus();
 };
 

@@ -4,6 +4,8 @@ import { useKey } from "../api.js";
 import { listModels } from "../server.js";
 import { $ } from "./dom.js";
 
+let keyDeclined = false;
+
 function ask(dialog) {
   dialog.returnValue = "";
   dialog.showModal();
@@ -20,7 +22,11 @@ export async function askForKey(wasWrong) {
   if ($("key-dialog").open) return;
   $("key-wrong").hidden = !wasWrong;
   $("key").value = "";
-  if (!(await ask($("key-dialog")))) return;
+  keyDeclined = !(await ask($("key-dialog")));
+  if (keyDeclined) return;
   useKey($("key").value.trim());
   listModels();
 }
+
+/** Once the user has declined, a notice offers it instead. */
+export const askForKeyOnce = (wasWrong) => keyDeclined || askForKey(wasWrong);

@@ -1,5 +1,7 @@
 // Building elements. A string is always text.
 
+const DOWNLOAD_MS = 600_000; // a browser may first ask where to save
+
 export const $ = (id) => document.getElementById(id);
 
 const present = (child) => child !== false && child !== null && child !== undefined && child !== "";
@@ -27,7 +29,7 @@ export function filler(container, build) {
     if (shown === (shown = JSON.stringify(data))) return;
     const focused = container.contains(document.activeElement) && document.activeElement.dataset.key;
     container.replaceChildren(...[build(data)].flat().filter(present));
-    if (focused) container.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus();
+    if (focused) container.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   };
 }
 
@@ -35,6 +37,12 @@ export function filler(container, build) {
 export function setText(node, text) {
   if (!text.startsWith(node.data)) node.data = text;
   else if (text.length > node.length) node.appendData(text.slice(node.length));
+}
+
+export function saveFile(blob, name) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_MS);
 }
 
 /** However often the result is called, `draw` runs once a frame. */

@@ -3,44 +3,49 @@
 import { notStored } from "../chats.js";
 import { server } from "../server.js";
 import { askForKey } from "./dialogs.js";
-import { $, filler, h } from "./dom.js";
+import { $, filler, h, saveFile } from "./dom.js";
+import { inPlainWords } from "./wording.js";
 
-let remark = null;
+const PASSING = ["unreachable", "invalid_api_key"];
 
-const notice = (text, label, onclick) =>
-  h("div.notice", {}, h("p", {}, text), label && h("button", { onclick, "data-key": label }, label));
+let remark = null; // its `text`, the `hash` of its view, and whether it ends with an outage (`passing`)
 
-const show = filler($("notices"), ({ up, refusal, noModel, unsaved, remark }) => [
+export const notice = (text, label, onclick) =>
+  h("div.notice", {}, h("p", {}, text), label && h("button", { type: "button", onclick, "data-key": label }, label));
+
+const show = filler($("notices"), ({ up, refusal, unsaved, remark }) => [
   !up && notice("The server is not answering."),
   up && refusal?.code === "invalid_api_key"
     ? notice("This server needs its key.", "Enter it", () => askForKey(false))
     : up && refusal && notice(refusal.message),
-  noModel && notice("There is no chat model yet. Get one with “keepwarm pull --starter”."),
   unsaved && notice("This browser's storage is full or off, so a chat is not saved. Delete old chats, or download it.", "Download", download),
   remark && notice(remark, "Dismiss", () => tell(null)),
 ]);
 
 export function showNotices() {
+  if (remark?.passing && (!server.up || server.refusal)) remark = null; // another notice now says it
   show({
     up: server.up,
     refusal: server.refusal && { code: server.refusal.code, message: server.refusal.message },
-    noModel: server.models?.every(({ kind }) => kind !== "chat"),
     unsaved: notStored().length > 0,
-    remark,
+    remark: remark?.text,
   });
 }
 
-/** Stays until it is dismissed. */
-export function tell(text) {
-  remark = text;
+/** Stays until it is dismissed, or the user goes to another view. */
+export function tell(text, passing = false) {
+  remark = text && { text, passing, hash: location.hash };
   showNotices();
 }
 
-export const reportFailure = (error) => tell(error.message);
+export function forgetRemark() {
+  if (remark?.hash !== location.hash) tell(null);
+}
+
+export const reportFailure = (error) => tell(inPlainWords(error), PASSING.includes(error.code));
 
 function download() {
   const messages = notStored().flatMap((chat) => chat.thread);
   const text = messages.map(({ role, content }) => `## ${role}\n\n${content}\n`).join("\n");
-  const href = URL.createObjectURL(new Blob([text], { type: "text/markdown" }));
-  h("a", { href, download: "keepwarm-chat.md" }).click();
+  saveFile(new Blob([text], { type: "text/markdown" }), "keepwarm-chat.md");
 }

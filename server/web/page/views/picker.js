@@ -1,7 +1,7 @@
 // The choice of model. It is the system's own picker, under a label that can be styled.
 
 import { ofBrowser } from "../preferences.js";
-import { manage, server, stageOf } from "../server.js";
+import { manage, modelNamed, server, stageOf } from "../server.js";
 import { $, filler, h, setText } from "./dom.js";
 import { icon } from "./icons.js";
 import { reportFailure } from "./notices.js";
@@ -11,16 +11,22 @@ const select = $("model");
 const label = $("picked").appendChild(new Text());
 const picks = new WeakMap(); // by chat
 let chat;
+let keyIsDown = false;
+let passed = null; // the model that the keys have reached, which may not be the last
 
 const showOptions = filler(select, (ids) => ids.map((id) => h("option", { value: id }, id)));
-const chatModels = () => (server.models ?? []).filter(({ kind }) => kind === "chat").map(({ id }) => id);
+export const chatModels = () => (server.models ?? []).filter(({ kind }) => kind === "chat").map(({ id }) => id);
 
-/** A chat stays with its own model, whose cache it has, until the user picks another. */
+/** A chat stays with its own model, whose cache it has, until the user picks another. Even if it is gone. */
 export function pickedModel() {
+  const pick = modelNamed(picks.get(chat))?.kind === "chat" ? picks.get(chat) : undefined;
+  return pick ?? chat.thread.at(-1)?.model ?? usualModel();
+}
+
+export function usualModel() {
   const ids = chatModels();
-  const own = picks.get(chat) ?? chat.thread.at(-1)?.model;
-  const wishes = [own, ofBrowser.get("model"), server.models?.find((model) => model.default)?.id];
-  return wishes.find((id) => ids.includes(id)) ?? ids[0] ?? own;
+  const wishes = [ofBrowser.get("model"), server.models?.find((model) => model.default)?.id];
+  return wishes.find((id) => ids.includes(id)) ?? ids[0];
 }
 
 export function showPicker(shown) {
@@ -35,11 +41,27 @@ export function showPicker(shown) {
   $("picker").style.setProperty("--loaded", loading?.fraction ?? 0);
 }
 
-select.onchange = () => {
-  picks.set(chat, select.value);
-  ofBrowser.set("model", select.value);
-  manage(select.value, "load").catch(reportFailure); // while the user types
-  showPicker(chat);
+export function pick(model) {
+  picks.set(chat, model);
+  passed = model;
+  server.changed.emit();
+  if (!keyIsDown) settle();
+}
+
+function settle() {
+  if (!passed) return;
+  ofBrowser.set("model", passed);
+  manage(passed, "load").catch(reportFailure); // while the user types
+  passed = null;
+}
+
+// A closed list changes at every arrow key, so there the choice is made by Enter, or by leaving.
+select.onchange = () => pick(select.value);
+select.onkeydown = ({ key }) => (key === "Enter" ? settle() : (keyIsDown = true));
+select.onkeyup = select.onpointerdown = () => (keyIsDown = false);
+select.onblur = () => {
+  keyIsDown = false;
+  settle();
 };
 
 $("picked").after(icon("down"));

@@ -28,9 +28,9 @@ export function proseView() {
     shown = blocks;
   }
 
-  function update(reply) {
+  function update(reply, growing) {
     if (reply.html.blocks !== shown) showBlocks(reply.html.blocks);
-    setText(words, plainTail(reply));
+    setText(words, plainTail(reply, growing));
   }
 
   return { element, update };
@@ -43,6 +43,7 @@ function block(html) {
     Object.assign(link, { target: "_blank", rel: "noreferrer", title: link.href });
   }
   for (const table of element.querySelectorAll("table")) wrap(table, h("div.table", { tabindex: 0 }));
+  for (const math of element.querySelectorAll("math[display=block]")) wrap(math, h("span.formula", { tabindex: 0 }));
   for (const pre of element.querySelectorAll("pre")) frameCode(pre);
   return element;
 }

@@ -1,33 +1,53 @@
 // The list of chats: a column on a wide screen, and a drawer on a narrow one.
 
 import * as chats from "../chats.js";
+import { Pacer } from "../pace.js";
+import { search } from "../search.js";
 import { confirmDeletion } from "./dialogs.js";
 import { $, filler, h } from "./dom.js";
 import { icon, iconButton } from "./icons.js";
 import { reportFailure } from "./notices.js";
+import { importFrom } from "./transfer.js";
+
+const SEARCH_REST_MS = 200;
 
 const wide = matchMedia("(min-width: 56rem)"); // as in frame.css
+let all = [];
+let found = null; // while there is a query
+let current;
 
-const show = filler($("chats"), ({ entries, current }) =>
-  entries.length === 0
-    ? h("li.none", {}, "Your chats will be listed here.")
-    : entries.map(({ id, title }) =>
-        h("li.row", { "aria-current": id === current },
-          h("a", { href: `#chat/${id}`, dir: "auto", "data-key": id }, h("span", {}, title)),
-          iconButton("trash", `Delete the chat ${title}`, () => remove(id)),
-        ),
-      ),
+const show = filler($("chats"), ({ entries, searching }) =>
+  entries.length ? entries.map(row) : h("li.none", {}, searching ? "No chat has those words." : "Your chats will be listed here."),
 );
 
-/** `current` is a chat's id, or "status". */
-export function showSidebar(entries, current) {
-  show({ entries: entries.map(({ id, title }) => ({ id, title })), current });
+const row = ({ id, title, message, excerpt, isCurrent }) =>
+  h("li.row", { "aria-current": isCurrent },
+    h("a", { href: message ? `#chat/${id}/${message}` : `#chat/${id}`, dir: "auto", "data-key": id },
+      h("span", {}, title),
+      excerpt && h("span.excerpt", {}, excerpt[0], h("mark", {}, excerpt[1]), excerpt[2]),
+    ),
+    iconButton("trash", `Delete the chat ${title}`, () => remove(id, title)),
+  );
+
+/** `shown` is a chat's id, or "status". */
+export function showSidebar(entries, shown) {
+  [all, current] = [entries, shown];
+  const rows = (found ?? all).map(({ id, title, message, excerpt }) => ({ id, title, message, excerpt, isCurrent: id === current }));
+  show({ entries: rows, searching: found !== null });
   $("status-link").ariaCurrent = current === "status";
 }
 
-async function remove(id) {
-  const effect = "It goes from this browser. The server's copy is under Models and sessions.";
-  if (await confirmDeletion("Delete this chat?", effect)) await chats.remove(id).catch(reportFailure);
+const searcher = new Pacer(async () => {
+  const query = $("search").value;
+  found = query.trim() ? await search(query, chats.notStored().map(({ record }) => record)) : null;
+  showSidebar(all, current);
+}, SEARCH_REST_MS);
+
+async function remove(id, title) {
+  const effect =
+    "Its messages are kept only in this browser, and cannot be brought back. " +
+    "The model's cache of them stays on the server, under Models and sessions.";
+  if (await confirmDeletion(`Delete the chat “${title}”?`, effect)) await chats.remove(id).catch(reportFailure);
 }
 
 function setDrawer(open) {
@@ -38,6 +58,16 @@ function setDrawer(open) {
   (open ? $("sidebar").querySelector("a") : $("menu")).focus();
 }
 
+$("search").oninput = () => searcher.now();
+chats.listChanged.listen(() => found && searcher.soon());
+
+$("import").onclick = () => $("imported").click();
+$("imported").onchange = ({ target }) => {
+  setDrawer(false);
+  if (target.files.length) importFrom(target.files[0]);
+  target.value = "";
+};
+
 $("menu").onclick = () => setDrawer(true);
 $("scrim").onclick = () => setDrawer(false);
 $("sidebar").onclick = ({ target }) => target.closest("a") && setDrawer(false);
@@ -46,4 +76,5 @@ addEventListener("keydown", ({ key, target }) => key === "Escape" && !target.clo
 
 $("menu").append(icon("menu"));
 $("new-chat").append(icon("plus"));
+$("import").prepend(icon("download"));
 $("status-link").prepend(icon("gauge"));

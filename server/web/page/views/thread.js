@@ -13,23 +13,58 @@ let shownChat, shownWriting;
 let views = []; // one for each message shown, with its `id`
 let following = true;
 let lastTop = 0;
+let held = null; // the version switch that was tapped: its message's `index`, and its `top`
+let revealed = null; // the id of a message to scroll to
+
+const edit = (id) => {
+  following = false;
+  views.find((view) => view.id === id).startEditing();
+};
+
+export function reveal(chat, id) {
+  if (!chat.busy && !chat.thread.some((message) => message.id === id)) chat.showVersion(id);
+  revealed = id;
+}
 
 export function showThread(chat) {
   const [messages, versions] = [chat.thread, idsByParent(chat.record.messages)];
-  const switching = document.activeElement.closest(".versions");
   const differs = views.findIndex((view, i) => chat !== shownChat || view.id !== messages[i]?.id);
   if (differs >= 0) for (const view of views.splice(differs)) view.element.remove();
   messages.forEach((message, i) => {
     if (!views[i]) {
-      views[i] = { id: message.id, ...(message.role === "user" ? questionView : answerView)(chat, message) };
+      views[i] = { id: message.id, ...(message.role === "user" ? questionView(chat, message) : answerView(chat, edit)) };
       thread.append(views[i].element);
     }
     views[i].update(message, versions.get(message.parent));
   });
-  if (switching) views[differs]?.element.querySelector(".versions :enabled")?.focus();
   $("welcome").hidden = messages.length > 0;
-  if (chat !== shownChat || (chat.writing && chat.writing !== shownWriting)) follow();
-  [shownChat, shownWriting] = [chat, chat.writing];
+  if (chat !== shownChat || (chat.writing && chat.writing !== shownWriting)) goToEnd();
+  else if (held) keepInPlace(held);
+  const found = views.find(({ id }) => id === revealed);
+  if (found) scrollTo(found.element);
+  [shownChat, shownWriting, held, revealed] = [chat, chat.writing, null, null];
+}
+
+/** The switch stays under the finger, even where the other version has too little below it. */
+function keepInPlace({ index, top, label }) {
+  const versions = views[index]?.element.querySelector(".versions");
+  if (!versions) return;
+  const scrollTop = scroller.scrollTop + versions.getBoundingClientRect().top - top;
+  thread.style.minHeight = `${scrollTop + scroller.clientHeight}px`;
+  scroller.scrollTop = scrollTop;
+  following = false;
+  const buttons = [...versions.querySelectorAll(":enabled")];
+  (buttons.find((button) => button.ariaLabel === label) ?? buttons[0])?.focus({ preventScroll: true });
+}
+
+function scrollTo(element) {
+  element.scrollIntoView();
+  following = false;
+}
+
+function goToEnd() {
+  thread.style.minHeight = "";
+  follow();
 }
 
 function follow() {
@@ -50,6 +85,9 @@ scroller.addEventListener("scroll", noteScroll);
 // What the user has just opened should stay under their finger.
 thread.addEventListener("click", ({ target }) => {
   if (target.closest(".reasoning:not([open]) > summary")) following = false;
+  const button = target.closest(".versions button");
+  const index = views.findIndex(({ element }) => element.contains(button));
+  if (button) held = { index, top: button.parentElement.getBoundingClientRect().top, label: button.ariaLabel };
 });
 
 const resizes = new ResizeObserver(() => (following ? follow() : noteScroll()));
@@ -57,4 +95,4 @@ resizes.observe(thread);
 resizes.observe(scroller); // an on-screen keyboard shrinks it
 
 $("latest").append(icon("latest"));
-$("latest").onclick = follow;
+$("latest").onclick = goToEnd;

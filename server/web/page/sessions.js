@@ -1,0 +1,63 @@
+// The server's stored sessions, in an order that holds still while the user looks at them.
+
+import { call } from "./api.js";
+import { signal } from "./signal.js";
+
+const PAGE = 30;
+
+/** As from /v1/sessions, once it has answered. */
+export let listing = null;
+export const listingChanged = signal();
+/** The `id` that a chat's link names, and whether it is `gone`. */
+export let wanted = {};
+
+let order = []; // ids
+let mostShown = PAGE;
+let pinning = Promise.resolve();
+
+const pathOf = (id) => `v1/sessions/${encodeURIComponent(id)}`;
+
+/** Starts again from the server's order. */
+export function openListing(id) {
+  [listing, wanted, order, mostShown] = [null, { id }, [], PAGE];
+}
+
+export async function refreshListing() {
+  await pinning;
+  const fresh = await call("GET", `v1/sessions?limit=${mostShown}`).catch(() => null); // the notices say why
+  if (!fresh) return;
+  const sought = wanted;
+  if (sought.id && !fresh.data.some(({ id }) => id === sought.id)) {
+    await call("GET", pathOf(sought.id)).then(
+      (session) => fresh.data.unshift(session),
+      ({ code }) => (sought.gone = code === "not_found"),
+    );
+  }
+  order = [...new Set([...order, ...fresh.data.map(({ id }) => id)])];
+  fresh.data.sort((a, b) => order.indexOf(a.id) - order.indexOf(b.id));
+  listing = fresh;
+  listingChanged.emit();
+}
+
+export function showMore() {
+  mostShown += PAGE;
+  return refreshListing();
+}
+
+/** It shows at once and is sent in turn, so that a second tap undoes the first. */
+export function togglePin(id) {
+  const session = listing.data.find((each) => each.id === id);
+  const pinned = (session.pinned = !session.pinned);
+  listingChanged.emit();
+  const sent = pinning.then(() => call("PATCH", pathOf(id), { pinned }));
+  pinning = sent.catch(() => {
+    session.pinned = !pinned;
+    listingChanged.emit();
+  });
+  return sent;
+}
+
+export async function removeSession(id) {
+  if (id === wanted.id) wanted = {};
+  await call("DELETE", pathOf(id)).finally(refreshListing);
+}

@@ -1,0 +1,52 @@
+// The dialog of a chat's settings, which also leads to its export and its session.
+
+import { checked, keepForNewChats, NUMBERS } from "../settings.js";
+import { $, h } from "./dom.js";
+import { icon } from "./icons.js";
+import { exportTo } from "./transfer.js";
+
+const [dialog, form] = [$("settings-dialog"), $("settings")];
+const fields = form.elements;
+let chat;
+
+export function showSettings(shown) {
+  if (chat !== shown) dialog.close();
+  chat = shown;
+  $("open-settings").classList.toggle("changed", Object.keys(chat.record.settings ?? {}).length > 0);
+  $("chat-actions").hidden = !chat.record.tip;
+  $("session-link").hidden = !chat.session;
+  $("session-link").href = `#status/${chat.session}`;
+  $("save-settings").disabled = chat.writtenElsewhere; // saving would fork the chat
+}
+
+export function openSettings() {
+  const { settings = {} } = chat.record;
+  for (const name of ["system", "thinking", ...Object.keys(NUMBERS)]) fields[name].value = settings[name] ?? "";
+  fields.always.checked = false;
+  $("sampling").open = Object.keys(NUMBERS).some((name) => name in settings);
+  dialog.showModal();
+}
+
+form.onsubmit = () => {
+  const numbers = Object.fromEntries(Object.keys(NUMBERS).map((name) => [name, fields[name].valueAsNumber]));
+  const thinking = fields.thinking.value ? fields.thinking.value === "true" : undefined;
+  const settings = checked({ system: fields.system.value, thinking, ...numbers });
+  if (fields.always.checked) keepForNewChats(settings);
+  chat.configure(settings);
+};
+
+// The browser cannot point at a field that is folded away.
+form.addEventListener("invalid", () => ($("sampling").open = true), true);
+
+$("open-settings").onclick = openSettings;
+$("cancel-settings").onclick = $("session-link").onclick = () => dialog.close();
+$("export").onclick = () => {
+  dialog.close();
+  exportTo(chat);
+};
+
+$("open-settings").append(icon("settings"));
+$("sampling").firstElementChild.prepend(icon("forward"));
+for (const [name, { label, ...range }] of Object.entries(NUMBERS)) {
+  $("numbers").append(h("label", {}, label, h("input", { name, type: "number", placeholder: "Default", ...range })));
+}
