@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -19,7 +19,8 @@ from keepwarm.engine.ipc.messages import (
     Tokenize,
     Work,
 )
-from keepwarm.engine.models.discover import claims_model
+from keepwarm.engine.models import deletion
+from keepwarm.engine.models.catalog import is_path
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
@@ -30,7 +31,9 @@ from keepwarm.engine.sessions.manager.blobs import BlobStore
 from keepwarm.engine.sessions.manager.sessions import Sessions
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
 from keepwarm.engine.state import last_chat, lock
+from keepwarm.engine.supervisor.plan import memory_budget
 from keepwarm.engine.supervisor.pool import Pool
+from keepwarm.engine.supervisor.power import Power
 from keepwarm.engine.supervisor.stream import Stream, gather
 from keepwarm.engine.types.errors import (
     EngineError,
@@ -51,13 +54,6 @@ HOUSEKEEPING_EVERY = 2.0  # seconds
 TIDY_EVERY = 30  # rounds of housekeeping
 
 
-def is_path(model: str | PathLike[str]) -> bool:
-    """As opposed to an id or an alias."""
-    if not isinstance(model, str):
-        return True
-    return "/" in model or claims_model(Path(model)) or bool(stamp(Path(model)).mode)
-
-
 class Engine:
     """Serves the given files and the models in `settings.models`. Safe to share between threads.
 
@@ -68,8 +64,7 @@ class Engine:
         self._settings = settings = settings or Settings()
         files = [Path(model) for model in models if is_path(model)]
         self._named = [model_id(Path(m).name) if is_path(m) else str(m) for m in models]
-        self._aliases = {a: name for name, own in settings.model.items() for a in own.aliases}
-        self._registry = Registry(files, settings.models, self._aliases)
+        self._registry = Registry.of(settings, files)
         self._ownership = lock.Ownership(settings.state)
         migrate(settings.state / SESSIONS)
         self._storage = StorageManager(settings.state, settings.max_disk, self._ownership.require)
@@ -157,43 +152,39 @@ class Engine:
         self.close()
 
     def models(self) -> list[ModelStatus]:
-        """Every model file there is, usable or not."""
-        return [self._pool.status(info) for info in self._registry.scan()]
+        """Every model file there is, usable or not, and any loaded model whose file has gone."""
+        infos = {info.id: info for info in self._registry.scan()}
+        infos |= {model.info.id: model.info for model in self._pool.loaded()}
+        return list(map(self._pool.status, infos.values()))
 
     def model(self, name: str | None = None, *, kind: ModelKind = "chat") -> ModelStatus:
         """Without a name, the model of that kind that a request which names none would get."""
-        return self._pool.status(self._default(kind) if name is None else self._registry.find(name))
+        return self._pool.status(self._default(kind) if name is None else self._locate(name))
 
     def chat_template(self, model: str) -> str:
         """Its source, without loading the model. Empty if the file has none."""
         info = self._registry.find(model)
         return template_source(info, self._settings.for_model(info.id).template)
 
-    def pull(self, reference: str) -> ModelStatus:
-        """Download `ORG/REPO[:QUANT]` from Hugging Face into the first models folder."""
-        from keepwarm.engine.models.pull import pull  # slow to import
+    def pull(
+        self, reference: str, progress: Callable[[int, int], None] = lambda *_: None
+    ) -> ModelStatus:
+        """From Hugging Face into the first models folder. `progress` gets bytes and a total."""
+        from keepwarm.engine.models.pull import Wishes, pull  # slow to import
 
         if not self._settings.models:
             raise InvalidRequestError("There is no models folder to pull into.", "model")
-        path = pull(reference, self._settings.models[0]).absolute()
-        return next(model for model in self.models() if model.info.files[0].samefile(path))
+        wishes = Wishes(memory_budget(self._settings), progress=progress)
+        path = pull(reference, self._settings.models[0], wishes)
+        found = (i for i in self._registry.scan() if stamp(i.files[0]).inode == stamp(path).inode)
+        return self._pool.status(next(found))
 
     def delete_model(self, model: str) -> None:
         """Its files, once its open requests are answered. Its sessions stay."""
-        info = self._registry.find(model)
-        folders = [folder.resolve() for folder in self._settings.models]
-        if not any(info.files[0].parent.resolve().is_relative_to(each) for each in folders):
-            raise InvalidRequestError(
-                f"{info.id} is not in a models folder, so it is yours to delete.", "model"
-            )
+        info, folders = self._locate(model), self._settings.models
+        files = deletion.files_to_delete(info, self._registry.scan(), folders)
         self._pool.unload(info.id)
-        try:
-            for file in info.files:
-                file.unlink()
-        except OSError as error:
-            raise InvalidRequestError(
-                f"{info.id} cannot be deleted: {error.strerror}.", "model"
-            ) from error
+        deletion.delete(files, folders)
 
     def scale_adapters(self, lora: Sequence[tuple[int, float]], model: str | None = None) -> None:
         """For requests without a `lora`, until the engine closes. Those not listed are off."""
@@ -224,9 +215,9 @@ class Engine:
         if worker.failure:
             raise worker.failure
 
-    def unload(self, model: str) -> None:
-        """Waits for its open requests."""
-        self._pool.unload(self._registry.find(model).id)
+    def unload(self, model: str, *, force: bool = False) -> None:
+        """Waits for its open requests, or with `force` saves them and ends them with an error."""
+        self._pool.unload(self._locate(model).id, force)
 
     def sessions(self, limit: int | None = None, after: str | None = None) -> list[Session]:
         """The one used last comes first. `after` is the id of the last one on the page before."""
@@ -249,7 +240,7 @@ class Engine:
     def delete_sessions(self, model: str | None = None) -> None:
         """Those of a model, pinned or not. Without one, all of them and all that tells of them."""
         if model is not None:
-            self._sessions.delete_of_model(self._aliases.get(model, model))
+            self._sessions.delete_of_model(self._settings.aliases.get(model, model))
             return
         self._sessions.delete_all()
         self.records.clear()
@@ -274,6 +265,11 @@ class Engine:
                 return answer
         raise WorkerError("The request was cancelled.")
 
+    def _locate(self, name: str) -> ModelInfo:
+        """Usable or not. One that is loaded may have lost its file."""
+        loaded = (model.info for model in self._pool.loaded() if model.info.id == name)
+        return next(loaded, None) or self._registry.locate(name)
+
     def _find(self, name: str | None, kind: ModelKind) -> ModelInfo:
         info = self._registry.find(name) if name else self._default(kind)
         require(info, kind)
@@ -288,11 +284,12 @@ class Engine:
         return self._registry.default(kinds[-1], preferred)
 
     def _keep_house(self) -> None:
-        rounds = 0
+        rounds, power = 0, Power(self._pool)
         while not self._closing.wait(HOUSEKEEPING_EVERY):
             self._pool.unload_idle()
             self._pool.follow_cores()
             self._pool.ping()
+            power.follow()
             expiry = self._settings.expire_after
             if rounds % TIDY_EVERY == 0 or (expiry and expiry < 3600):
                 try:

@@ -34,7 +34,7 @@ class Server:
 
     def start(self):
         own = {k: v for k, v in os.environ.items() if not k.startswith("KEEPWARM_")}
-        own |= {"KEEPWARM_BACKEND": "cpu"}
+        own |= {"KEEPWARM_BACKEND": "cpu", "KEEPWARM_OTHER_STORES": "false"}
         folders = {f"XDG_{kind}_HOME": str(self.home) for kind in ("CONFIG", "DATA", "STATE")}
         with (self.home / "log").open("a") as log:
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=own | folders)

@@ -19,10 +19,9 @@ class User:
         self.home = home
         self.models = home / ".local/share/keepwarm/models"
         self.state = home / ".local/state/keepwarm"
-        kept = {
-            k: v for k, v in os.environ.items() if not k.startswith(("KEEPWARM_", "XDG_", "HF_"))
-        }
-        self.env = kept | {"HOME": str(home), "KEEPWARM_PORT": "0"}
+        own = "KEEPWARM_", "XDG_", "HF_", "OLLAMA_", "LLAMA_"
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(own)}
+        self.env = kept | {"HOME": str(home), "KEEPWARM_PORT": "0", "KEEPWARM_OTHER_STORES": "no"}
         self.env |= {"KEEPWARM_THREADS": "1", "KEEPWARM_BACKEND": "cpu"}
 
     def add_model(self, name):

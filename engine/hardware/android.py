@@ -10,7 +10,7 @@ MONITOR_PROPERTY = "persist.sys.fflag.override.settings_enable_monitor_phantom_p
 
 WAKE_LOCK = (
     "Wake lock: without one, Android stops the processor when the screen goes off. "
-    "Run `termux-wake-lock`, or use the service, which does: `scripts/termux.sh --service`."
+    "Run `termux-wake-lock`, or use the service, which does: `keepwarm service install`."
 )
 BATTERY = "Battery: Android may freeze Termux in the background. In Settings > Apps > {}."
 UNRESTRICTED = BATTERY.format("Termux > Battery, choose Unrestricted")

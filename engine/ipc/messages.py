@@ -11,7 +11,7 @@ from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import Embeddings, Event, Ranking, Tokens
 from keepwarm.engine.types.request import Modality, Request
 from keepwarm.engine.types.settings import ModelSettings
-from keepwarm.engine.types.status import Adapter, LoadState
+from keepwarm.engine.types.status import Adapter, LoadState, RequestStatus
 
 Result = TypeVar("Result", covariant=True)
 
@@ -135,6 +135,13 @@ class ClearMemory:
 
 
 @dataclass(frozen=True)
+class Rest:
+    """Whether to leave the work that nobody waits for."""
+
+    is_resting: bool
+
+
+@dataclass(frozen=True)
 class Ping:
     """Answered with a `Pong`."""
 
@@ -145,7 +152,7 @@ class Stop:
 
 
 # The first message is a `Load`, and then any of these.
-Command = Ask | Cancel | Granted | FilesChanged | ClearMemory | Rethread | Ping | Stop
+Command = Ask | Cancel | Granted | FilesChanged | ClearMemory | Rest | Rethread | Ping | Stop
 
 # Reports.
 
@@ -169,6 +176,7 @@ class Ready:
 @dataclass(frozen=True)
 class Pong:
     busy_for: float  # seconds since the present step began
+    requests: Sequence[tuple[int, RequestStatus]] = ()
 
 
 Answer = Event | Embeddings | Ranking | Tokens | int | str | EngineError

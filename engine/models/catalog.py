@@ -10,18 +10,22 @@ from keepwarm.engine.models.discover import claims_model, discover, has_magic
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.state.digest_cache import DigestCache
-from keepwarm.engine.types.errors import NotFoundError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.types.status import ModelStatus
 
-REPOSITORY = re.compile(r"\w[\w.-]*/[\w.:-]+")
+REPOSITORY = re.compile(r"\w[\w.-]*/[\w.:-]+/?")
 
 
 def is_path(model: str | PathLike[str]) -> bool:
     """As opposed to an id or an alias."""
     if not isinstance(model, str):
         return True
-    return "/" in model or claims_model(Path(model)) or bool(stamp(Path(model)).mode)
+    if stamp(Path(model)).mode:
+        return True
+    is_address = "://" in model or model.startswith(("hf.co/", "huggingface.co/"))
+    is_name = REPOSITORY.fullmatch(model) and not stamp(Path(model).parent).mode
+    return not is_address and (claims_model(Path(model)) or ("/" in model and not is_name))
 
 
 def is_model_file(path: Path, *, may_be_missing: bool) -> bool:
@@ -33,22 +37,29 @@ def is_model_file(path: Path, *, may_be_missing: bool) -> bool:
 
 def list_models(settings: Settings) -> list[ModelInfo]:
     """Every model file in the folders, usable or not."""
-    return Registry([], settings.models, {}).scan()
+    return Registry.of(settings).scan()
 
 
 def has_chat_model(files: Sequence[Path], settings: Settings) -> bool:
-    return any(describe(shards).kind == "chat" for shards in discover(files, settings.models))
+    return any(
+        info.kind == "chat" and not info.owner for info in Registry.of(settings, files).scan()
+    )
 
 
-def find_chat_model(name: str | None, settings: Settings) -> ModelInfo:
-    """`name` is a file, an id or an alias. Without one, the model that an engine would choose."""
-    if name and ("/" in name or name.endswith((".gguf", ".pte"))):
-        return require_chat(Registry([Path(name)], (), {}).scan()[0])
-    aliases = {alias: model for model, own in settings.model.items() for alias in own.aliases}
-    registry = Registry([], settings.models, aliases)
-    if name:
-        return require_chat(registry.find(name))
-    return registry.default("chat", [DigestCache(settings.state).last_used])
+class Catalog:
+    """Answers for models as an `Engine` does, though it knows nothing of their state."""
+
+    def __init__(self, settings: Settings, files: Sequence[Path] = ()) -> None:
+        self._registry, self._state = Registry.of(settings, files), settings.state
+
+    def models(self) -> list[ModelStatus]:
+        return [ModelStatus(info, 0) for info in self._registry.scan()]
+
+    def model(self, name: str | None = None) -> ModelStatus:
+        """Without a name, the chat model that an engine would choose."""
+        if name:
+            return ModelStatus(self._registry.locate(name), 0)
+        return ModelStatus(self._registry.default("chat", [DigestCache(self._state).last_used]), 0)
 
 
 def require_chat(info: ModelInfo) -> ModelInfo:
@@ -63,8 +74,4 @@ def check_models(models: Iterable[ModelInfo]) -> None:
 
 
 def check_files(files: Sequence[Path]) -> None:
-    """As `check_models`. A missing file that looks like ORG/REPO gets advice to pull it."""
-    for file in files:
-        if REPOSITORY.fullmatch(str(file)) and not (claims_model(file) or file.parent.exists()):
-            raise NotFoundError(f"{file} does not exist. To download it: keepwarm pull {file}")
     check_models(map(describe, discover(files, folders=())))

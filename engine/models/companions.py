@@ -48,6 +48,8 @@ def projectors_for(model: str, names: Iterable[str]) -> list[str]:
 
 
 def projector_beside(info: ModelInfo) -> ModelInfo | None:
+    if info.projector:
+        return found if (found := described(info.projector)).kind == "projector" else None
     folder = info.files[0].parent
     for path in _candidates(info.files[0], stamp(folder)):
         projector = described(path)
@@ -67,5 +69,18 @@ def _described(path: Path, _: Stamp) -> ModelInfo:
 
 @lru_cache(256)
 def _candidates(model: Path, _: Stamp) -> list[Path]:
-    names = [path.name for path in visible_children(model.parent) if claims_model(path)]
+    files = [path for path in visible_children(model.parent) if claims_model(path)]
+    if not any(PROJECTOR.search(path.name) for path in files):
+        return []
+    own = family_of(model.name)
+    # An adapter or a draft head is no other family.
+    names = [
+        path.name
+        for path in files
+        if PROJECTOR.search(path.name) or family_of(path.name) == own or is_model(path)
+    ]
     return [model.with_name(name) for name in projectors_for(model.name, names)]
+
+
+def is_model(path: Path) -> bool:
+    return described(path).kind in ("chat", "invalid")

@@ -21,6 +21,9 @@ from keepwarm.engine.types.request import Modality
 from keepwarm.engine.types.units import format_size
 
 RANK_POOLING = 4
+# llama.cpp reads their embeddings for each layer on demand.
+LAZY = ("gemma4", "qwen4exp", "deepseek41")
+DRAFT_HEADS = ("dflash", "eagle3", "gemma4-assistant")
 CLASSIFIER = ("cls.weight", "cls.output.weight")
 ENCODERS: dict[Modality, str] = {"image": "vision", "audio": "audio"}
 AGAIN = "Download it again."
@@ -79,6 +82,8 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
     metadata = headers[0].metadata
     tensors = [tensor for header in headers for tensor in header.tensors.values()]
     layers = Layers(metadata)
+    named = {name: tensor for header in headers for name, tensor in header.tensors.items()}
+    lazy = named.get("per_layer_token_embd.weight") if layers.architecture in LAZY else None
     tokens = metadata.get("tokenizer.ggml.tokens")
     info = replace(
         info,
@@ -90,6 +95,9 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
         layers=layers.count,
         width=layers.width,
         feed_forward=max(layers.each("feed_forward_length"), default=0),
+        heads=max(layers.each("attention.head_count"), default=0),
+        activations=layers.activations(any("ffn_gate" in name for name in named)),
+        lazy_size=TENSOR_TYPES[lazy.type].size(lazy.elements) if lazy else 0,
         vocabulary=tokens.length if isinstance(tokens, Unread) else 0,
         kv_per_token=layers.kv_per_token(),
         window=layers.number("attention.sliding_window"),
@@ -178,6 +186,10 @@ def classify(path: Path, headers: Sequence[Header]) -> ModelKind:
         return "adapter"
     if role == "mmproj" or architecture == "clip":
         return "projector"
+    names = [name for header in headers for name in header.tensors]
+    is_mtp = any(".nextn." in n for n in names) and not any(n.startswith("blk.0.") for n in names)
+    if is_mtp or architecture in DRAFT_HEADS:
+        return "draft_head"
     if role == "imatrix":
         raise UnusableError(path, "is an importance matrix for quantising, not a model.")
     if not architecture or "tokenizer.ggml.model" not in metadata:

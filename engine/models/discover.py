@@ -15,8 +15,10 @@ from keepwarm.engine.types.model_info import ModelFormat
 Shards = tuple[Path, ...]
 
 
-def discover(files: Sequence[Path], folders: Sequence[Path]) -> list[Shards]:
-    """Each model once: `files` first, then by folder, by depth and by name."""
+def discover(
+    files: Sequence[Path], folders: Sequence[Path], last: Sequence[Path] = ()
+) -> list[Shards]:
+    """Each model once: `files` first, then by folder, by depth and by name, then `last`."""
     walked = list(walk(folders))
     found = [(path, stamp(path)) for path in files]
     # Download caches keep a file under its hash, beside a link that has its real name.
@@ -26,6 +28,7 @@ def discover(files: Sequence[Path], folders: Sequence[Path]) -> list[Shards]:
         for path, mark in walked
         if claims_model(path) or (mark.inode not in named and has_magic(path, mark))
     ]
+    found += [(path, stamp(path)) for path in last]
     models: dict[object, Shards] = {}
     for path, _ in found:
         shards = tuple(path.parent / name for name in shard_names(path.name))

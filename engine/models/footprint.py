@@ -7,7 +7,7 @@ LARGEST_DEFAULT_CONTEXT = 32768
 SMALLEST_DEFAULT_CONTEXT = 2048
 
 KV_TYPES = {kind.name.lower(): kind for kind in TENSOR_TYPES.values()}
-FLOAT = 4
+FLOAT, HALF = 4, 2
 BATCH = 512  # tokens that go through the graph at once
 CELL_PADDING = 256
 PATCHES = 8192  # of an image of about two megapixels
@@ -20,27 +20,39 @@ VOCABULARY_ENTRY = 400  # a token's text, merges and index, as llama.cpp holds t
 
 
 def memory_needed(
-    info: ModelInfo, context: int, kv_type: str | None, parallel: int, batch: int | None = None
+    info: ModelInfo,
+    context: int,
+    kv_type: str | None,
+    parallel: int,
+    batch: int | None = None,
+    flash_attention: bool | None = None,
 ) -> int:
     """In bytes."""
-    loaded = info.size + WORKER + VOCABULARY_ENTRY * info.vocabulary
+    loaded = info.size - info.lazy_size + WORKER + VOCABULARY_ENTRY * info.vocabulary
     if info.format == "pte":
         return loaded + TORCH + info.fixed_memory
-    batch = batch or BATCH
+    batch = batch or BATCH if info.kind == "chat" else context  # a text to embed is one step
     # Sliding-window layers hold each sequence's window, and the current step.
     window_cells = min(context, info.window * parallel + batch + CELL_PADDING)
     elements = context * info.kv_per_token - (context - window_cells) * info.windowed_kv_per_token
     kv = KV_TYPES[kv_type or "f16"].size(elements)
     # A sequence's recurrent state is also kept as it was before the last reply, and the last step.
     sequences = parallel * FLOAT * (3 * info.state_per_sequence + 4 * info.vocabulary)
-    compute = batch * FLOAT * (8 * info.width + 3 * info.feed_forward + context)
-    return loaded + kv + sequences + compute
+    if "bert" in info.architecture:  # an encoder keeps nothing between steps
+        kv = 0
+    return loaded + kv + sequences + compute_memory(info, context, batch, flash_attention)
+
+
+def compute_memory(info: ModelInfo, context: int, batch: int, flash_attention: bool | None) -> int:
+    if flash_attention is not False:
+        return batch * (FLOAT * info.activations + HALF * context)
+    scores = info.heads * context + 7 * info.width  # of every head, for every cell
+    return batch * FLOAT * (max(info.activations, scores) + context)
 
 
 def mtp_memory(info: ModelInfo, context: int) -> int:
     """An MTP head is one more layer, whose keys and values are at most as wide as the model."""
-    compute = BATCH * FLOAT * (8 * info.width + 3 * info.feed_forward + context)
-    return KV_TYPES["f16"].size(context * info.width) + compute
+    return HALF * context * info.width + compute_memory(info, context, BATCH, None)
 
 
 def projector_memory(projector: ModelInfo) -> int:

@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -16,6 +17,7 @@ from urllib.parse import quote
 import httpx
 from tqdm import tqdm
 
+from keepwarm.engine.models.stores import folder_from, hugging_face_home
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.units import format_size
 
@@ -23,6 +25,8 @@ log = logging.getLogger("keepwarm.pull")
 
 RETRY_DELAYS = (0, 1, 4)  # seconds; the count starts again whenever bytes have arrived
 MAX_PAGES = 100
+LONGEST_WAIT, MOST_WAITS = 300, 3  # the hub counts requests over five minutes
+LARGEST_UNRANGED = 50 * 10**9  # the hub sends no larger file without a Range
 # The hub chooses these names and we write to them, so none may leave its folder or hide in it.
 SAFE_NAME = r"\w[\w.+=,()\[\]@ -]{0,199}"
 SAFE_PATH = re.compile(f"{SAFE_NAME}(/{SAFE_NAME})*")
@@ -52,13 +56,18 @@ class RemoteFile:
 
 
 class Repository(AbstractContextManager["Repository"]):
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, revision: str = "main") -> None:
+        self.name, self.revision = name, revision
+        self.on_bytes: Callable[[RemoteFile, int], None] = lambda *_: None  # how many it now has
         self.endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+        self._waits = 0
         headers = {"Accept-Encoding": "identity"}
-        if token := os.environ.get("HF_TOKEN", "").strip():
+        if token := os.environ.get("HF_TOKEN", "").strip() or saved_token():
             if not (token.isascii() and token.isprintable()):
-                raise HubError("HF_TOKEN holds characters that no token has. Set it again.")
+                raise HubError(
+                    "HF_TOKEN, or the token that `hf auth login` saved, holds characters that no "
+                    "token has. Set it again."
+                )
             headers["Authorization"] = f"Bearer {token}"
         # httpx drops the Authorization header when a redirect leads to another origin.
         self.client = httpx.Client(headers=headers, follow_redirects=True, timeout=60)
@@ -80,10 +89,14 @@ class Repository(AbstractContextManager["Repository"]):
             ) from error
 
     def entries(self) -> list[Any]:
-        url = httpx.URL(f"{self.endpoint}/api/models/{self.name}/tree/main?recursive=true")
+        url = httpx.URL(
+            f"{self.endpoint}/api/models/{self.name}/tree/{self.revision}?recursive=true"
+        )
         entries: list[Any] = []
         for _ in range(MAX_PAGES):
             response = self.client.get(url)
+            while self.has_waited_out(response):
+                response = self.client.get(url)
             self.check(response)
             entries += response.json()
             if "next" not in response.links:
@@ -129,10 +142,12 @@ class Repository(AbstractContextManager["Repository"]):
             time.sleep(delay)
 
     def fetch_rest(self, file: RemoteFile, part: Path) -> None:
-        url = f"{self.endpoint}/{self.name}/resolve/main/{quote(file.path)}"
+        url = f"{self.endpoint}/{self.name}/resolve/{self.revision}/{quote(file.path)}"
         start = part.stat().st_size
-        headers = {"Range": f"bytes={start}-"} if start else {}
+        headers = {"Range": f"bytes={start}-"} if start or file.size > LARGEST_UNRANGED else {}
         with self.client.stream("GET", url, headers=headers) as response, part.open("r+b") as out:
+            if self.has_waited_out(response):
+                return
             self.check(response)
             if response.status_code != HTTPStatus.PARTIAL_CONTENT:
                 start = 0
@@ -148,8 +163,25 @@ class Repository(AbstractContextManager["Repository"]):
             ) as progress:
                 for chunk in response.iter_bytes():
                     progress.update(out.write(chunk))
+                    self.on_bytes(file, out.tell())
                     if out.tell() > file.size:
                         return
+
+    def has_waited_out(self, response: httpx.Response) -> bool:
+        """A limit on the rate of requests, for as long as the hub says."""
+        if response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
+            return False
+        told = re.search(r"\bt\s*=\s*(\d{1,9})", response.headers.get("ratelimit", ""))
+        told = told or re.fullmatch(r"(\d{1,9})", response.headers.get("retry-after", ""))
+        seconds, self._waits = int(told[1]) if told else 1, self._waits + 1
+        if seconds > LONGEST_WAIT or self._waits > MOST_WAITS:
+            raise HubError(
+                f"The hub is limiting this address's requests. Pull again in {seconds} s, "
+                "or set HF_TOKEN, which raises the limit."
+            )
+        log.warning("The hub is limiting requests, so the pull goes on in %d s.", seconds + 1)
+        time.sleep(seconds + 1)
+        return True
 
     def check(self, response: httpx.Response) -> None:
         status = response.status_code
@@ -160,6 +192,12 @@ class Repository(AbstractContextManager["Repository"]):
             )
         if not response.is_success:
             raise httpx.HTTPError(f"HTTP {status}")
+
+
+def saved_token() -> str:
+    with suppress(OSError, UnicodeError):
+        return (folder_from("HF_TOKEN_PATH") or hugging_face_home() / "token").read_text().strip()
+    return ""
 
 
 def remote_file(entry: Any) -> RemoteFile:

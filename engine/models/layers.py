@@ -28,6 +28,7 @@ class Layers:
         self.architecture = str(architecture) if usable else ""
         self.count = min(self.number("block_count"), MAX_LAYERS)
         self.width = self.number("embedding_length")
+        self.loops = self.number("num_loops") or 1  # each pass through the layers has its own KV
 
     def number(self, key: str, default: int = 0) -> int:
         return whole_number(self.metadata.get(f"{self.architecture}.{key}"), default)
@@ -59,11 +60,17 @@ class Layers:
         has_window = self.number("attention.sliding_window") > 0
         return [has_window and (layer + 1) % period > 0 for layer in range(self.count)]
 
+    def activations(self, is_gated: bool) -> int:
+        """As llama.cpp's buffers come out."""
+        widest = max(self.each("feed_forward_length"), default=0)
+        is_plain = "bert" in self.architecture and not is_gated
+        return 2 * (widest + self.width) if is_plain else 3 * widest + 5 * self.width
+
     def kv_per_token(self) -> int:
-        return sum(self.kv_sizes())
+        return self.loops * sum(self.kv_sizes())
 
     def windowed_kv_per_token(self) -> int:
-        return sum(compress(self.kv_sizes(), self.sliding()))
+        return self.loops * sum(compress(self.kv_sizes(), self.sliding()))
 
     def kv_sizes(self) -> list[int]:
         """For each layer that has a cache of its own."""

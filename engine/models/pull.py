@@ -4,22 +4,23 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 
+from keepwarm.engine.models.choice import choose, fits, gguf_models, is_gguf, shards_of
 from keepwarm.engine.models.companions import PROJECTOR, projectors_for
 from keepwarm.engine.models.hub import RefusedError, RemoteFile, Repository
-from keepwarm.engine.models.naming import model_id, shard_names
+from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.models.references import advice_on_short_names, parse_reference
 from keepwarm.engine.models.starter import SECOND_CHOICE, STARTER
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.units import format_size
 
 log = logging.getLogger("keepwarm.pull")
 
-REFERENCE = re.compile(r"(?:(?:https://)?(?:hf|huggingface)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?::(.+))?")
-PREFERRED_QUANTIZATIONS = ("Q4_K_M", "Q8_0")
-ACCESSORY = re.compile("mmproj|imatrix", re.IGNORECASE)
 WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 DESCRIPTIONS = re.compile(
     r"(config|generation_config|modules|tokenizer|tokenizer_config|\d+_Pooling/config)\.json"
@@ -27,22 +28,29 @@ DESCRIPTIONS = re.compile(
 )
 
 
-def pull(reference: str, folder: Path) -> Path:
-    """Put `ORG/REPO[:QUANT]` under `folder`, and return the path of its first file."""
-    parts = REFERENCE.fullmatch(reference)
-    if parts is None:
-        raise InvalidRequestError(
-            f"{reference!r} does not name a repository. Write ORG/REPO or ORG/REPO:QUANT."
-        )
-    name, quantization = parts.groups()
-    with Repository(name) as repository:
+@dataclass(frozen=True)
+class Wishes:
+    memory: int | None = None  # that the model should fit in
+    approve: Callable[[str], None] = lambda _: None  # is told what will be downloaded; may raise
+    progress: Callable[[int, int], None] = lambda *_: None  # bytes so far, and in all
+
+
+def pull(text: str, folder: Path, wishes: Wishes | None = None) -> Path:
+    """Put a model under `folder`, and return the path of its first file."""
+    if not (reference := parse_reference(text)):
+        advice = advice_on_short_names(text)
+        raise InvalidRequestError(f"{text[:200]!r} does not name a repository. {advice}")
+    name, wishes = reference.repository, wishes or Wishes()
+    with Repository(name, reference.revision) as repository:
         files = repository.files()
-        if models := gguf_models(files):
-            chosen = choose(name, models, quantization)
-            return download_gguf(repository, files, chosen, folder / name)
-        if is_checkpoint(files):
+        if models := gguf_models({path: file.size for path, file in files.items()}, reference.path):
+            chosen = choose(reference, models, wishes.memory)
+            return download_gguf(repository, files, chosen, folder / name, wishes)
+        if is_checkpoint(files) and not is_gguf(reference.path):
             with scratch_in(folder / name) as scratch:
-                return convert(repository, files, quantization, scratch)
+                return convert(repository, files, reference.label, scratch, wishes)
+    if reference.path:
+        raise NotFoundError(f"{name} has no model at {reference.path}. Check the address.")
     raise NotFoundError(f"{name} holds no GGUF or safetensors model. Look for a GGUF build of it.")
 
 
@@ -55,50 +63,38 @@ def pull_starter(folder: Path) -> Path:
         return pull(SECOND_CHOICE, folder)
 
 
-def gguf_models(paths: Collection[str]) -> list[PurePosixPath]:
-    """The first file of each model."""
-    files = filter(is_gguf, map(PurePosixPath, paths))
-    firsts = {file.with_name(shard_names(file.name)[0]) for file in files}
-    return sorted(file for file in firsts if not ACCESSORY.search(file.name))
-
-
-def is_gguf(path: PurePosixPath) -> bool:
-    return path.suffix.lower() == ".gguf"
-
-
-def choose(name: str, models: list[PurePosixPath], wanted: str | None) -> PurePosixPath:
-    if wanted is None and len(models) == 1:
-        return models[0]
-    for label in [wanted] if wanted else PREFERRED_QUANTIZATIONS:
-        word = re.compile(rf"(?<![^-._/]){re.escape(label)}(?![^-./])", re.IGNORECASE)
-        exact = [model for model in models if label.lower() == model_id(model.name).lower()]
-        if matching := exact or [model for model in models if word.search(str(model))]:
-            if len(matching) == 1:
-                return matching[0]
-            choices = ", ".join(map(str, matching))
-            raise NotFoundError(
-                f"{name} has several {label} models. After ':', name one: {choices}"
-            )
-    choices = ", ".join(model_id(model.name) for model in models)
-    missing = wanted or " or ".join(PREFERRED_QUANTIZATIONS)
-    raise NotFoundError(f"{name} has no {missing} model. After ':', name one: {choices}")
-
-
 def download_gguf(
-    repository: Repository, files: Mapping[str, RemoteFile], first: PurePosixPath, folder: Path
+    repository: Repository,
+    files: Mapping[str, RemoteFile],
+    first: PurePosixPath,
+    folder: Path,
+    wishes: Wishes,
 ) -> Path:
-    shards = [str(first.with_name(name)) for name in shard_names(first.name)]
+    shards = shards_of(first)
     if missing := next((shard for shard in shards if shard not in files), None):
         raise ModelError(f"{repository.name} lacks the shard {missing}. Choose another model.")
-    top = (path for path in files if "/" not in path and is_gguf(PurePosixPath(path)))
-    projectors = projectors_for(first.name, filter(PROJECTOR.search, top))
-    size = format_size(sum(files[path].size for path in shards + projectors[:1]))
-    log.info("Fetching %s (%s) from %s", model_id(first.name), size, repository.name)
-    for shard in shards:
-        repository.download(files[shard], folder / shard)
-    for name in projectors[:1]:
-        repository.download(files[name], folder / first.with_name(name))
+    top = (path for path in files if "/" not in path and is_gguf(path) and path not in shards)
+    projectors = projectors_for(first.name, filter(PROJECTOR.search, top))[:1]
+    # The projector comes first, so that the model is never there without it.
+    targets = {name: first.with_name(name) for name in projectors} | dict(
+        zip(shards, shards, strict=True)
+    )
+    size = announce(repository, model_id(first.name), [files[path] for path in targets], wishes)
+    if not fits(size, wishes.memory):
+        log.warning("It may be too large for this device's %s.", format_size(wishes.memory or 0))
+    for path, target in targets.items():
+        repository.download(files[path], folder / target)
     return folder / first
+
+
+def announce(repository: Repository, what: str, wanted: list[RemoteFile], wishes: Wishes) -> int:
+    """Before they are downloaded, in that order. Gives their size."""
+    *starts, total = accumulate((file.size for file in wanted), initial=0)
+    wishes.approve(offer := f"{what} ({format_size(total)}) from {repository.name}")
+    log.info("Fetching %s", offer)
+    before = dict(zip(wanted, starts, strict=True))
+    repository.on_bytes = lambda file, count: wishes.progress(before[file] + count, total)
+    return total
 
 
 def is_checkpoint(paths: Collection[str]) -> bool:
@@ -123,17 +119,22 @@ def fetch_descriptions(repository: Repository, files: Mapping[str, RemoteFile], 
         repository.download(files[path], to / path)
 
 
-def fetch_weights(repository: Repository, files: Mapping[str, RemoteFile], to: Path) -> list[Path]:
+def fetch_weights(
+    repository: Repository, files: Mapping[str, RemoteFile], to: Path, wishes: Wishes | None = None
+) -> list[Path]:
     weights = [files[path] for path in sorted(files) if WEIGHTS.fullmatch(path)]
-    size = format_size(sum(file.size for file in weights))
-    log.info("Fetching the weights of %s (%s)", repository.name, size)
+    announce(repository, "the weights", weights, wishes or Wishes())
     for file in weights:
         repository.download(file, to / file.path)
     return [to / file.path for file in weights]
 
 
 def convert(
-    repository: Repository, files: Mapping[str, RemoteFile], quantization: str | None, scratch: Path
+    repository: Repository,
+    files: Mapping[str, RemoteFile],
+    quantization: str | None,
+    scratch: Path,
+    wishes: Wishes,
 ) -> Path:
     from keepwarm.engine.models.convert import Conversion  # numpy and gguf are slow to import
 
@@ -142,7 +143,7 @@ def convert(
     target = scratch.with_name(f"{scratch.parent.name}-{conversion.quantization}.gguf")
     if target.exists():
         return target
-    weights = fetch_weights(repository, files, scratch)
+    weights = fetch_weights(repository, files, scratch, wishes)
     log.info("Converting them to %s", conversion.quantization)
     temporary = scratch / f"{os.getpid()}.gguf"
     if conversion.projector:  # first, so that the model is never there without it

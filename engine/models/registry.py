@@ -9,12 +9,16 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from keepwarm.engine.models.choice import PREFERRED
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import Shards, discover
 from keepwarm.engine.models.naming import model_id, printable
+from keepwarm.engine.models.references import has_label, parse_reference
 from keepwarm.engine.models.stamps import Stamp, stamp
+from keepwarm.engine.models.stores import Named, files_in, ollama_models, other_stores
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
+from keepwarm.engine.types.settings import Settings
 
 log = logging.getLogger("keepwarm.models")
 
@@ -24,6 +28,7 @@ KINDS: dict[ModelKind, str] = {
     "reranker": "a reranker",
     "projector": "a vision or audio projector",
     "adapter": "a LoRA adapter or control vector",
+    "draft_head": "a head that drafts for another model",
     "vocabulary": "a vocabulary without weights",
 }
 MOST_LISTED = 20
@@ -44,16 +49,33 @@ def require(info: ModelInfo, kind: ModelKind) -> None:
         )
 
 
+def own_first(models: list[ModelInfo]) -> list[ModelInfo]:
+    """Other programs' models count only where there are none of ours."""
+    return [info for info in models if not info.owner] or models
+
+
 class Registry:
     def __init__(
-        self, files: Sequence[Path], folders: Sequence[Path], aliases: Mapping[str, str]
+        self,
+        files: Sequence[Path],
+        folders: Sequence[Path],
+        aliases: Mapping[str, str],
+        stores: Mapping[Path, str] | None = None,
     ) -> None:
+        """`stores` are other programs' folders, with their names."""
         self._files = [file.absolute() for file in files]
         self._folders = [folder.absolute() for folder in folders]
-        self._aliases = aliases
+        self._aliases, self._stores = aliases, stores or {}
         self._lock = threading.Lock()
         self._ids: dict[str, Shards] = {}
+        self._named: dict[str, Named] = {}  # Ollama's, by id
         self._read: dict[Shards, tuple[list[Stamp], ModelInfo]] = {}
+
+    @classmethod
+    def of(cls, settings: Settings, files: Sequence[Path] = ()) -> "Registry":
+        """Whoever names folders in place of the usual one gets only those."""
+        looks = settings.other_stores and Settings().models[0] in settings.models
+        return cls(files, settings.models, settings.aliases, other_stores() if looks else None)
 
     def scan(self) -> list[ModelInfo]:
         """Every model there is now, usable or not: the named files, then the folders' models."""
@@ -62,18 +84,21 @@ class Registry:
             return [self._info(name) for name in self._ids]
 
     def find(self, name: str) -> ModelInfo:
-        """The usable model with this id or alias. Only a miss walks the folders."""
+        """The same, if it is usable."""
+        if (info := self.locate(name)).problem:
+            raise ModelError(info.problem, "model")
+        return info
+
+    def locate(self, name: str) -> ModelInfo:
+        """By its id, an alias, or the name that it was pulled under. Only a miss walks folders."""
         with self._lock:
             found = self._resolve(name)
             if found is None or not stamp(self._ids[found][0]).mode:
                 self._index()
-                found = self._resolve(name)
+                found = self._resolve(name) or self._pulled_as(name)
             if found is None:
                 raise NotFoundError(self._explain_miss(name), "model")
-            info = self._info(found)
-        if info.problem:
-            raise ModelError(info.problem, "model")
-        return info
+            return self._info(found)
 
     def default(self, kind: ModelKind, preferred: Iterable[str | None]) -> ModelInfo:
         """For a request that names no model: the first usable of `preferred`, else the only one."""
@@ -81,7 +106,7 @@ class Registry:
             with suppress(NotFoundError, ModelError):
                 if (info := self.find(name)).kind == kind:
                     return info
-        found = [info for info in self.scan() if info.kind == kind]
+        found = own_first([info for info in self.scan() if info.kind == kind])
         if len(found) == 1:
             return found[0]
         if not found:
@@ -91,14 +116,34 @@ class Registry:
         raise InvalidRequestError(f"Name a model. There are several: {names}.", "model")
 
     def _resolve(self, name: str) -> str | None:
-        names = dict(self._aliases) | {known: known for known in self._ids}
-        folded = name.casefold()
-        meant = names.get(name) or next((names[n] for n in names if n.casefold() == folded), None)
-        return meant if meant in self._ids else None
+        # Ollama's were once listed by their files' names.
+        names = {named.file.name: known for known, named in self._named.items()}
+        names |= {known.removesuffix(":latest"): known for known in self._named}
+        names |= {**self._aliases, **{known: known for known in self._ids}}
+        for folded in name.casefold(), name.casefold().removesuffix(":latest"):
+            alike = (meant for known, meant in names.items() if known.casefold() == folded)
+            if (meant := names.get(name) or next(alike, None)) in self._ids:
+                return meant
+        return None
+
+    def _pulled_as(self, name: str) -> str | None:
+        """Of several quantisations, the one that a pull would choose."""
+        if not (reference := parse_reference(name[:1000])):
+            return None
+        covered = (known for known, shards in self._ids.items() if reference.covers(shards[0]))
+        infos = own_first([info for info in map(self._info, covered) if info.kind in RUNNABLE])
+        usual = (info for label in PREFERRED for info in infos if has_label(info.id, label))
+        return next((info.id for info in (*usual, *infos)), None)
 
     def _index(self) -> None:
-        models = discover(self._files, self._folders)
-        self._read = {shards: self._read[shards] for shards in models if shards in self._read}
+        stores = [*self._folders, *self._stores]
+        self._named = {each.name: each for store in stores[::-1] for each in ollama_models(store)}
+        blobs = {file for named in self._named.values() for file in (named.file, named.projector)}
+        borrowed = [file for store in self._stores for file in files_in(store)]
+        found = discover(self._files, self._folders, borrowed)
+        models = [shards for shards in found if shards[0] not in blobs or shards[0] in self._files]
+        kept = [*models, *((named.file,) for named in self._named.values())]
+        self._read = {shards: self._read[shards] for shards in kept if shards in self._read}
         namesakes = defaultdict(list)
         for shards in models:
             namesakes[model_id(shards[0].name)].append(shards)
@@ -112,10 +157,16 @@ class Registry:
                 options = (f"{longer}-{number}" if number > 1 else longer for number in count(1))
                 free = next(o for o in options if o not in self._ids and o not in namesakes)
                 self._ids[free] = shards
+        self._named = {name: each for name, each in self._named.items() if name not in self._ids}
+        self._ids |= {name: (named.file,) for name, named in self._named.items()}
 
     def _info(self, name: str) -> ModelInfo:
-        info = self._describe(self._ids[name])
-        return info if info.id == name else replace(info, id=name)
+        info = replace(self._describe(shards := self._ids[name]), id=name)
+        if named := self._named.get(name):
+            return replace(info, owner="Ollama", projector=named.projector)
+        owners = (owner for store, owner in self._stores.items() if shards[0].is_relative_to(store))
+        is_cached = any(part.startswith("models--") for part in shards[0].parts)
+        return replace(info, owner=next(owners, "Hugging Face" if is_cached else ""))
 
     def _describe(self, shards: Shards) -> ModelInfo:
         stamps = [stamp(path) for path in shards]
@@ -124,7 +175,8 @@ class Registry:
             return known
         info = describe(shards)
         # A file that is still being copied has a new problem at every look.
-        if info.problem and not (known and known.problem):
+        is_ours = not any(map(shards[0].is_relative_to, self._stores))
+        if info.problem and is_ours and not (known and known.problem):
             log.warning("%s", info.problem)
         self._read[shards] = stamps, info
         return info
@@ -134,6 +186,8 @@ class Registry:
         if name in self._aliases:
             missing = f"The alias {name!r} stands for {self._aliases[name]!r}, which is not there"
         usable = [known for known in self._ids if self._info(known).kind in RUNNABLE]
+        if parse_reference(name[:1000]):
+            missing += f" (`keepwarm pull {printable(name[:200])}` downloads it)"
         if not usable:
             return f"{missing}, nor any other. Get one with `keepwarm pull`."
         listed = ", ".join(usable[:MOST_LISTED])

@@ -10,8 +10,14 @@ from keepwarm.engine.models import footprint
 from keepwarm.engine.models.companions import described, projector_beside
 from keepwarm.engine.models.registry import Registry, require
 from keepwarm.engine.supervisor.plan import Plan, memory_budget
-from keepwarm.engine.types.errors import EngineError, InsufficientMemoryError, ModelError
+from keepwarm.engine.types.errors import (
+    EngineError,
+    InsufficientMemoryError,
+    ModelError,
+    NotFoundError,
+)
 from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.request import LARGEST_SCALE
 from keepwarm.engine.types.settings import NO_PROJECTOR, Settings, split_scale
 from keepwarm.engine.types.status import Adapter
 from keepwarm.engine.types.units import format_size
@@ -45,6 +51,8 @@ def companions_of(info: ModelInfo, settings: Settings) -> Companions:
     for written in chosen.adapters or ():
         name, scale = split_scale(written)
         adapter = find(name, "adapter", info, settings)
+        if abs(float(scale[1:] or 1)) > LARGEST_SCALE:
+            raise ModelError(f"The scale in {written} is over {LARGEST_SCALE}. Lower it.", "model")
         if adapter.architecture == info.architecture or (own and own.adapters):
             adapters.append((adapter, float(scale[1:] or 1)))
     return Companions(projector, tuple(adapters))
@@ -85,8 +93,11 @@ def find(name: str, kind: ModelKind, model: ModelInfo, settings: Settings) -> Mo
                 found = described(Path(path).absolute())
                 break
         else:
-            found = Registry([], settings.models, {}).find(name)
+            found = Registry.of(settings).find(name)
         require(found, kind)
+    except NotFoundError:
+        cause = f"{name} is neither a file nor an id from `keepwarm models`. Check the path."
+        raise ModelError(f"The {kind} of {model.id} cannot be used: {cause}", "model") from None
     except EngineError as error:
         raise ModelError(f"The {kind} of {model.id} cannot be used. {error}", "model") from error
     return found

@@ -38,8 +38,7 @@ def with_draft_model(plan: Plan, info: ModelInfo, settings: Settings) -> Plan:
     objections = {
         "its file has no MTP head": is_own and not is_head,
         "the two have different vocabularies": abs(draft.vocabulary - info.vocabulary) > PADDING,
-        "that is another model's MTP head": not is_head
-        and not any(n.startswith("blk.0.") for n in tensors),
+        "that head is another model's, or not for MTP": not is_head and draft.kind != "chat",
         "an MTP head does not work with prefill_backend": is_head and own.prefill_backend,
     }
     if objection := next((text for text, holds in objections.items() if holds), None):
@@ -74,10 +73,9 @@ def find(name: str, target: ModelInfo, settings: Settings) -> ModelInfo:
     if os.path.isfile(path := os.path.expanduser(name)):  # noqa: PTH111, PTH113 - these never raise
         draft = Registry([Path(path)], [], {}).scan()[0]
     else:
-        aliases = {alias: model for model, own in settings.model.items() for alias in own.aliases}
         beside = list(target.files[0].parent.glob("*.gguf"))
-        draft = Registry(beside, settings.models, aliases).find(name)
-    require(draft, "chat")
+        draft = Registry.of(settings, beside).find(name)
+    require(draft, "draft_head" if draft.kind == "draft_head" else "chat")
     if draft.format != "gguf":
         raise ModelError(f"{draft.id} is not a GGUF file.")
     return draft

@@ -124,7 +124,8 @@ def plan_in_memory(
         context = min(context, info.trained_context or context)
 
     def needed(part: ModelInfo) -> int:
-        return footprint.memory_needed(part, context, chosen.kv_type, parallel, chosen.batch)
+        sizes = context, chosen.kv_type, parallel, chosen.batch
+        return footprint.memory_needed(part, *sizes, chosen.flash_attention)
 
     decode, prefill = thread_pools(tuned, settings.for_model(info.id).threads)
     load = Load(
@@ -146,7 +147,7 @@ def plan_in_memory(
     needs_rpc = chosen.backend == "rpc" and copies == 1 and needed(info) > budget
     memory = copies * needed(info)
     if needs_rpc:
-        memory = needed(replace(info, size=0, kv_per_token=0, windowed_kv_per_token=0))
+        memory = needed(replace(info, size=0, lazy_size=0, kv_per_token=0, windowed_kv_per_token=0))
     elif chosen.approximate_head:  # beside the exact one, which some requests need
         memory += head_file.size_of(info.vocabulary, info.width)
     return Plan(load, memory, needs_rpc, refusal=refusal_of(info, load, memory, settings))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.threads import pinned
-from keepwarm.engine.ipc.messages import ClearMemory, Ready, Result, Work
+from keepwarm.engine.ipc.messages import ClearMemory, Ready, Rest, Result, Work
 from keepwarm.engine.models.stamps import files_stamp
 from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state.digest_cache import DigestCache
@@ -59,7 +59,7 @@ class Pool:
         self._residents: list[Resident] = []  # the retired ones too, until they have ended
         self._placements: dict[str, Placement] = {}
         self._allowed_cores = host.allowed_cores()
-        self._closed = False
+        self._closed = self._is_resting = False
 
     def ask(self, info: ModelInfo, work: Work[Result]) -> Inbox[Result]:
         with self._lock:
@@ -81,7 +81,12 @@ class Pool:
             if self._closed:
                 raise WorkerError("The engine has been closed.")
             resident = self._active().get(info.id)
-            companions = companions_of(info, self._settings)
+            try:
+                companions = companions_of(info, self._settings)
+            except ModelError:
+                if resident and resident.info == info:  # it has its files already
+                    return resident.worker
+                raise
             if resident and (resident.info, resident.companions) != (info, companions):
                 log.info("Loading %s again, as its files have changed", info.id)
                 resident.worker.retire()
@@ -113,12 +118,12 @@ class Pool:
     def plan(self, info: ModelInfo) -> Plan:
         return make_plan(info, self._settings, recall(self._settings.state, info))
 
-    def unload(self, model: str) -> None:
-        """Its open requests are answered first."""
+    def unload(self, model: str, force: bool = False) -> None:
+        """Without `force`, its open requests are answered first."""
         with self._lock:
             workers = [r.worker for r in self._residents if r.info.id == model]
             for worker in workers:
-                worker.retire()
+                (worker.stop if force else worker.retire)()
         for worker in workers:
             worker.ended.wait()
 
@@ -148,6 +153,12 @@ class Pool:
         for resident in self._active().values() if allowed != before else ():
             load = self.plan(resident.info).load
             resident.worker.rethread(*map(pinned, [load.decode_threads, load.prefill_threads]))
+
+    def rest(self, is_resting: bool) -> None:
+        with self._lock:
+            self._is_resting = is_resting
+            for resident in self._active().values():
+                resident.worker.send(Rest(is_resting))
 
     def forget(self) -> None:
         for resident in self._active().values():
@@ -222,6 +233,8 @@ class Pool:
         worker = WorkerProcess(
             replace(plan, load=load), placement, status, self._storage, leaving, observe
         )
+        if self._is_resting:
+            worker.send(Rest(True))
         self._residents.append(Resident(worker, info, plan, companions))
         return worker
 

@@ -41,7 +41,7 @@ from keepwarm.engine.supervisor.probes import ending, environment, was_killed
 from keepwarm.engine.supervisor.stream import Inbox
 from keepwarm.engine.types.errors import EngineError, ModelError, WorkerError
 from keepwarm.engine.types.events import Event, Finished
-from keepwarm.engine.types.status import ModelStatus
+from keepwarm.engine.types.status import ModelStatus, RequestStatus
 
 log = logging.getLogger("keepwarm.engine")
 
@@ -81,13 +81,15 @@ class WorkerProcess:
         self._is_ready = self._stopping = False
         self._pinged_at: float | None = None  # if that ping is unanswered
         self._busy_for = 0.0
+        self._running: Sequence[tuple[int, RequestStatus]] = ()
         threading.Thread(target=self._live, args=[list(after)], daemon=True).start()
 
     @property
     def status(self) -> ModelStatus:
         silence = time.monotonic() - (self._pinged_at or math.inf)
         is_stuck = silence > LONGEST_SILENCE or self._busy_for > LONGEST_STEP
-        return replace(self._status, requests=len(self._open), stuck=is_stuck)
+        running = [status for number, status in self._running if number in self._open]
+        return replace(self._status, requests=len(self._open), stuck=is_stuck, running=running)
 
     def ping(self) -> None:
         """An idle worker is left to sleep."""
@@ -245,8 +247,8 @@ class WorkerProcess:
             case Answers(by_request):
                 for request_id, answer in by_request:
                     self._answer(request_id, answer)
-            case Pong(seconds):
-                self._pinged_at, self._busy_for = None, seconds
+            case Pong(seconds, requests):
+                self._pinged_at, self._busy_for, self._running = None, seconds, requests
             case Stage(state, progress):
                 if state != self._status.state or not progress:
                     log.info("Loading %s: %s", self.load.model, state)

@@ -1,9 +1,11 @@
 """What this device and this build offer, and what stands in the way."""
 
 import os
+import platform
 from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import android, host, threads
+from keepwarm.engine.hardware.battery import read_battery
 from keepwarm.engine.hardware.libraries import (
     accelerators,
     backend_libraries,
@@ -56,6 +58,19 @@ def describe_backends(settings: ModelSettings) -> str:
     order = backends_to_try(named_backend(settings))
     prefill = f"; prompts on {settings.prefill_backend}" if settings.prefill_backend else ""
     return ", or else ".join(order) + prefill
+
+
+def describe_device() -> dict[str, str]:
+    """Nothing that tells one device from another of its kind."""
+    if not host.is_android():
+        return {"system": f"{platform.system()} {platform.machine()}"}
+    names = "product.manufacturer", "product.model", "soc.model", "build.version.release"
+    maker, model, chip, release = (android.system_property(f"ro.{name}") for name in names)
+    state = "not told"
+    if battery := read_battery():
+        source = "plugged in" if battery.is_plugged else "unplugged"
+        state = f"{battery.percent:.0f}%, {battery.celsius:.0f} \N{DEGREE SIGN}C, {source}"
+    return {"system": f"Android {release}", "device": f"{maker} {model}, {chip}", "battery": state}
 
 
 def diagnose(settings: Settings, *, forget_probes: bool = False) -> Findings:

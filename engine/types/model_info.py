@@ -8,7 +8,7 @@ from keepwarm.engine.types.request import Modality
 
 ModelFormat = Literal["gguf", "pte"]
 ModelKind = Literal[
-    "chat", "embedding", "reranker", "projector", "adapter", "vocabulary", "invalid"
+    "chat", "embedding", "reranker", "projector", "adapter", "draft_head", "vocabulary", "invalid"
 ]
 RUNNABLE: tuple[ModelKind, ...] = ("chat", "embedding", "reranker")
 
@@ -36,4 +36,9 @@ class ModelInfo:
     backends: tuple[str, ...] = ()  # the ExecuTorch delegates that a .pte needs
     fixed_memory: int = 0  # bytes of KV cache and scratch in a .pte, fixed at export
     modalities: tuple[Modality, ...] = ()  # that a projector takes
+    heads: int = 0  # of attention
+    activations: int = 0  # floats that a layer holds at once for each token of a step
+    lazy_size: int = 0  # bytes of its weights that are read only as they are needed
+    owner: str = ""  # the other program whose store it is in
+    projector: Path | None = None  # if that store names one
     problem: str | None = None  # why an invalid file cannot be used

@@ -23,7 +23,7 @@ NO_PROJECTOR = "none"
 
 def split_scale(adapter: str) -> tuple[str, str]:
     """FILE:SCALE as FILE and :SCALE, which may be empty."""
-    scale = re.search(r":-?(\d{1,9}\.?\d*|\.\d+)$", adapter)
+    scale = re.search(r":[-+]?(\d{1,9}\.?\d*|\.\d+)([eE][-+]?\d\d?)?$", adapter)
     return (adapter[: scale.start()], scale[0]) if scale else (adapter, "")
 
 
@@ -109,6 +109,9 @@ class Settings:
     models: Annotated[Sequence[Path], About("folders to find models in")] = field(
         default_factory=lambda: (xdg_folder("XDG_DATA_HOME", ".local/share") / "models",)
     )
+    other_stores: Annotated[
+        bool, About("also use the models of Ollama, LM Studio, llama.cpp and Hugging Face")
+    ] = True
     state: Annotated[Path, About("folder for sessions")] = field(
         default_factory=lambda: xdg_folder("XDG_STATE_HOME", ".local/state")
     )
@@ -122,6 +125,10 @@ class Settings:
     max_queue: Annotated[int, About("unfinished requests a model takes", 1)] = 128
     defaults: ModelSettings = ModelSettings()
     model: Mapping[str, ModelSettings] = field(default_factory=dict)  # by model id
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return {alias: name for name, own in self.model.items() for alias in own.aliases}
 
     def for_model(self, model_id: str) -> ModelSettings:
         own = self.model.get(model_id, ModelSettings())

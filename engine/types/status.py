@@ -18,6 +18,16 @@ class Adapter:
 
 
 @dataclass(frozen=True)
+class RequestStatus:
+    label: str  # of its session
+    stage: Literal["waiting", "prefill", "decode"]
+    prompt_tokens: int
+    prefilled: int
+    generated: int
+    seconds: float  # since it came
+
+
+@dataclass(frozen=True)
 class ModelStatus:
     info: ModelInfo
     context: int  # in effect, or what a load would choose
@@ -32,6 +42,7 @@ class ModelStatus:
     modalities: Sequence[Modality] = ()  # that it takes besides text
     adapters: Sequence[Adapter] = ()  # a request names them by their places here
     needless_misses: int = 0  # replies, since the start, that `reuse = "loose"` would have sped up
+    running: Sequence[RequestStatus] = ()  # its replies, as they were up to two seconds ago
 
 
 @dataclass(frozen=True)

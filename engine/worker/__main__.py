@@ -38,6 +38,7 @@ from keepwarm.engine.ipc.messages import (
     Render,
     Report,
     Rerank,
+    Rest,
     Rethread,
     Stage,
     Stop,
@@ -95,7 +96,7 @@ class Worker:
                         self._scheduler.abort_if_unwanted()
                 case Granted(claim) as granted:
                     self._claims.pop(claim).set_result(granted)
-                case FilesChanged() | ClearMemory() as change if self._scheduler:
+                case FilesChanged() | ClearMemory() | Rest() as change if self._scheduler:
                     self._scheduler.submit(change)
                     if isinstance(change, ClearMemory):
                         self._forget_text()
@@ -103,7 +104,8 @@ class Worker:
                     self._use_threads(decode, prefill)
                 case Ping():
                     since = self._loop.busy_since if self._loop else None
-                    self.send(Pong(time.monotonic() - since if since else 0))
+                    requests = self._scheduler.requests() if self._scheduler else ()
+                    self.send(Pong(time.monotonic() - since if since else 0, requests))
                 case Stop():
                     self.stop()
         os._exit(0)  # the engine is gone, and with it the right to write

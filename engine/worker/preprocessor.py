@@ -98,8 +98,8 @@ def completed(request: Request, settings: ModelSettings) -> Request:
         messages[0] = replace(messages[0], content=BILLING_HEADER.sub("", messages[0].content))
     if settings.system and messages and messages[0].role not in ("system", "developer"):
         messages.insert(0, Message("system", settings.system))
-    continues = request.continue_final_message
-    if continues and messages[1:] and not (messages[-1].content or messages[-1].reasoning):
+    continues, last = request.continue_final_message, (messages or [Message("user")])[-1]
+    if continues and messages[1:] and not (last.content or last.reasoning or last.media):
         messages, continues = messages[:-1], False  # or the prompt would lack the reply's opening
     sampling = overlay(settings.sampling, request.sampling)
     thinking = first_set(request.thinking, template_kwargs.pop("enable_thinking", None))

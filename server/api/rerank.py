@@ -1,7 +1,8 @@
 """Reranking, in the shapes of Jina, Cohere and Text Embeddings Inference (TEI)."""
 
 import secrets
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
@@ -21,6 +22,9 @@ router = APIRouter(route_class=JsonRoute)
 def _as_text(document: Any) -> Any:
     """Cohere's may be an object with any fields."""
     if isinstance(document, dict):
+        if "image" in document:
+            warnings.left_out("document field", ["image"])
+            return document.get("text", "")
         return document["text"] if "text" in document else jsontext.dump(document)
     return document
 
@@ -30,6 +34,12 @@ Documents = Annotated[list[Text], Field(max_length=limits.EMBEDDING_INPUTS, fail
 
 
 class RerankBody(Wire):
+    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+        "max_chunks_per_doc": (),
+        "max_tokens_per_doc": (),
+        "rank_fields": (["text"],),
+    }
+
     model: Name = ""
     query: Text
     documents: Documents | None = None

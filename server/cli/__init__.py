@@ -14,8 +14,8 @@ from keepwarm.server.cli.common import CommandError
 from keepwarm.server.config.load import ConfigError, load_config
 
 COMMANDS = (
-    *("serve", "chat", "models", "pull", "sessions"),
-    *("tune", "bench", "doctor", "export", "rpc"),
+    *("serve", "chat", "models", "pull", "rm", "ps", "stop", "sessions"),
+    *("tune", "bench", "doctor", "export", "rpc", "service"),
 )
 
 

@@ -1,6 +1,7 @@
 """What the commands share: their flags for settings, and their tables."""
 
 import argparse
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias, get_args
@@ -59,6 +60,18 @@ def require_model_folders(settings: Settings) -> None:
     for folder in settings.models:
         if folder not in Settings().models and not folder.is_dir():
             raise CommandError(f"{folder} is not a folder. Create it, or correct --models.")
+
+
+def confirm(question: str, yes: bool, *, default: bool) -> None:
+    """Raises unless the answer is yes."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise CommandError(f"{question} There is no terminal to ask in, so add --yes.")
+    print(question, "[Y/n] " if default else "[y/N] ", end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    if not (line.strip().lower() in ("y", "yes") or (default and line.isspace())):
+        raise CommandError("Nothing was changed.")
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -27,6 +27,13 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--forget", action="store_true", help="give the backends that were set aside another try"
     )
+    parser.add_argument(
+        "--report",
+        nargs="?",
+        const="",
+        metavar="MODEL",
+        help="run a short benchmark too, and print a report to share",
+    )
     add_settings(parser, "models", "state", "backend", "rpc")
     parser.set_defaults(run=run)
 
@@ -35,6 +42,11 @@ def run(arguments: Namespace, config: Config) -> None:
     from keepwarm.engine.tuning.diagnostics import diagnose
 
     findings = diagnose(config.engine, forget_probes=arguments.forget)
+    if arguments.report is not None:
+        from keepwarm.server.cli.report import report
+
+        print(report(findings, arguments.report or None, config.engine))
+        return
     file = config_path(vars(arguments).get("config"))
     folders = [
         *(describe_folder("models", folder) for folder in config.engine.models),

@@ -5,9 +5,12 @@ import logging
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import Settings
+from keepwarm.server.cli import naming
 from keepwarm.server.cli.common import add_settings, require_model_folders
 from keepwarm.server.cli.owner import ADDRESS_FILE
 
@@ -25,11 +28,14 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def find_model(name: str | None, settings: Settings) -> ModelInfo:
-    from keepwarm.engine.models.catalog import find_chat_model
+    from keepwarm.engine.models.catalog import Catalog, is_path, require_chat
 
     require_model_folders(settings)
     logging.getLogger("keepwarm.models").setLevel(logging.ERROR)  # other files do not matter here
-    return find_chat_model(name, settings)
+    if name and is_path(name):
+        return require_chat(Catalog(replace(settings, models=()), [Path(name)]).models()[0].info)
+    catalog = Catalog(settings)
+    return require_chat(naming.find(catalog, name, ["chat"]) if name else catalog.model().info)
 
 
 def server_is_running(settings: Settings) -> bool:

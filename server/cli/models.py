@@ -22,7 +22,7 @@ from keepwarm.server.config.load import Config
 
 FIELDS = (
     *("id", "kind", "architecture", "quantization", "parameters", "size"),
-    *("trained_context", "context", "state", "problem"),
+    *("trained_context", "context", "state", "problem", "owner"),
 )
 
 
@@ -52,17 +52,20 @@ def gather(config: Config) -> list[dict[str, Any]]:
     known: list[ModelStatus] = []
     with suppress(StateLockedError), owner(config) as engine:  # a chat may hold the lock
         known = engine.models()
-    # A server lists only what a client can use, and only from its own folders.
+    # A server lists only its own folders.
     ids = {model.info.id for model in known}
     others = [info for info in list_models(config.engine) if info.id not in ids]
-    return [asdict(model.info) | asdict(model) for model in known] + [
+    return [asdict(m.info) | asdict(m) | {"context": m.context or None} for m in known] + [
         asdict(info) | {"state": "unloaded"} for info in others
     ]
 
 
 def show(models: list[dict[str, Any]]) -> None:
     heading = ("ID", "KIND", "ARCH", "QUANT", "PARAMS", "SIZE", "TRAINED", "CONTEXT", "STATE")
-    print_table(heading, map(row, models))
+    if any(model["owner"] for model in models):
+        print_table([*heading, "FROM"], ([*row(model), model["owner"]] for model in models))
+    else:
+        print_table(heading, map(row, models))
     if problems := [model["problem"] for model in models if model["problem"]]:
         print("", *problems, sep="\n")
 

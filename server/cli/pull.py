@@ -1,7 +1,7 @@
 """`keepwarm pull`"""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keepwarm.engine.types.settings import Settings
@@ -12,21 +12,33 @@ from keepwarm.server.config.load import Config
 def register(commands: Commands) -> None:
     parser = add_command(commands, "pull", "download a model from Hugging Face")
     what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("reference", nargs="?", metavar="ORG/REPO[:QUANT]", help="what to download")
+    what.add_argument(
+        "reference",
+        nargs="?",
+        metavar="MODEL",
+        help="a name such as qwen3.5:4b, ORG/REPO[:QUANT], or an address",
+    )
     what.add_argument(
         "--starter", action="store_true", help="a small chat model, unless there is one already"
     )
-    add_settings(parser, "models")
+    add_settings(parser, "models", "max_memory")
     parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:
     if not arguments.starter:
-        from keepwarm.engine.models.pull import pull
-
-        print(pull(arguments.reference, destination(config.engine)))
+        print(download(arguments.reference, config.engine))
     elif path := ensure_chat_model([], config.engine):
         print(path)
+
+
+def download(
+    name: str, settings: Settings, approve: Callable[[str], None] = lambda _: None
+) -> Path:
+    from keepwarm.engine.models.pull import Wishes, pull  # httpx is slow to import
+    from keepwarm.engine.supervisor.plan import memory_budget
+
+    return pull(name, destination(settings), Wishes(memory_budget(settings), approve))
 
 
 def ensure_chat_model(files: Sequence[Path], settings: Settings) -> Path | None:

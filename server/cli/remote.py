@@ -22,6 +22,7 @@ from keepwarm.engine import (
     Saved,
     Session,
 )
+from keepwarm.engine.types.status import RequestStatus
 from keepwarm.server.cli.chunks import body_of, events_of
 from keepwarm.server.cli.common import CommandError
 
@@ -43,7 +44,7 @@ class Remote:
 
     @cached_property
     def listed_models(self) -> list[dict[str, Any]]:
-        return list(self.call("GET", "/v1/models")["data"])
+        return list(self.call("GET", "/v1/models", params={"all": True})["data"])
 
     @cached_property
     def listed_sessions(self) -> dict[str, Any]:
@@ -56,7 +57,6 @@ class Remote:
             yield from events_of(response.iter_lines())
 
     def models(self) -> list[ModelStatus]:
-        """Only those that a client can use."""
         return list(map(model_from, self.listed_models))
 
     def model(self, name: str | None = None) -> ModelStatus:
@@ -78,6 +78,12 @@ class Remote:
 
     def load(self, model: str) -> None:
         self.call("POST", f"{model_route(model)}/load", timeout=None)
+
+    def unload(self, model: str, *, force: bool = False) -> None:
+        self.call("POST", f"{model_route(model)}/unload", params={"force": force}, timeout=None)
+
+    def delete_model(self, model: str) -> None:
+        self.call("DELETE", model_route(model), timeout=None)
 
     def sessions(self) -> list[Session]:
         return [record_from(Session, entry) for entry in self.listed_sessions["data"]]
@@ -152,8 +158,11 @@ def model_route(name: str) -> str:
 
 def model_from(entry: dict[str, Any]) -> ModelStatus:
     info = record_from(ModelInfo, entry | {"files": (), "modified": entry["created"]})
+    running = [record_from(RequestStatus, each) for each in entry.get("running", ())]
     modalities = entry.get("input_modalities", [])[1:]
-    return record_from(ModelStatus, entry | {"info": info, "modalities": modalities})
+    return record_from(
+        ModelStatus, entry | {"info": info, "modalities": modalities, "running": running}
+    )
 
 
 def record_from(kind: type[Record], entry: dict[str, Any]) -> Record:

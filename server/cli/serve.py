@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from keepwarm.server.cli.common import Commands, add_command, add_flags, add_settings
+from keepwarm.server.cli.naming import add_yes
 from keepwarm.server.config import options
 from keepwarm.server.config.load import Config
 
@@ -18,11 +19,22 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "serve", "run the server")
     parser.usage = "%(prog)s [MODEL ...] [options]"
     parser.add_argument(
-        "words", nargs="*", metavar="MODEL", help="ids, or files to serve too; the first is loaded"
+        "words",
+        nargs="*",
+        metavar="MODEL",
+        help="names, or files to serve too; the first is loaded",
     )
     add_settings(parser)
     parser.add_argument(
         "--starter", action="store_true", help="first fetch a small chat model, if there is none"
+    )
+    add_yes(parser)
+    parser.add_argument(
+        "--alias",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="another name for the first model (repeatable)",
     )
     parser.add_argument("--verbose", action="store_true", help="log more")
     for title, group in FLAG_GROUPS.items():
@@ -33,4 +45,7 @@ def register(commands: Commands) -> None:
 def run(arguments: Namespace, config: Config) -> None:
     from keepwarm.server.cli.serving import serve
 
-    serve(arguments.words, config, arguments.starter)
+    aliases = [
+        name.strip() for given in arguments.alias for name in given.split(",") if name.strip()
+    ]
+    serve(arguments.words, config, starter=arguments.starter, aliases=aliases, yes=arguments.yes)

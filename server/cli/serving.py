@@ -3,16 +3,19 @@
 import logging
 import signal
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
 from queue import SimpleQueue
 
 from keepwarm.engine import Engine
-from keepwarm.engine.models.catalog import check_files, check_models, is_path
-from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.models.catalog import Catalog, check_files, check_models, is_path
+from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.types.settings import ModelSettings, Settings
 from keepwarm.engine.types.status import ModelStatus
 from keepwarm.server.cli.common import CommandError, require_model_folders
 from keepwarm.server.cli.greeting import greeting
+from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.cli.owner import advertised
 from keepwarm.server.cli.pull import ensure_chat_model
 from keepwarm.server.config.load import Config
@@ -21,7 +24,9 @@ from keepwarm.server.listener import Listener, ListenError
 log = logging.getLogger("keepwarm.serve")
 
 
-def serve(named: Sequence[str], config: Config, starter: bool) -> None:
+def serve(
+    named: Sequence[str], config: Config, *, starter: bool, aliases: Sequence[str], yes: bool
+) -> None:
     files = [Path(model) for model in named if is_path(model)]
     check_files(files)
     try:
@@ -31,6 +36,15 @@ def serve(named: Sequence[str], config: Config, starter: bool) -> None:
     if starter:
         ensure_chat_model(files, config.engine)
     require_model_folders(config.engine)
+    catalog = Catalog(config.engine, files)
+    found = {n: find_or_pull(catalog, n, config.engine, yes) for n in filterfalse(is_path, named)}
+    check_models(found.values())
+    named = [found[name].id if name in found else name for name in named]
+    if aliases:
+        first = model_id(Path(named[0]).name) if named and is_path(named[0]) else "".join(named[:1])
+        config = replace(
+            config, engine=with_aliases(config.engine, catalog.model(first).info.id, aliases)
+        )
 
     stop: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe inside a signal handler
     for number in signal.SIGINT, signal.SIGTERM:
@@ -39,7 +53,6 @@ def serve(named: Sequence[str], config: Config, starter: bool) -> None:
         Engine(*named, settings=config.engine) as engine,
         advertised(config.engine.state, listener.address),
     ):
-        check_models(engine.model(name).info for name in filterfalse(is_path, named))
         engine.preload()
         listener.start(engine, on_exit=lambda: stop.put(None))
         models = engine.models()
@@ -51,6 +64,16 @@ def serve(named: Sequence[str], config: Config, starter: bool) -> None:
     listener.stop()
     if listener.failure:
         raise listener.failure
+
+
+def with_aliases(settings: Settings, model: str, aliases: Sequence[str]) -> Settings:
+    """They win over the same ones in the config file."""
+    tables = {
+        name: replace(own, aliases=[alias for alias in own.aliases if alias not in aliases])
+        for name, own in {model: ModelSettings(), **settings.model}.items()
+    }
+    tables[model] = replace(tables[model], aliases=[*tables[model].aliases, *aliases])
+    return replace(settings, model=tables)
 
 
 def warn_of_strays(settings: Settings, models: Sequence[ModelStatus]) -> None:

@@ -46,6 +46,8 @@ class Model:
         handles = (ctypes.c_void_p * (len(gpus) + 1))(*(gpu.handle for gpu in gpus))
         params = llama.llama_model_default_params()
         params.devices = ctypes.addressof(handles)
+        if not gpus:  # the memory plan counts on it
+            params.lazy_mode = llama.LLAMA_LAZY_MODE_ON
         params.load_mtp = load.draft_is_head and list(load.draft_files) == list(load.files)
         paths = (ctypes.c_char_p * len(load.files))(*map(os.fsencode, load.files))
         if load.settings.gpu_layers is not None:

@@ -14,7 +14,7 @@ from keepwarm.engine.state import files
 from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
 from keepwarm.engine.types.status import Session
 
-UNSTARTED = 3600  # seconds that a request may wait before its session exists
+UNSTARTED = 600  # seconds that a request may wait before its session exists
 
 Found = tuple[SessionFolder, str]
 
@@ -98,18 +98,18 @@ class Sessions:
             for folder in folders:
                 for session in folder.index.metadata.keys() - running:
                     folder.drop_metadata_if_unused(session)
-            # A transcript is text that the user could no longer find to delete.
-            known = {session for _, session in self._all()} | running
-            self._storage.transcripts.expire(
-                UNSTARTED, lambda path: side_files.session_of(path) not in known
-            )
+            self._drop_side_files(UNSTARTED)
         if expire_after:
             for folder in folders:
                 self._delete(folder, partial(self._expired, folder, time.time() - expire_after))
-            for side in self._storage.side_folders:
-                side.expire(expire_after)
         with self._storage.transaction():
             self._storage.make_room(0, 0)
+
+    def _drop_side_files(self, age: float) -> None:
+        """Those whose session has been evicted: the user could no longer find them to delete."""
+        known = {session for _, session in self._all()} | self._storage.running()
+        for side in self._storage.side_folders:
+            side.expire(age, lambda path: side_files.session_of(path) not in known)
 
     def _all(self) -> list[Found]:
         folders = self._storage.folders()
@@ -143,6 +143,7 @@ class Sessions:
                     folder.drop_metadata_if_unused(session, given_up=True)
                 for side in storage.side_folders:
                     side.remove(lambda path: side_files.session_of(path) in doomed)
+                self._drop_side_files(0)
         finally:
             for lease in leases:
                 lease.listener(ClearMemory(chosen))

@@ -10,6 +10,7 @@ from keepwarm.engine.runtimes.inputs import PLAIN, Inputs
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.types.events import Event, Finished, FinishReason, Logprob, Statistics
 from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.worker.scheduler.drafts import Drafter
 from keepwarm.engine.worker.scheduler.explain import Reuse
 from keepwarm.engine.worker.scheduler.reply import ReplyWriter
@@ -67,6 +68,7 @@ class Job:
     displaced_at: float = 0
     safe_until: float = 0  # from being displaced again
     is_deleted: bool = False  # its session, since it began
+    came_at: float = field(default_factory=time.monotonic)
     admitted_at: float = 0
     first_token_at: float = 0
     saved_at: float = 0
@@ -126,6 +128,18 @@ class Job:
         if self.reply.stop:
             return events, "stop"
         return events, "length" if self.generated >= self.limit else None
+
+    def status(self, position: int | None) -> RequestStatus:
+        """`position` is None while it waits."""
+        total = len(self.prompt.tokens)
+        return RequestStatus(
+            label=self.session.label if self.session else "",
+            stage="waiting" if position is None else "decode" if self.generated else "prefill",
+            prompt_tokens=total,
+            prefilled=min(total, self.as_counted(position or 0)),
+            generated=self.generated,
+            seconds=time.monotonic() - self.came_at,
+        )
 
     def finished(self, save_failure: str | None) -> Finished:
         assert self.ending

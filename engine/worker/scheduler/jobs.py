@@ -84,7 +84,7 @@ class Jobs:
         sequence = self._stop_running(job)
         sequence.undecoded = job.tokens[len(sequence.tokens) :]
         alone = not (self.running or self.waiting or self.read_aheads) and len(self.saving) == 1
-        self.save_policy.finish(job, sequence, alone=alone)
+        self.save_policy.finish(job, sequence, alone=alone and not self.read_aheads.is_paused)
 
     def fail(self, job: Job, error: EngineError) -> None:
         self.sequences.truncate(self.running[job], 0)
@@ -106,6 +106,12 @@ class Jobs:
         for job in [job for job in self.running if job.cancelled]:
             self.pause(job)
         self.waiting = [job for job in self.waiting if not job.cancelled]
+
+    def rest(self, is_resting: bool) -> None:
+        self.read_aheads.is_paused = is_resting
+        if is_resting:
+            self.save_policy.pay_what_is_owed()
+            self._interrupt_read_ahead()
 
     def forget(self, deleted: Collection[str] | None) -> None:
         """All that is only kept for later, and the saves of these sessions, or of all."""

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
+from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged, Rest
 from keepwarm.engine.ipc.quota import Cleared
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.worker.scheduler import pacing
 from keepwarm.engine.worker.scheduler.admission import Admission
 from keepwarm.engine.worker.scheduler.encodings import Encodings
@@ -23,12 +24,12 @@ from keepwarm.engine.worker.scheduler.stepper import Stepper
 
 IDLE_MOMENT = 0.03  # seconds before a read-ahead, in which the reply reaches its client
 
-Command = Job | FilesChanged | ClearMemory
+Command = Job | FilesChanged | ClearMemory | Rest
 URGENT = Job, ClearMemory  # somebody waits for these
 
 
 class Scheduler:
-    """Other threads may `submit`, `abort_if_unwanted` and `stop`. The rest is the loop's."""
+    """Other threads may call `submit`, `requests`, `abort_if_unwanted` and `stop`."""
 
     def __init__(
         self,
@@ -90,6 +91,11 @@ class Scheduler:
             self._interrupts.call()
         self._inbox.put(command)
 
+    def requests(self) -> list[tuple[int, RequestStatus]]:
+        running = {job: len(s.tokens) for job, s in self._jobs.running.copy().items()}
+        jobs = dict.fromkeys([*running, *self._jobs.waiting])
+        return [(job.handle.id, job.status(running.get(job))) for job in jobs if job.handle]
+
     def abort_if_unwanted(self) -> None:
         self._interrupts.abort_if_unwanted()
 
@@ -125,6 +131,8 @@ class Scheduler:
                 self._store.catalog.retry()
             case FilesChanged():
                 self._store.catalog.apply(command)
+            case Rest(is_resting):
+                self._jobs.rest(is_resting)
             case ClearMemory(deleted):
                 self._clear_memory(deleted)
 

@@ -39,9 +39,10 @@ class ReadAheads:
         self._ended: deque[tuple[Job, list[int]]] = deque(maxlen=most)  # not rendered yet
         self._interrupted: deque[Job] = deque(maxlen=most)
         self._to_cut: deque[Job] = deque(maxlen=most)  # ended ones
+        self.is_paused = False
 
     def __bool__(self) -> bool:
-        return bool(self._ended or self._interrupted or self._to_cut)
+        return not self.is_paused and bool(self._ended or self._interrupted or self._to_cut)
 
     def add(self, ended: Job, decoded: list[int]) -> None:
         if ended.generated and ended.session and not ended.is_deleted:
@@ -52,6 +53,8 @@ class ReadAheads:
         self._interrupted.append(job)
 
     def take(self) -> Job | None:
+        if self.is_paused:
+            return None
         if not self._ended:
             return self._interrupted.pop() if self._interrupted else None
         job = read_ahead_of(*self._ended.pop(), self._sequences)
@@ -59,7 +62,7 @@ class ReadAheads:
 
     def take_cut(self) -> Job | None:
         """These come last: the chat has room for another turn."""
-        if self._ended or self._interrupted or not self._to_cut:
+        if self.is_paused or self._ended or self._interrupted or not self._to_cut:
             return None
         ended = self._to_cut.pop()
         assert ended.after_cut

@@ -1,5 +1,6 @@
 """What a message holds: text, images and audio, in the parts that each API has for them."""
 
+import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -70,13 +71,26 @@ def as_part(part: Any) -> Any:
             else:
                 text = ""
                 warnings.left_out("content of type", [kind])
-        case _:
+        case {"medium": "image" | "audio", "data": str()}:  # as a response was stored
             return part
+        case _:
+            is_object = isinstance(part, dict)
+            return (
+                {k: v for k, v in part.items() if k not in ("medium", "data")}
+                if is_object
+                else part
+            )
     return {"type": "text", "text": text}
 
 
 def as_result(content: Any) -> Any:
     """A tool's result may be any JSON value."""
+    if (
+        isinstance(content, dict)
+        and re.search("image|audio", str(content.get("type")))
+        and file_in(content)
+    ):
+        return [content]
     is_value = isinstance(content, dict | int | float)
     return jsontext.dump(content) if is_value else content
 
@@ -87,7 +101,7 @@ Images = Many[Annotated[Part, BeforeValidator(lambda image: media_part("image", 
 
 
 def not_shown(medium: str) -> str:
-    warnings.warn(f"The model cannot take any {medium}, so it gets a placeholder for each.")
+    warnings.warn(f"The model cannot take any {medium} here, so it gets a placeholder for each.")
     return placeholder(medium)
 
 

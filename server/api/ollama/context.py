@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from keepwarm.engine import Message
+from keepwarm.engine.types.request import placeholder
 from keepwarm.server.http import jsontext
 from keepwarm.server.http.warnings import warn
 
@@ -15,9 +16,15 @@ BYTES = 3
 
 
 def pack(messages: Sequence[Message]) -> list[int]:
-    data = jsontext.dump([m.content for m in messages if m.role != "system"]).encode()
+    data = jsontext.dump([as_text(m) for m in messages if m.role != "system"]).encode()
     data += b" " * (-len(data) % BYTES)
     return [int.from_bytes(data[at : at + BYTES]) for at in range(0, len(data), BYTES)]
+
+
+def as_text(message: Message) -> str:
+    if message.media:
+        warn("The `context` does not hold images. To go on with one, use /api/chat.")
+    return "\n".join([*(placeholder(media.kind) for media in message.media), message.content])
 
 
 def unpack(context: Sequence[int]) -> list[Message]:

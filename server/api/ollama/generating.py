@@ -29,6 +29,7 @@ from keepwarm.server.api.common.tools import parse_arguments
 from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
 from keepwarm.server.api.ollama import context
 from keepwarm.server.api.ollama.body import ChatBody, GenerateBody, Generating
+from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import ApiError
 from keepwarm.server.http.jsontext import Json, JsonResponse
 from keepwarm.server.http.log import ARRIVAL
@@ -158,6 +159,7 @@ class Exchange:
         }
         if self._with_context:
             ending["context"] = context.pack([*self._request.messages, reply.message])
+            ending |= warnings.field()
         return ending
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, Response
@@ -10,15 +11,15 @@ from starlette.concurrency import run_in_threadpool
 
 from keepwarm.engine import Engine, EngineError, ModelInfo, NotFoundError
 from keepwarm.server.api.common.frames import json_lines
-from keepwarm.server.api.common.naming import exact_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
-from keepwarm.server.api.common.waiting import KEEP_ALIVE_SECONDS
 from keepwarm.server.api.common.wire import Name, Wire, also
 from keepwarm.server.http.errors import from_engine
 from keepwarm.server.http.jsontext import Json, JsonResponse
 
 # Clients compare this with the Ollama releases that brought the features which they use.
 API_VERSION = "0.13.0"
+
+PROGRESS_EVERY = 0.5  # seconds
 
 router = APIRouter(prefix="/api", route_class=JsonRoute)
 
@@ -58,7 +59,7 @@ async def ps(http: Request) -> Json:
 @router.post("/show")
 def show(body: Named, http: Request) -> Json:
     engine = engine_of(http)
-    status = engine.model(exact_model(engine, body.model) if body.model else None)
+    status = engine.model(body.model or None)
     info, template = status.info, engine.chat_template(status.info.id)
     thinks = any(word in template for word in ("<think>", "thinking", "reasoning"))
     chat = ["completion", "tools", *["thinking"] * thinks]
@@ -87,20 +88,22 @@ def show(body: Named, http: Request) -> Json:
 @router.delete("/delete")
 def delete(body: Named, http: Request) -> Response:
     engine = engine_of(http)
-    engine.delete_model(exact_model(engine, body.model or ""))
+    engine.delete_model(body.model or "")
     return Response()
 
 
 @router.post("/pull")
 async def pull(body: Named, http: Request) -> Response:
     """The download goes on if the client hangs up."""
-    work = asyncio.ensure_future(run_in_threadpool(_pull, engine_of(http), body.model or ""))
+    progress: Json = {}
+    pulling = run_in_threadpool(_pull, engine_of(http), body.model or "", progress)
+    work = asyncio.ensure_future(pulling)
     work.add_done_callback(lambda done: done.cancelled() or done.exception())
 
     async def lines() -> AsyncIterator[Json]:
         while not work.done():
-            yield {"status": f"pulling {body.model}"}
-            await asyncio.wait([work], timeout=KEEP_ALIVE_SECONDS)
+            yield {"status": f"pulling {body.model}", **progress}
+            await asyncio.wait([work], timeout=PROGRESS_EVERY)
         try:
             yield work.result()
         except EngineError as error:
@@ -109,12 +112,12 @@ async def pull(body: Named, http: Request) -> Response:
     return json_lines(lines()) if body.stream else JsonResponse(await asyncio.shield(work))
 
 
-def _pull(engine: Engine, name: str) -> Json:
-    try:
-        model = exact_model(engine, name)
-    except NotFoundError:
-        model = engine.pull(name.removesuffix(":latest")).info.id
-    return {"status": "success", "model": model}
+def _pull(engine: Engine, name: str, progress: Json) -> Json:
+    with suppress(NotFoundError):
+        if not (info := engine.model(name).info).problem:
+            return {"status": "success", "model": info.id}
+    pulled = engine.pull(name, lambda done, total: progress.update(completed=done, total=total))
+    return {"status": "success", "model": pulled.info.id}
 
 
 def _summary(info: ModelInfo) -> Json:

@@ -1,10 +1,11 @@
 """The models: list, look at, load and unload."""
 
 from contextlib import suppress
+from dataclasses import asdict
 
 from fastapi import APIRouter, Request
 
-from keepwarm.engine import Engine, EngineError, ModelStatus
+from keepwarm.engine import Engine, EngineError, ModelStatus, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE
 from keepwarm.server.api.common.routing import engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
@@ -51,9 +52,21 @@ def load_model(name: str, http: Request) -> Json:
 
 @router.post("/v1/models/{name:path}/unload")
 @waits_for_model
-def unload_model(name: str, http: Request) -> Json:
-    engine_of(http).unload(name)
-    return get_model(name, http)
+def unload_model(name: str, http: Request, force: bool = False) -> Json:
+    engine = engine_of(http)
+    model = engine.model(name)
+    engine.unload(name, force=force)
+    with suppress(NotFoundError):  # its file may have been deleted
+        return get_model(name, http)
+    return _describe(ModelStatus(model.info, model.context), None)
+
+
+@router.delete("/v1/models/{name:path}")
+@waits_for_model
+def delete_model(name: str, http: Request) -> Json:
+    model = engine_of(http).model(name).info.id
+    engine_of(http).delete_model(model)
+    return {"id": model, "object": "model", "deleted": True}
 
 
 def _default_id(engine: Engine) -> str | None:
@@ -77,6 +90,7 @@ def _describe(model: ModelStatus, default: str | None) -> Json:
         "size": info.size,
         "trained_context": info.trained_context,
         "problem": info.problem,
+        "owner": info.owner,
         "context": model.context,
         "context_length": model.context,
         "meta": {
@@ -93,6 +107,7 @@ def _describe(model: ModelStatus, default: str | None) -> Json:
         "threads": model.threads,
         "pid": model.pid,
         "requests": model.requests,
+        "running": list(map(asdict, model.running)),
         "needless_misses": model.needless_misses,
         "default": info.id == default,
     }

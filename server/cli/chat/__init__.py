@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from keepwarm.server.cli.common import Commands, add_command, add_flags, add_settings
+from keepwarm.server.cli.naming import add_yes
 from keepwarm.server.config import options
 from keepwarm.server.config.load import Config
 
@@ -18,7 +19,7 @@ def register(commands: Commands) -> None:
         "words",
         nargs="*",
         metavar="MODEL PROMPT",
-        help="a model's id or file; and a message to answer once, which follows any piped input",
+        help="a model's name or file; and a message to answer once, which follows any piped input",
     )
     parser.add_argument(
         "-c", "--continue", dest="resume", action="store_true", help="go on with the last chat"
@@ -33,6 +34,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="most tokens in a reply")
+    add_yes(parser)
     add_settings(parser, *REQUEST_SETTINGS, "models", "state", "api_key")
     without_server = parser.add_argument_group("when no server is running")
     add_flags(without_server, (options.ALL[name] for name in ENGINE_SETTINGS))

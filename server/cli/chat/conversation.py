@@ -6,31 +6,52 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from keepwarm.engine import Media, Message, Request, StateError
+from keepwarm.engine import Media, Message, Request, Settings, StateError
+from keepwarm.engine.models.catalog import require_chat
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from keepwarm.server.cli.chat import screen
 from keepwarm.server.cli.chat.view import ReplyView
 from keepwarm.server.cli.common import CommandError
+from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.cli.owner import Owner
 from keepwarm.server.http import limits
 
 
 class Conversation:
-    def __init__(self, host: Owner, state: Path, template: Request, chat: LastChat) -> None:
-        self.host, self.chat = host, chat
-        self._state, self._template = state, template
+    def __init__(self, host: Owner, settings: Settings, template: Request, chat: LastChat) -> None:
+        self.host, self.chat, self.template, self._settings = host, chat, template, settings
         self.attached: list[str] = []  # paths, for the next message
+        self._unanswered: Message | None = None
+
+    @property
+    def system(self) -> str:
+        return next((m.content for m in self.chat.messages if m.role == "system"), "")
+
+    @system.setter
+    def system(self, text: str) -> None:
+        others = [message for message in self.chat.messages if message.role != "system"]
+        self.chat = replace(self.chat, messages=[Message("system", text)] * bool(text) + others)
+
+    def use_model(self, name: str) -> None:
+        info = require_chat(find_or_pull(self.host, name, self._settings, False, ["chat"]))
+        if info.id != self.chat.model:
+            self.chat = replace(self.chat, model=info.id, file=None)
 
     def say(self, text: str) -> None:
-        """However the reply ends, what came of it stays. If nothing came, the question goes too."""
-        messages = [
-            *self.chat.messages,
-            Message("user", text, media=tuple(map(Media, self.attached))),
-        ]
+        self._unanswered = Message("user", text, media=tuple(map(Media, self.attached)))
         self.attached = []
+        self.retry()
+
+    def retry(self) -> None:
+        """However the reply ends, what came of it stays. If nothing came, the chat is as before."""
+        messages = list(self.chat.messages)
+        if self._unanswered:
+            messages.append(self._unanswered)
+        elif not (messages and messages.pop().role == "assistant"):
+            raise CommandError("There is no reply to write again yet.")
         sent = [replace(message, media=media_of(message)) for message in messages]
-        request = replace(self._template, model=self.chat.model, messages=sent)
+        request = replace(self.template, model=self.chat.model, messages=sent)
         view = ReplyView(self.host, self.chat.model)
         try:
             with view, closing(self.host.stream(request)) as events:
@@ -51,14 +72,14 @@ class Conversation:
         self.attached.append(str(path))
 
     def clear(self) -> None:
-        self.attached = []
+        self.attached, self._unanswered = [], None
         system = [message for message in self.chat.messages if message.role == "system"]
         self.chat = replace(self.chat, messages=system)
 
     def _keep(self, chat: LastChat) -> None:
-        self.chat = chat
+        self.chat, self._unanswered = chat, None
         try:
-            last_chat.write(self._state, chat)
+            last_chat.write(self._settings.state, chat)
         except StateError as error:
             screen.warn(error.message)
 

@@ -1,8 +1,6 @@
 """The interactive loop: read a line, and answer it or obey it."""
 
-import re
 import readline
-import shlex
 import sys
 import threading
 from collections.abc import Sequence
@@ -10,19 +8,13 @@ from contextlib import suppress
 
 from keepwarm.engine import ContextLengthError, EngineError, Message
 from keepwarm.server.cli.chat import screen
+from keepwarm.server.cli.chat.commands import obey
 from keepwarm.server.cli.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError
 
 PROMPT, MORE = "> ", ". "
-COMMAND = re.compile(r"/[a-z?]*")
 LONGEST_RECALLED = 2000  # characters; a piped document is no use at the prompt
 LONGEST_RECAP = 400
-HELP = """\
-/attach F   add an image or audio file to the next message
-/new        start another chat
-/reasoning  show the last reply's reasoning
-/exit       leave, as Ctrl-D does
-Ctrl-C stops a reply. A line that ends with \\ goes on in the next."""
 
 
 def converse(conversation: Conversation, recalled: Sequence[Message]) -> None:
@@ -32,7 +24,9 @@ def converse(conversation: Conversation, recalled: Sequence[Message]) -> None:
     recap(conversation.chat.messages)
     while True:
         try:
-            obey(conversation, read_message())
+            if text := read_message():
+                obey(conversation, text)
+                screen.note()
         except KeyboardInterrupt:
             screen.note()
         except EOFError:
@@ -78,33 +72,3 @@ def read_line(prompt: str) -> str:
         print(prompt, end="", file=sys.stderr, flush=True)
         prompt = ""
     return input(prompt)
-
-
-def as_path(typed: str) -> str:
-    """A file that is dropped on a terminal comes quoted."""
-    with suppress(ValueError):
-        if len(words := shlex.split(typed)) == 1:
-            return words[0]
-    return typed
-
-
-def obey(conversation: Conversation, text: str) -> None:
-    match text:
-        case "":
-            return
-        case "/exit" | "/quit" | "/bye":
-            raise EOFError
-        case "/new":
-            conversation.clear()
-            screen.note("This is a new chat.")
-        case "/reasoning":
-            last = conversation.chat.messages[-1:]
-            screen.note((last and last[0].reasoning.strip()) or "There was no reasoning.")
-        case _ if text.startswith("/attach "):
-            conversation.attach(as_path(text.removeprefix("/attach ").strip()))
-            screen.note("It goes with your next message.")
-        case _ if COMMAND.fullmatch(text):
-            screen.note(HELP)
-        case _:
-            conversation.say(text)
-    screen.note()

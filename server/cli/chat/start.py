@@ -6,26 +6,26 @@ import re
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import NoReturn, cast
 
-from keepwarm.engine import Engine, Message, NotFoundError, Request, Sampling
-from keepwarm.engine.models.catalog import is_model_file, require_chat
+from keepwarm.engine import Engine, NotFoundError, Request, Sampling
+from keepwarm.engine.models.catalog import is_model_file, is_path, require_chat
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from keepwarm.server.cli.chat import ENGINE_SETTINGS, screen
 from keepwarm.server.cli.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError, require_model_folders
+from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.cli.owner import Owner, owner
 from keepwarm.server.config import options
 from keepwarm.server.config.load import Config, from_flags
 from keepwarm.server.http import limits
 
-NAME = re.compile(r"[\w.:/@~-]*\w")
+NAME = re.compile(r"[\w.:/@~-]*\w|https?://(hf|huggingface)\.co/\S+")
 
 
 def start(arguments: Namespace, config: Config) -> None:
@@ -58,13 +58,15 @@ def start(arguments: Namespace, config: Config) -> None:
             or is_model(words[0], host, config)
         ):
             name = words.pop(0)
-        model = find_model(host, name, named_file)
+        model = find_model(host, name, named_file, config, arguments.yes)
         chat = LastChat(
             model,
             file if file and model_id(Path(file).name) == model else None,
-            with_system(resumed.messages if resumed else (), arguments.system),
+            resumed.messages if resumed else (),
         )
-        conversation = Conversation(host, config.engine.state, template, chat)
+        conversation = Conversation(host, config.engine, template, chat)
+        if arguments.system is not None:
+            conversation.system = as_text(arguments.system)
         for attached in arguments.attach:
             conversation.attach(attached)
         # A document comes first, so that another question about it finds it cached.
@@ -107,13 +109,12 @@ def as_text(argument: str) -> str:
 
 def names_a_file(word: str) -> bool:
     """A prompt may end in ".gguf" too, so a missing file counts only if it looks like a name."""
-    return is_model_file(Path(word), may_be_missing=bool(NAME.fullmatch(word)))
+    return is_path(word) and is_model_file(Path(word), may_be_missing=bool(NAME.fullmatch(word)))
 
 
 def is_model(word: str, host: Owner, config: Config) -> bool:
     """Told from the listing: to ask for the word itself would put a prompt in a server's log."""
-    aliases = [alias for own in config.engine.model.values() for alias in own.aliases]
-    names = [*aliases, *(model.info.id for model in host.models())]
+    names = [*config.engine.aliases, *(model.info.id for model in host.models())]
     return word.casefold() in map(str.casefold, names)
 
 
@@ -122,9 +123,11 @@ def looks_like_model(word: str, has_context: bool) -> bool:
     return bool(NAME.fullmatch(word)) and (not has_context or any(map(str.isdigit, word)))
 
 
-def find_model(host: Owner, name: str | None, file: str | None) -> str:
+def find_model(host: Owner, name: str | None, file: str | None, config: Config, yes: bool) -> str:
+    if name and not file:
+        return require_chat(find_or_pull(host, name, config.engine, yes, ["chat"])).id
     try:
-        info = host.model(model_id(Path(file).name) if file else name).info
+        return require_chat(host.model(file and model_id(Path(file).name)).info).id
     except NotFoundError:
         if not file:
             raise
@@ -132,14 +135,6 @@ def find_model(host: Owner, name: str | None, file: str | None) -> str:
             f"The running server does not have {name}. Put it in a models folder, "
             "or stop that server."
         ) from None
-    return require_chat(info).id
-
-
-def with_system(messages: Sequence[Message], system: str | None) -> Sequence[Message]:
-    if system is None:
-        return messages
-    others = [message for message in messages if message.role != "system"]
-    return [Message("system", as_text(system)), *others] if system else others
 
 
 def warn_of_unused_flags(host: Owner, arguments: Namespace) -> None:

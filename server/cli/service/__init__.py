@@ -5,14 +5,13 @@ import shutil
 import sys
 from argparse import REMAINDER, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from keepwarm.server.cli.common import CommandError, Commands, add_command
-from keepwarm.server.cli.service.job import plan
-from keepwarm.server.cli.service.launchd import Launchd
-from keepwarm.server.cli.service.manager import Manager
-from keepwarm.server.cli.service.runit import Runit
-from keepwarm.server.cli.service.systemd import Systemd
 from keepwarm.server.config.load import Config
+
+if TYPE_CHECKING:  # the managers are slow to import
+    from keepwarm.server.cli.service.manager import Manager
 
 STOPPED, NOT_INSTALLED = 3, 4  # the exit statuses of `systemctl status`
 
@@ -45,6 +44,8 @@ def register(commands: Commands) -> None:
 
 
 def install(arguments: Namespace, _: Config) -> None:
+    from keepwarm.server.cli.service.job import plan
+
     if {"-h", "--help"} & set(arguments.flags):
         arguments.parser.print_help()
         return
@@ -92,17 +93,21 @@ def status(_: Namespace, __: Config) -> None:
         sys.exit(STOPPED)
 
 
-def announce_start(manager: Manager) -> None:
+def announce_start(manager: "Manager") -> None:
     print(f"The service is starting. To follow its log: {manager.log_command}")
 
 
-def installed() -> Manager:
+def installed() -> "Manager":
     if not (manager := find_manager()).definition.exists():
         raise CommandError("The service is not installed. Run `keepwarm service install`.")
     return manager
 
 
-def find_manager() -> Manager:
+def find_manager() -> "Manager":
+    from keepwarm.server.cli.service.launchd import Launchd
+    from keepwarm.server.cli.service.runit import Runit
+    from keepwarm.server.cli.service.systemd import Systemd
+
     if (prefix := os.environ.get("PREFIX")) and shutil.which("termux-wake-lock"):
         return Runit(Path(prefix))
     if shutil.which("launchctl"):

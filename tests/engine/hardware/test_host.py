@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from keepwarm.engine.hardware import android, host, threads
+from keepwarm.engine.hardware.battery import read_battery
 
 GB = 1 << 30
 ANDROID = {"system/bin/app_process": ""}
@@ -168,3 +169,27 @@ def test_advice_suits_the_version_of_android(machine, monkeypatch, level, monito
         (root / "getprop").chmod(0o755)
     for setting, line in zip(["termux-wake-lock", *settings], android.advice(root), strict=True):
         assert setting in line
+
+
+@pytest.mark.parametrize(
+    ("capacity", "tenths", "status", "why"),
+    [
+        (80, 310, "Discharging", None),
+        (15, 310, "Discharging", "the battery is low"),
+        (15, 310, "Charging", None),
+        (80, 440, "Charging", "the device is hot"),
+    ],
+)
+def test_a_phone_rests_when_low_or_hot(machine, capacity, tenths, status, why):
+    told = {"capacity": capacity, "temp": tenths, "status": status}
+    root = machine(ANDROID | {f"sys/class/power_supply/battery/{k}": v for k, v in told.items()})
+    assert read_battery(root).why_to_rest == why
+
+
+def test_termux_api_tells_of_the_battery_where_the_files_do_not(machine, monkeypatch):
+    answer = '{"percentage": 9, "plugged": "UNPLUGGED", "temperature": 30.5}'
+    root = machine(ANDROID | {"bin/termux-battery-status": f"#!/bin/sh\necho '{answer}'"})
+    monkeypatch.setenv("PATH", str(root / "bin"))
+    assert read_battery(root) is None
+    (root / "bin/termux-battery-status").chmod(0o755)
+    assert read_battery(root) == (9, 30.5, False)

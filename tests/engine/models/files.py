@@ -21,8 +21,9 @@ def write_gguf(path, architecture="llama", *, own=(), general=(), tensors=2, **w
     for key, value in (metadata | dict(general)).items():
         if value is not None:
             out.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-    for index in range(tensors):
-        out.add_tensor(f"blk.{index}.ffn_up.weight", np.ones((32, 64), np.float16))
+    numbered = isinstance(tensors, int)
+    for name in (f"blk.{i}.ffn_up.weight" for i in range(tensors)) if numbered else tensors:
+        out.add_tensor(name, np.ones((32, 64), np.float16))
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()

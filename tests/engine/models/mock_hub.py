@@ -18,6 +18,7 @@ class MockHub:
         self.cut_after = None  # bytes of each download that are sent before hanging up
         self.honours_range = True
         self.corrupts = False
+        self.limits = []  # the headers of a 429 for each of the next requests
 
     @contextmanager
     def running(self):
@@ -26,6 +27,8 @@ class MockHub:
 
     def answer_api(self, http):
         self.tokens["api"].add(http.headers["Authorization"])
+        if self.limits:
+            return reply(http, 429, **self.limits.pop(0))
         url = urlsplit(http.path)
         name = "/".join(url.path.removeprefix("/api/models").split("/")[1:3])
         if name not in self.repositories:

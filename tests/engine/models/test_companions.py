@@ -1,9 +1,10 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
 from keepwarm.engine.models.companions import projectors_for
-from tests.companions import projector
+from tests.companions import adapter, low_rank, projector
 from tests.standins import standin
 
 QWEN, GEMMA = "Qwen3.5-0.8B-Q8_0.gguf", "gemma-3-4b-it-qat-UD-Q4_K_XL.gguf"
@@ -37,3 +38,10 @@ def test_a_projector_that_comes_later_is_taken_up(start_engine, tmp_path):
     projector("tiny-swa", tmp_path / "mmproj-F32.gguf")
     engine.load("tiny-swa")
     assert engine.model().modalities == ("image",)
+
+
+def test_an_adapter_beside_a_model_leaves_it_its_projector(start_engine, tmp_path):
+    model = Path(shutil.copy(standin("tiny-dense"), tmp_path))
+    projector("tiny-dense", tmp_path / "mmproj-F32.gguf")
+    adapter(model, low_rank(model, 1), tmp_path / "pirate.gguf")
+    assert start_engine(model).model().modalities == ("image", "audio")

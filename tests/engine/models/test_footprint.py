@@ -1,10 +1,12 @@
+import re
 from dataclasses import replace
 
 import pytest
 
 from keepwarm.engine.models.describe import describe
-from keepwarm.engine.models.footprint import default_context, memory_needed
+from keepwarm.engine.models.footprint import BATCH, compute_memory, default_context, memory_needed
 from tests.engine.models.files import write_gguf
+from tests.real_models import minilm, smollm2
 
 QWEN35 = {
     "block_count": 24,
@@ -85,3 +87,27 @@ def test_memory_grows_by_kv_type_and_by_sequence(qwen35):
 def test_the_default_context_is_halved_until_it_fits(qwen35, trained, room_for, expected):
     info = replace(qwen35, trained_context=trained)
     assert default_context(info, "f16", memory_needed(info, room_for, "f16", 1)) == expected
+
+
+def test_looped_layers_have_kv_for_each_pass(tmp_path):
+    once, twice = (write_gguf(tmp_path / f"{n}.gguf", own={"num_loops": n}) for n in (1, 2))
+    assert describe((twice,)).kv_per_token == 2 * describe((once,)).kv_per_token
+
+
+def test_embeddings_that_are_read_on_demand_are_not_charged(tmp_path):
+    names = ["blk.0.ffn_up.weight", "per_layer_token_embd.weight"]
+    lazy = describe((write_gguf(tmp_path / "m.gguf", "gemma4", tensors=names),))
+    charged = memory_needed(replace(lazy, lazy_size=0), 2048, None, 1)
+    assert charged - memory_needed(lazy, 2048, None, 1) == 32 * 64 * 2
+
+
+@pytest.mark.parametrize(
+    ("model", "flash"), [(smollm2, True), (smollm2, False), (minilm, True), (minilm, False)]
+)
+def test_compute_is_within_a_tenth_of_llama_cpps(start_engine, capfd, monkeypatch, model, flash):
+    monkeypatch.setenv("LLAMA_VERBOSE", "1")
+    engine = start_engine(model(), defaults={"flash_attention": flash, "context": None})
+    engine.load((status := engine.models()[0]).info.id)
+    *_, told = re.findall(r"CPU compute buffer size = +([\d.]+) MiB", capfd.readouterr().err)
+    planned = compute_memory(status.info, status.context, BATCH, flash)
+    assert planned == pytest.approx(float(told) * 2**20, rel=0.1)

@@ -1,11 +1,14 @@
+import os
 import random
+from pathlib import Path
 
 import pytest
 
 from keepwarm.engine.models import hub as hub_module
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.hub import HubError, RefusedError
-from keepwarm.engine.models.pull import pull, pull_starter
+from keepwarm.engine.models.pull import Wishes, pull, pull_starter
+from keepwarm.engine.models.references import parse_reference, short_names
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from tests.engine.models.checkpoints import llama_checkpoint
 from tests.engine.models.mock_hub import MockHub, reply, serving
@@ -15,11 +18,13 @@ QUANTIZATIONS = ("m-BF16", "m-F16", "m-Q4_K", "m-Q4_K_M", "m.Q8_0", "mmproj-m-F1
 
 
 @pytest.fixture
-def hub(monkeypatch):
+def hub(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(hub_module, "RETRY_DELAYS", (0, 0))
     with MockHub().running() as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.address + "/")
-        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setenv("HF_HOME", str(tmp_path_factory.mktemp("huggingface")))
+        for name in "HF_TOKEN", "HF_TOKEN_PATH":
+            monkeypatch.delenv(name, raising=False)
         hub.repositories["org/one"] = {"one.gguf": WEIGHTS}
         hub.repositories["org/many"] = {f"{name}.gguf": name.encode() for name in QUANTIZATIONS}
         yield hub
@@ -37,6 +42,10 @@ def files_in(folder):
         ("org/many:F16", "m-F16"),
         ("org/many:Q4_K", "m-Q4_K"),
         ("hf.co/org/many:m-BF16", "m-BF16"),
+        ("https://huggingface.co/org/many/", "m-Q4_K_M"),
+        ("https://huggingface.co/org/many/tree/main", "m-Q4_K_M"),
+        ("https://huggingface.co/org/many/blob/main/m-F16.gguf", "m-F16"),
+        ("huggingface.co/org/many/resolve/main/m.Q8_0.gguf?download=true", "m.Q8_0"),
     ],
 )
 def test_the_named_quantization_is_the_one_fetched(hub, tmp_path, reference, chosen):
@@ -52,6 +61,8 @@ def test_the_named_quantization_is_the_one_fetched(hub, tmp_path, reference, cho
         ("org/absent", RefusedError, "HF_TOKEN"),
         ("org/empty", NotFoundError, "no GGUF or safetensors"),
         ("llama3", InvalidRequestError, "ORG/REPO"),
+        ("qwen3.5:3b", InvalidRequestError, "comes as qwen3.5:0.8b, qwen3.5:2b"),
+        ("hf.co/org/many/blob/main/gone.gguf", NotFoundError, "no model at gone.gguf"),
         ("../up", InvalidRequestError, "ORG/REPO"),
         ("org/..", InvalidRequestError, "ORG/REPO"),
     ],
@@ -166,3 +177,54 @@ def test_the_starter_has_a_second_choice(hub, tmp_path, caplog):
 
     hub.repositories["lmstudio-community/Qwen3.5-0.8B-GGUF"] = {"Qwen3.5-0.8B-Q8_0.gguf": WEIGHTS}
     assert pull_starter(tmp_path).read_bytes() == WEIGHTS
+
+
+@pytest.mark.parametrize("head", ["MTP/mtp-m", "dflash-m", "eagle3-m", "dspark-m"])
+def test_a_draft_head_is_not_taken_for_the_model(hub, tmp_path, head):
+    hub.repositories["org/m"] = {f"{head}-Q8_0.gguf": b"head", "m-Q8_0.gguf": b"model"}
+    assert {pull(name, tmp_path).read_bytes() for name in ("org/m", "org/m:Q8_0")} == {b"model"}
+
+
+@pytest.mark.parametrize(("memory", "chosen"), [(5000, "Q4_K_M"), (3500, "Q3_K_M"), (9, "Q4_K_M")])
+def test_the_quantization_is_one_that_fits(hub, tmp_path, memory, chosen):
+    sizes = {"Q8_0": 7000, "Q4_K_M": 4000, "Q3_K_M": 3000, "Q2_K": 2000}
+    files = {f"m-{label}.gguf": bytes(size) for label, size in sizes.items()}
+    hub.repositories["unsloth/Qwen3.5-4B-GGUF"] = files
+    wishes = Wishes(memory=(600 << 20) + memory)
+    assert pull("Qwen3.5:4B", tmp_path, wishes).name == f"m-{chosen}.gguf"
+    assert pull("qwen3.5:4b-q8_0", tmp_path, wishes).name == "m-Q8_0.gguf"
+
+
+def test_every_short_name_gives_its_repository():
+    for family, sizes in short_names().items():
+        assert parse_reference(f"{family}:latest").repository == next(iter(sizes.values()))
+        for size, repository in sizes.items():
+            assert parse_reference(f"{family}:{size}") == parse_reference(repository)
+
+
+def test_progress_counts_every_file_once(hub, tmp_path):
+    seen = []
+    pull("org/many", tmp_path, Wishes(progress=lambda *counts: seen.append(counts)))
+    assert seen == [(12, 20), (20, 20)]
+
+
+def test_a_saved_token_is_sent(hub, tmp_path):
+    Path(os.environ["HF_HOME"], "token").write_text("hf_saved\n")
+    pull("org/one", tmp_path)
+    assert hub.tokens == {"api": {"Bearer hf_saved"}, "storage": {None}}
+
+
+def test_a_limit_on_requests_is_waited_out_unless_it_is_long(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_module.time, "sleep", (waits := []).append)
+    hub.limits = [{"RateLimit": '"api";r=0;t=55'}, {"Retry-After": 7}]
+    assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
+    assert waits[:2] == [56, 8]
+    hub.limits = [{"RateLimit": '"api";r=0;t=3600'}]
+    with pytest.raises(HubError, match="again in 3600 s"):
+        pull("org/one", tmp_path)
+
+
+def test_a_very_large_file_is_asked_for_by_a_range(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_module, "LARGEST_UNRANGED", len(WEIGHTS) - 1)
+    assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
+    assert hub.downloads == [("one.gguf", "bytes=0-")]

@@ -196,3 +196,13 @@ def test_finding_a_model_imports_nothing_slow():
 from keepwarm.engine.models import catalog, footprint, registry, starter
 print({"gguf", "httpx", "numpy", "pydantic"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"set()\n"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tensor"), [("qwen35", "blk.24.nextn.eh_proj.weight"), ("eagle3", "fc.weight")]
+)
+def test_a_draft_head_is_a_kind_of_its_own(tmp_path, registry, architecture, tensor):
+    write_gguf(tmp_path / "head.gguf", architecture, tensors=[tensor])
+    write_gguf(tmp_path / "Model.gguf", "qwen35", tensors=["blk.0.ffn_up.weight", tensor])
+    assert registry.find("head").kind == "draft_head"
+    assert registry.default("chat", []).id == "Model"

@@ -94,6 +94,20 @@ def test_a_tools_result_may_hold_an_image(http):
         assert (reply["timings"]["encoded_n"], reply.get("warnings")) == (ROWS, None)
 
 
+def test_a_tools_result_may_be_one_image_and_a_text_may_have_stray_fields(http):
+    call = assistant("") | {"tool_calls": [{"id": "c", "function": {"name": "look"}}]}
+    result = {"role": "tool", "tool_call_id": "c", "content": parts(data_url(picture(5)))[0]}
+    stray = user([{"type": "text", "text": "Look.", "data": {"id": 1}}])
+    reply = http.post(CHAT, json=chat(messages=[stray, call, result])).json()
+    assert reply["timings"]["encoded_n"] == ROWS
+
+
+def test_ollamas_context_says_that_it_lacks_the_image(http):
+    body = {"prompt": "See.", "images": [encoded(picture(1))], "options": {"num_predict": 1}}
+    reply = http.post("/api/generate", json=body | {"stream": False}).json()
+    assert "does not hold images" in reply["warnings"][0]
+
+
 def test_text_and_files_keep_their_order(http):
     audio = {"type": "input_audio", "input_audio": {"data": encoded(tone(440)), "format": "wav"}}
     content = ["One", "two", *parts(data_url(picture(1)), "three"), audio]

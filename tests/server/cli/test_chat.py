@@ -183,7 +183,7 @@ def test_a_model_cannot_drive_the_terminal(user, terminal, monkeypatch):
 @pytest.mark.parametrize(
     ("data", "words", "message"),
     [
-        (b"", ["mistral"], "no model 'mistral'. The models are: tiny-dense"),
+        (b"", ["falcon"], "no model 'falcon'. The models are: tiny-dense"),
         (b"text", ["llama3"], "no model 'llama3'"),
         (b"text", ["absent.gguf"], "absent.gguf does not exist"),
         (b"", ["what", "is", "this"], "in quotes"),
@@ -251,3 +251,30 @@ def test_a_file_is_attached_and_stays_in_the_chat(user, either_way, terminal):
     chat.leave()
     (session,) = user.json("sessions")
     assert 2 * 60 + 40 < session["tokens"] < 3 * 60 + 40
+
+
+def test_commands_change_the_model_and_the_settings_and_reach_no_model(user, either_way, terminal):
+    for name in "tiny-dense", "parrot-chat":
+        user.add_model(name)
+    chat = terminal("dense")
+    chat.prompt()
+    for line, shown in [
+        ("/help", "/retry"),
+        ("/frob it", "no command /frob"),
+        ("/retry", "no reply"),
+        ("/model", "* tiny-dense"),
+        ("/model falcon", "no model 'falcon'"),
+        ("/set temperature hot", "must be a number"),
+        ("/set parameter max_tokens 3", "max_tokens is now 3"),
+        ("/set system Be brief.", "system is now"),
+        ("/set", "max_tokens 3"),
+    ]:
+        chat.send(f"{line}\r")
+        assert shown in chat.prompt()
+    assert "3 tok" in chat.say("//frob").shown
+    assert chat.say("/retry").read == 1
+    for line in "/set max_tokens default", "/model parrot":
+        chat.send(f"{line}\r")
+        chat.prompt()
+    chat.say("/retry")
+    assert transcript(user) == ["Be brief.", "/frob", STORY]

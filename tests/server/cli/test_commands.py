@@ -65,7 +65,6 @@ def test_a_misspelt_command_line_gets_one_line(user, words):
         ("serve absent.gguf", "absent.gguf does not exist"),
         ("serve projector.gguf", "projector is a vision or audio projector"),
         ("serve absent", "There is no model 'absent'"),
-        ("serve org/repo:Q4_0", "keepwarm pull org/repo:Q4_0"),
         ("serve .", "goes after --models"),
         ("serve --models absent", "absent is not a folder"),
         ("serve --state projector.gguf", "--state"),

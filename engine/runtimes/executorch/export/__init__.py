@@ -11,6 +11,7 @@ from keepwarm.engine.models import pull
 from keepwarm.engine.models.convert import Conversion
 from keepwarm.engine.models.convert.architectures import Llama
 from keepwarm.engine.models.hub import Repository
+from keepwarm.engine.models.references import parse_reference
 from keepwarm.engine.runtimes.executorch.requirements import require_executorch
 from keepwarm.engine.runtimes.executorch.tokenizer import COMPANIONS, TOKENIZER
 from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
@@ -35,10 +36,10 @@ def export(source: str, models: Path, recipe: Recipe) -> Path:
         if not weights:
             raise NotFoundError(f"{folder} has no model.safetensors. Name a checkpoint's folder.")
         return export_checkpoint(folder, lambda: weights, models / name, recipe)
-    parts = pull.REFERENCE.fullmatch(source)
-    if parts is None or parts[2]:
+    reference = parse_reference(source)
+    if reference is None or reference.label or reference.path:
         raise InvalidRequestError(f"{source!r} is neither a folder nor a repository, ORG/REPO.")
-    with Repository(parts[1]) as repository:
+    with Repository(reference.repository, reference.revision) as repository:
         if not pull.is_checkpoint(files := repository.files()):
             raise NotFoundError(f"{repository.name} holds no safetensors. Name the original model.")
         with pull.scratch_in(target := models / repository.name) as scratch:

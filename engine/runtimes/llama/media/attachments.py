@@ -21,7 +21,7 @@ from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Media, Message, Request, placeholder
 
-MOST_FILES = 256
+MOST_FILES, BLOCK = 256, 64
 SHOWN_AS = "<__media__>"  # in a rendered prompt, as in llama-server's
 
 
@@ -39,6 +39,7 @@ class Attachments:
         self._salt, self._batch, self._secret = salt, batch, secrets.token_hex(12)
         self._mark = re.compile(rf"{self._secret}([0-9a-f]{{32}})")
         self._tokens: dict[str, list[int]] = {}  # by a file's key
+        self._surplus = 0
         self.spans: list[Span] = []
         self.warnings: list[str] = []
 
@@ -46,12 +47,8 @@ class Attachments:
         messages, count = request.messages, sum(len(each.media) for each in request.messages)
         if not count:
             return request
-        if self._projector and count > MOST_FILES:
-            raise InvalidRequestError(
-                f"The chat has {count} images or audio files, and the limit is {MOST_FILES}. "
-                "Leave out the oldest, or start another chat.",
-                "messages",
-            )
+        # Whole blocks of the oldest go, so that the chat is not prefilled again on every turn.
+        self._surplus = -(-max(0, count - MOST_FILES) // BLOCK) * BLOCK
         # What the user has just attached can still be replaced. A history has to be accepted.
         is_new = [each.role == "user" and each is messages[-1] for each in messages]
         return replace(request, messages=list(map(self._marked, messages, is_new)))
@@ -82,6 +79,16 @@ class Attachments:
         if not (self._projector and (media.kind in self._projector.modalities)):
             self._warn(
                 f"The model cannot take any {media.kind}, so it gets a placeholder for each."
+            )
+            return None
+        if (surplus := self._surplus - 1) >= 0:
+            self._surplus = surplus
+            if is_new:
+                raise InvalidRequestError(
+                    f"The limit is {MOST_FILES} files. Send fewer.", "messages"
+                )
+            self._warn(
+                f"The model gets at most {MOST_FILES} files, and placeholders for the oldest."
             )
             return None
         try:

@@ -6,16 +6,22 @@ import re
 import threading
 import warnings
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from keepwarm.engine.runtimes.llama.native import bridge
 
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
 MOST_BYTES = 32 << 20
 MOST_PIXELS = 65 * 10**6
-MOST_SECONDS = 600
+LEAST_SECONDS, MOST_SECONDS = 0.05, 600
 NARROWEST = 32  # times as long as wide; a projector would scale the short side down to nothing
 
+ORIENTATION = 0x112
+TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE",
+         6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}  # fmt: skip
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 ADVICE = "Send JPEG, PNG, WebP, GIF or BMP, or for audio WAV, MP3 or FLAC."
 UNREAD = {
@@ -72,13 +78,23 @@ def _from_base64(text: str) -> bytes:
 def is_audio(content: bytes) -> bool:
     if (seconds := bridge.kw_audio_seconds(content, len(content))) > MOST_SECONDS:
         raise UnusableError(f"is over the limit of {MOST_SECONDS // 60} minutes. Send a part.")
+    if 0 <= seconds < LEAST_SECONDS:
+        raise UnusableError("is empty, or its header gives no length. Record or save it again.")
     return bool(seconds > 0)
+
+
+def upright_by(image: "Picture") -> str | None:
+    """Any damage to the EXIF leaves it as it is."""
+    with suppress(Exception):
+        return TURNS.get(image.getexif().get(ORIENTATION, 1))
+    return None
 
 
 def pixels_of(content: bytes, longest: int) -> Pixels:
     """Upright, on white, and with no side over `longest`. Of an animation, the first frame."""
-    from PIL import Image, ImageOps, UnidentifiedImageError  # slow to import
+    from PIL import Image, PngImagePlugin, UnidentifiedImageError  # slow to import
 
+    PngImagePlugin.MAX_TEXT_CHUNK = MOST_BYTES  # an editor's history is often over its default
     too_large = f"is over the limit of {MOST_PIXELS // 10**6} megapixels. Send a smaller one."
     try:
         with _decoding, warnings.catch_warnings(action="ignore"):
@@ -88,12 +104,13 @@ def pixels_of(content: bytes, longest: int) -> Pixels:
             scale = min(1, longest / max(image.size))
             size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
             image.draft("RGB", size)
-            ImageOps.exif_transpose(image, in_place=True)
+            turn = upright_by(image)
             if image.mode.startswith("I"):  # 16 bits of grey, which converting would clip
                 image = image.point(lambda grey: grey / 257)
             mode = "RGBA" if image.has_transparency_data else "RGB"
             image = image if image.mode == mode else image.convert(mode)
             image.thumbnail((longest, longest), Image.Resampling.LANCZOS)
+            image = image if turn is None else image.transpose(Image.Transpose[turn])
             least = max(image.size) // NARROWEST
             page = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
             page.paste(image, mask=image if mode == "RGBA" else None)
@@ -105,5 +122,7 @@ def pixels_of(content: bytes, longest: int) -> Pixels:
         name = next(known, "damaged, or in a format")
         comma = "," if name in UNREAD else ""
         raise UnusableError(f"is {name}{comma} which cannot be read. {ADVICE}") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except UnusableError:
+        raise
+    except Exception as error:  # Pillow raises many kinds on a damaged file
         raise UnusableError(f"is damaged or cut short ({error}). Send it again.") from None

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm import InvalidRequestError, Progress
+from keepwarm.engine.ipc.messages import Rest
 from keepwarm.engine.worker.scheduler import pacing
 from tests.fake import SPECS, Rig, opening, unbroken, words
 
@@ -93,6 +94,17 @@ def test_a_request_interrupts_a_read_ahead_which_goes_on_afterwards(kind, tmp_pa
         Rig(kind, tmp_path).chat([*next_turn_prefix, 1], session="a").statistics.cached_tokens
         == 229
     )
+
+
+def test_a_resting_phone_answers_and_saves_but_reads_nothing_ahead(kind, tmp_path):
+    rig, next_turn_prefix = Rig(kind, tmp_path), words(30, 1)[:29] + words(200, 2)
+    rig.scheduler.submit(Rest(True))
+    rig.chat(words(30, 1), session="a", next_turn_prefix=lambda _: next_turn_prefix)
+    assert rig.tokens_decoded() == 33
+    assert [session.label for session in rig.sessions.page()] == ["chat a"]
+    rig.scheduler.submit(Rest(False))
+    rig.drain()
+    assert rig.tokens_decoded() == 33 + 200
 
 
 def test_a_read_ahead_that_would_not_fit_is_left_out(kind, tmp_path):

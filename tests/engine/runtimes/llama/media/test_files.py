@@ -105,3 +105,12 @@ def test_the_limits_on_bytes_and_seconds():
     assert files.is_audio(tone(440))
     with pytest.raises(UnusableError, match="10 minutes"):
         files.is_audio(tone(440, files.MOST_SECONDS + 1))
+    with pytest.raises(UnusableError, match="is empty"):
+        files.is_audio(tone(440, 0.001))
+
+
+def test_a_mistyped_exif_field_does_not_stop_a_photo_from_being_turned():
+    # The orientation, and the unit of resolution as text.
+    fields = struct.pack("<HHHIIHHIII", 2, 0x112, 3, 1, 6, 0x128, 2, 2, ord("2"), 0)
+    photo = picture(1, kind="JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0" + fields)
+    assert seen(photo).shape == (320, 192, 3)

@@ -132,8 +132,10 @@ def test_a_bad_file_is_refused_when_new_and_passed_over_in_a_history(start_engin
     request = Request(messages=[Message("user", "See.", media=[bad]), showing(1)], max_tokens=1)
     assert "HEIC" in engine.generate(request).started.warnings[0]
     assert "[image not shown]\nSee." in engine.render(request)
-    with pytest.raises(InvalidRequestError, match="limit is 256"):
+    with pytest.raises(InvalidRequestError, match="The limit is 256 files"):
         ask(engine, Message("user", "", media=[bad] * 257))
+    long = Request(messages=[Message("user", "", media=[bad] * 256), showing(1)], max_tokens=1)
+    assert "at most 256 files" in engine.generate(long).started.warnings[0]
 
 
 def test_typed_text_is_never_an_image(start_engine):
@@ -183,3 +185,14 @@ def test_the_projector_can_be_turned_off_and_counts_towards_memory(start_engine)
     needed = engine._pool.plan(engine.model().info).memory
     engine = start_engine(model, max_memory=needed + 1000)
     assert "cannot take any image" in ask(engine, showing(1)).started.warnings[0]
+
+
+def test_an_evicted_sessions_embeddings_go_with_the_next_deletion(start_engine, tmp_path):
+    engine, media = start_engine(seeing("tiny-dense"), max_disk=1 << 20), tmp_path / "state/media"
+    ask(engine, showing(1))
+    (evicted,) = engine.sessions()
+    for number in range(8):
+        ask(engine, Message("user", f"{number} " + "stone " * 300))
+    assert evicted.id not in [session.id for session in engine.sessions()]
+    engine.delete_session(engine.sessions()[0].id)
+    assert not list(media.iterdir())

@@ -1,0 +1,66 @@
+"""From what a person types for a model to that model, which may have to be pulled first."""
+
+import re
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from keepwarm.engine.types.errors import NotFoundError
+from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
+from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.types.status import ModelStatus
+from keepwarm.server.cli.common import CommandError, confirm
+from keepwarm.server.cli.pull import download
+
+
+class Models(Protocol):
+    def model(self, name: str, /) -> ModelStatus: ...
+
+    def models(self) -> list[ModelStatus]: ...
+
+
+def add_yes(parser: ArgumentParser, what: str = "download a missing model") -> None:
+    parser.add_argument("-y", "--yes", action="store_true", help=f"{what} without asking")
+
+
+def find(host: Models, name: str, kinds: Sequence[ModelKind] = RUNNABLE) -> ModelInfo:
+    """By any of its names, or by a part of its id that no other model of these kinds has."""
+    try:
+        return host.model(name).info
+    except NotFoundError:
+        # So "qwen3:4b" is in "Qwen3-4B-Q8_0", but "qwen3" is not in "Qwen3.5", nor "4b" in "14B".
+        words = re.findall(r"[^\W_]+(?:\.\d[^\W_]*)?", name)
+        part = re.compile(
+            ".*".join(rf"(?<![\d.]){re.escape(w)}(?!\.?\d)" for w in words[:20]), re.I
+        )
+        infos = (model.info for model in host.models() if words)
+        found = [info for info in infos if info.kind in kinds and part.search(info.id)]
+        if not found:
+            raise
+    if found[1:]:
+        ids = ", ".join(info.id for info in found[:10])
+        raise CommandError(f"{name!r} could be any of these, so give more of the name: {ids}.")
+    return found[0]
+
+
+def find_or_pull(
+    host: Models, name: str, settings: Settings, yes: bool, kinds: Sequence[ModelKind] = RUNNABLE
+) -> ModelInfo:
+    from keepwarm.engine.models.naming import model_id
+    from keepwarm.engine.models.references import parse_reference
+
+    try:
+        return find(host, name, kinds)
+    except NotFoundError:
+        if not parse_reference(name):
+            raise
+
+    def ask(offer: str) -> None:
+        confirm(f"{name} is not here yet. Download {offer}?", yes, default=True)
+
+    path: Path = download(name, settings, ask)
+    try:
+        return host.model(name).info
+    except NotFoundError:  # a server that runs with other folders will not find this either
+        return host.model(model_id(path.name)).info

@@ -1,0 +1,23 @@
+"""`keepwarm stop`"""
+
+from argparse import Namespace
+
+from keepwarm.server.cli import naming
+from keepwarm.server.cli.common import Commands, add_command, add_settings
+from keepwarm.server.cli.owner import owner
+from keepwarm.server.config.load import Config
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "stop", "end a model's requests, and unload it")
+    parser.add_argument("model", metavar="MODEL", help="its name, or a part of that")
+    add_settings(parser, "models", "state", "api_key")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace, config: Config) -> None:
+    with owner(config) as host:
+        name = naming.find(host, arguments.model).id
+        was_loaded = host.model(name).state != "unloaded"
+        host.unload(name, force=True)
+    print(f"Stopped {name}." if was_loaded else f"{name} was not loaded.")

@@ -1,0 +1,83 @@
+"""Other programs' models, laid out as those programs lay them out."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from keepwarm import InvalidRequestError, Media, Message, Request, Settings
+from keepwarm.engine.models.registry import Registry
+from tests.companions import picture, projector
+from tests.engine.models.files import write_gguf
+from tests.standins import standin
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in "XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE", "LLAMA_CACHE":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "home/.ollama/models"))
+    return tmp_path / "home"
+
+
+def add_to_ollama(store, name, **files):
+    layers = []
+    (store / "blobs").mkdir(parents=True, exist_ok=True)
+    for kind, file in files.items():
+        digest = hashlib.sha256(content := file.read_bytes()).hexdigest()
+        (store / f"blobs/sha256-{digest}").write_bytes(content)
+        media_type = f"application/vnd.ollama.image.{kind}"
+        layers.append({"mediaType": media_type, "digest": f"sha256:{digest}"})
+    (manifest := store / "manifests" / name).parent.mkdir(parents=True)
+    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": layers}))
+
+
+def everything_in(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def test_each_programs_models_go_by_their_own_names(home, tmp_path):
+    store = home / ".ollama/models"
+    for name in "registry.ollama.ai/library/phi/latest", "hf.co/org/repo/Q4_0":
+        add_to_ollama(store, name, model=write_gguf(tmp_path / "m.gguf"))
+    (store / "manifests/registry.ollama.ai/library/phi/cut").write_text('{"layers": [')
+    write_gguf(home / ".lmstudio/models/org/Studio-GGUF/Studio-Q4_K_M.gguf")
+    write_gguf(home / ".cache/llama.cpp/org_Cached-GGUF_Cached-Q8_0.gguf")
+    repository = home / ".cache/huggingface/hub/models--org--Hub-GGUF"
+    (repository / "snapshots/abc").mkdir(parents=True)
+    (repository / "snapshots/abc/Hub-F16.gguf").symlink_to(write_gguf(repository / "blobs/123"))
+
+    registry = Registry.of(Settings())
+    assert {info.id: info.owner for info in registry.scan() if home in info.files[0].parents} == {
+        "phi:latest": "Ollama",
+        "hf.co/org/repo:Q4_0": "Ollama",
+        "Studio-Q4_K_M": "LM Studio",
+        "org_Cached-GGUF_Cached-Q8_0": "llama.cpp",
+        "Hub-F16": "Hugging Face",
+    }
+    names = "phi", "org/Studio-GGUF", "org/Cached-GGUF:q8_0", "https://hf.co/org/Hub-GGUF"
+    owners = [registry.find(name).owner for name in names]
+    assert owners == ["Ollama", "LM Studio", "llama.cpp", "Hugging Face"]
+    for settings in Settings(other_stores=False), Settings(models=[Path("elsewhere")]):
+        assert Registry.of(settings).scan() == []
+
+
+@pytest.mark.parametrize("as_models_folder", [False, True])
+def test_a_model_of_ollamas_runs_with_its_projector_and_is_never_changed(
+    start_engine, home, tmp_path, as_models_folder
+):
+    files = {"model": standin("tiny-dense"), "projector": tmp_path / "mmproj.gguf"}
+    projector("tiny-dense", files["projector"])
+    add_to_ollama(home / ".ollama/models", "registry.ollama.ai/library/llava/7b", **files)
+    before = everything_in(home)
+    engine = start_engine(models=[home / ".ollama"] if as_models_folder else Settings().models)
+
+    assert [m.info.id for m in engine.models() if home in m.info.files[0].parents] == ["llava:7b"]
+    question = Message("user", "What is it?", media=[Media(picture(1))])
+    reply = engine.generate(Request(model="llava:7b", messages=[question], max_tokens=1))
+    assert reply.finished.statistics.encoded_tokens == 60
+    with pytest.raises(InvalidRequestError, match="Ollama's"):
+        engine.delete_model("llava:7b")
+    assert everything_in(home) == before

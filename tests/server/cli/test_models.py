@@ -1,0 +1,114 @@
+"""Models by name: pulling them on demand, and `rm`, `ps` and `stop`."""
+
+import json
+import shutil
+
+import httpx
+import pytest
+
+from tests.companions import seeing
+from tests.engine.models.files import write_gguf
+from tests.engine.models.mock_hub import MockHub
+from tests.server.cli.terminal import Terminal
+from tests.server.common import STORY
+from tests.serving import wait_until
+from tests.standins import standin
+from tests.user import CHAT
+
+REPOSITORY, ID = "lmstudio-community/Qwen3.5-0.8B-GGUF", "Qwen3.5-0.8B-Q8_0"
+
+
+@pytest.fixture
+def hub(user):
+    with MockHub().running() as hub:
+        user.env["HF_ENDPOINT"] = hub.address
+        hub.repositories[REPOSITORY] = {f"{ID}.gguf": standin("parrot-chat").read_bytes()}
+        yield hub
+
+
+def post(server, route, **body):
+    return httpx.post(server.address + route, json=body, timeout=60)
+
+
+def test_a_missing_model_is_pulled_after_asking(user, either_way, hub, terminal):
+    assert "add --yes" in user.refusal("chat", "qwen3.5:0.8b", "Hello")
+    for answer in "n", "":
+        assert hub.downloads == []
+        chat = terminal("qwen3.5:0.8b", "Hello")
+        chat.expect(rf"Download {ID} \([\d.]+ MB\) from {REPOSITORY}\? \[Y/n\]")
+        chat.sendline(answer)
+        assert chat.exit_status() == (1 if answer else 0)
+    assert STORY in chat.before
+    for name in "qwen3.5", REPOSITORY, f"https://huggingface.co/{REPOSITORY}", "0.8B":
+        assert user.run("chat", name, "Hello") == f"{STORY}\n"
+    assert len(hub.downloads) == 1
+
+
+def test_a_server_pulls_its_model_and_answers_to_each_name(user, hub):
+    with user.serving(f"{REPOSITORY}:Q8_0", "--yes", "--alias", "big,gpt") as server:
+        user.add_model("tiny-dense")
+        for name in "big", "gpt", "qwen3.5:0.8b", REPOSITORY:
+            reply = post(server, "/v1/chat/completions", model=name, **CHAT).json()
+            assert (reply["model"], reply.get("warnings")) == (ID, None)
+
+
+def test_a_part_of_a_name_must_fit_one_model(user):
+    for name in "Qwen3-4B-Q8_0", "Qwen3-14B-Q8_0", "Qwen3.5-4B-Q8_0":
+        write_gguf(user.models / f"{name}.gguf")
+    assert "Qwen3-14B-Q8_0, Qwen3-4B-Q8_0." in user.refusal("stop", "qwen3")
+    assert user.run("stop", "qwen3:4b") == "Qwen3-4B-Q8_0 was not loaded.\n"
+
+
+def test_rm_asks_and_takes_the_projector_and_the_folder_too(user, either_way):
+    shutil.copytree(seeing("tiny-dense").parent, user.models / "org/repo")
+    (user.models / "cut.gguf").write_bytes(b"GGUF")
+    assert "add --yes" in user.refusal("rm", "dense")
+    asked = Terminal(user, "rm", "dense")
+    asked.expect(r"Delete tiny-dense .*\[y/N\]")
+    asked.sendline()
+    assert asked.exit_status() == 1
+    user.run("rm", "org/repo", "--yes")
+    user.run("rm", "cut", "-y")
+    assert list(user.models.iterdir()) == []
+
+
+def test_ps_shows_a_runaway_reply_and_stop_ends_it(user):
+    user.add_model("tiny-dense")
+    assert user.run("ps") == "No model is loaded.\n"
+    endless = CHAT | {"stream": True, "max_tokens": None, "ignore_eos": True}
+    with user.serving("--context", 32768) as server:
+        url = f"{server.address}/v1/chat/completions"
+        with httpx.stream("POST", url, json=endless, timeout=60) as response:
+            events = (line for line in response.iter_lines() if line.startswith("data: {"))
+            next(e for e in events if json.loads(e[6:])["choices"][0]["delta"].get("content"))
+            (running,) = wait_until(lambda: user.json("ps")[0]["running"])
+            assert (running["stage"], running["label"]) == ("decode", "Tell me about foxes.")
+            assert "Tell me about foxes." in user.run("ps")
+            assert user.run("stop", "dense") == "Stopped tiny-dense.\n"
+            assert "error" in json.loads(list(events)[-1][6:])
+        assert user.json("ps") == []
+        assert user.json("sessions")[0]["tokens"] > running["generated"] > 0
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_loaded_model_whose_file_is_lost_is_shown_and_unloads(user, is_damaged):
+    user.add_model("tiny-dense")
+    with user.serving("tiny-dense") as server:
+        post(server, "/v1/chat/completions", **CHAT).raise_for_status()
+        (file := user.models / "tiny-dense.gguf").unlink()
+        if is_damaged:
+            file.write_bytes(b"GGUF")
+        assert [(model["id"], model["state"]) for model in user.json("ps")] == [
+            ("tiny-dense", "ready")
+        ]
+        assert post(server, "/v1/models/tiny-dense/unload").json()["state"] == "unloaded"
+        assert user.json("ps") == []
+
+
+def test_the_report_has_figures_and_nothing_private(user):
+    user.models.mkdir(parents=True)
+    (user.models / "my-diary.gguf").symlink_to(standin("tiny-dense"))
+    report = user.run("doctor", "--report")
+    assert "| model | qwen2, 19.7M, F16" in report
+    assert report.count(" tokens/s |") == 2
+    assert not any(word in report for word in ("diary", user.home.name, "127.0.0.1"))
