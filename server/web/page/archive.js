@@ -69,7 +69,7 @@ function toQuestion({ content, pictures = [], sentFirst }) {
 }
 
 function toReply({ reasoning = "", model, end, stats }) {
-  require(isText(reasoning) && isText(model));
+  require(isText(reasoning) && (model === undefined || isText(model)));
   const figures = ["cached", "read", "toRead", "written", "speed", "firstTokenMs"].filter((name) => Number.isFinite(stats?.[name]));
   return {
     reasoning,

@@ -27,7 +27,10 @@ export function needsRendering({ content, html }, growing) {
 export async function render(reply, stalled) {
   const { content, html } = reply;
   const giveUp = () => (reply.html = { ...html, failed: true });
-  const timer = setTimeout(() => giveUp() && stalled(), PATIENCE_MS);
+  const timer = setTimeout(() => {
+    giveUp();
+    stalled();
+  }, PATIENCE_MS);
   try {
     const text = content.slice(html.offset);
     const { settled, open, rest } = await call("POST", "page/markdown", { text }, AbortSignal.timeout(TIMEOUT_MS));

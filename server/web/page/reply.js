@@ -3,7 +3,7 @@
 import { ApiError, stream } from "./api.js";
 import { sentPart, sizesIn } from "./context.js";
 import { counter } from "./figures.js";
-import { listModels, modelNamed, untilUp, whileLoading, whyUnusable } from "./server.js";
+import { listModels, modelNamed, untilUp, usualModel, whileLoading, whyUnusable } from "./server.js";
 import { toRequest } from "./settings.js";
 
 const CONTEXT_SLACK = 8; // tokens; the server may stop a few short of the end
@@ -31,9 +31,8 @@ export function promptName(thread, { system = "", thinking } = {}, model) {
 export async function writeReply(thread, { settings = {}, cacheKey }, signal, report) {
   const reply = thread.at(-1);
   const history = sentPart(thread).filter((m) => m.content || m.pictures?.length || (m === reply && m.reasoning));
-  const prompt = promptName(thread, settings, reply.model);
+  const prompt = () => promptName(thread, settings, reply.model);
   const body = {
-    model: reply.model,
     ...toRequest(settings, history.map(toWire)),
     prompt_cache_key: cacheKey,
     stream: true,
@@ -41,9 +40,9 @@ export async function writeReply(thread, { settings = {}, cacheKey }, signal, re
   };
   try {
     await untilUp(signal);
-    await requireModel(reply.model, signal);
-    const count = counter(reply, prompt);
-    const chunks = stream("v1/chat/completions", body, signal);
+    await settleModel(reply, signal);
+    const count = counter(reply, prompt());
+    const chunks = stream("v1/chat/completions", { model: reply.model, ...body }, signal);
     await whileLoading(chunks.next()); // the first holds only the role
     let progress = {};
     for await (const chunk of chunks) {
@@ -55,14 +54,15 @@ export async function writeReply(thread, { settings = {}, cacheKey }, signal, re
     }
   } catch ({ message, code }) {
     reply.end ??= signal.aborted ? "stopped" : "failed";
-    if (reply.end === "failed") reply.error = { message, code, prompt };
+    if (reply.end === "failed") reply.error = { message, code, prompt: prompt() };
   }
 }
 
-/** A server with one model would let that one answer for any name. */
-async function requireModel(id, signal) {
+/** It is checked here, because a server with one model lets that one answer to any name. */
+async function settleModel(reply, signal) {
   await listModels(signal);
-  const message = whyUnusable(id);
+  reply.model ??= usualModel(); // the message was sent before the models were known
+  const message = whyUnusable(reply.model);
   if (message) throw new ApiError({ message });
 }
 

@@ -2,6 +2,7 @@
 
 import { call } from "./api.js";
 import { sleep } from "./pace.js";
+import { ofBrowser } from "./preferences.js";
 import { signal } from "./signal.js";
 
 const BUSY_POLL_MS = 400;
@@ -18,6 +19,15 @@ export const server = {
 };
 
 export const modelNamed = (id) => server.models?.find((model) => model.id === id);
+
+export const chatModels = () => (server.models ?? []).filter(({ kind }) => kind === "chat").map(({ id }) => id);
+
+/** The one for a new chat. */
+export function usualModel() {
+  const ids = chatModels();
+  const wishes = [ofBrowser.get("model"), server.models?.find((model) => model.default)?.id];
+  return wishes.find((id) => ids.includes(id)) ?? ids[0];
+}
 
 /** Why a chat cannot go to this model, if that is known. */
 export function whyUnusable(id) {

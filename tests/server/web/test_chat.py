@@ -26,6 +26,7 @@ TAP_TWICE = """async () => {
     tap().click();
     await new Promise((resolve) => setTimeout(resolve, 150));
     tap().click();
+    return tap().ariaLabel;
 }"""
 HOLD_STREAM = """([path, text]) => {
     const real = fetch;
@@ -222,11 +223,11 @@ def test_a_prompt_that_is_stopped_counts_only_what_was_read(tab):
 
 def test_a_double_tap_on_send_gives_one_reply(tab):
     tab.pick("tiny-dense")
-    tab.fields = {"max_tokens": 60}
     tab.draft.fill("Once.")
     expect(tab.button("Send")).to_be_enabled()
-    tab.page.evaluate(TAP_TWICE)
-    expect(tab.reply).to_contain_text("wrote 60 tokens")
+    assert tab.page.evaluate(TAP_TWICE) == "Stop"
+    tab.wait_for_words(30)
+    expect(tab.reply).to_have_attribute("aria-busy", "true")
     assert len(tab.sent) == 1
 
 

@@ -1,5 +1,7 @@
 """Nothing that was said is lost: to a kill, a reload, another tab or a full disk."""
 
+import re
+
 import psutil
 from playwright.sync_api import expect
 
@@ -177,3 +179,15 @@ def test_a_reply_whose_rendering_stalls_is_shown_whole(visit, server):
     assert stalled
     for route in stalled:
         route.abort()
+
+
+def test_a_message_sent_before_the_models_are_known_gets_the_usual_one(visit, server):
+    visitor = visit(server, failures=True)
+    visitor.context.route(routes := re.compile("/health|/v1/models"), lambda route: route.abort())
+    tab = visitor.open()
+    tab.draft.fill("Anyone?")
+    tab.button("Send").click()
+    expect(tab.reply).to_contain_text("Waiting for the server")
+    visitor.context.unroute(routes)
+    expect(tab.text).to_have_text(STORY)
+    assert tab.sent[0]["model"] == "parrot-chat"

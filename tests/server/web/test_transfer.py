@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.server.web.records import question, record, reply
 from tests.server.web.script import ATTACK
 from tests.server.web.tab import DESKTOP
+from tests.serving import wait_until
 
 
 def export(tab):
@@ -92,3 +93,12 @@ def test_a_damaged_file_is_refused_and_imported_text_stays_text(visit, server):
     expect(tab.questions).to_have_text([ATTACK])
     expect(tab.text.locator("p")).to_have_text(ATTACK)
     expect(tab.page.locator("#thread :is(h1, img, script)")).to_have_count(0)
+
+
+def test_chats_that_open_alike_do_not_share_a_session(tab):
+    tab.ask("Hello.")
+    tab.page.get_by_role("link", name="New chat").click()
+    expect(tab.replies).to_have_count(0)
+    tab.ask("Hello.")
+    wait_until(lambda: all(chat["messages"][1]["end"] for chat in tab.stored()))
+    assert len({chat["messages"][1]["stats"]["session"] for chat in tab.stored()}) == 2

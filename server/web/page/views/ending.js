@@ -46,8 +46,6 @@ export function endingView(chat, { why, resume, keepFrom, overlong, overlongSyst
     overlongSystem && ["Edit the system prompt", openSettings],
     keepFrom && ["Leave out old turns", leaveOut],
   ].filter(Boolean);
-  return h("div.notice", {},
-    h("p", {}, why),
-    offers.map(([label, onclick], i) => h(i ? "button" : "button.primary", { onclick }, label)),
-  );
+  const buttons = offers.map(([label, onclick], i) => h(i ? "button" : "button.primary", { onclick }, label));
+  return h("div.notice", {}, h("p", {}, why), buttons.length > 1 ? h("div.offers", {}, buttons) : buttons);
 }

@@ -1,9 +1,9 @@
 // Above the composer: why the next message has no model to go to.
 
-import { server, whyUnusable } from "../server.js";
+import { server, usualModel, whyUnusable } from "../server.js";
 import { $, filler } from "./dom.js";
 import { notice } from "./notices.js";
-import { pick, pickedModel, usualModel } from "./picker.js";
+import { pick, pickedModel } from "./picker.js";
 
 const show = filler($("model-notice"), ({ why, other }) => {
   if (!why) return null;

@@ -1,7 +1,7 @@
 // The choice of model. It is the system's own picker, under a label that can be styled.
 
 import { ofBrowser } from "../preferences.js";
-import { manage, modelNamed, server, stageOf } from "../server.js";
+import { chatModels, manage, server, stageOf, usualModel } from "../server.js";
 import { $, filler, h, setText } from "./dom.js";
 import { icon } from "./icons.js";
 import { reportFailure } from "./notices.js";
@@ -15,19 +15,9 @@ let keyIsDown = false;
 let passed = null; // the model that the keys have reached, which may not be the last
 
 const showOptions = filler(select, (ids) => ids.map((id) => h("option", { value: id }, id)));
-export const chatModels = () => (server.models ?? []).filter(({ kind }) => kind === "chat").map(({ id }) => id);
 
 /** A chat stays with its own model, whose cache it has, until the user picks another. Even if it is gone. */
-export function pickedModel() {
-  const pick = modelNamed(picks.get(chat))?.kind === "chat" ? picks.get(chat) : undefined;
-  return pick ?? chat.thread.at(-1)?.model ?? usualModel();
-}
-
-export function usualModel() {
-  const ids = chatModels();
-  const wishes = [ofBrowser.get("model"), server.models?.find((model) => model.default)?.id];
-  return wishes.find((id) => ids.includes(id)) ?? ids[0];
-}
+export const pickedModel = () => picks.get(chat) ?? chat.thread.at(-1)?.model ?? usualModel();
 
 export function showPicker(shown) {
   chat = shown;

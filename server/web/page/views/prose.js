@@ -43,7 +43,7 @@ function block(html) {
     Object.assign(link, { target: "_blank", rel: "noreferrer", title: link.href });
   }
   for (const table of element.querySelectorAll("table")) wrap(table, h("div.table", { tabindex: 0 }));
-  for (const math of element.querySelectorAll("math[display=block]")) wrap(math, h("span.formula", { tabindex: 0 }));
+  for (const math of element.querySelectorAll("math")) frameFormula(math);
   for (const pre of element.querySelectorAll("pre")) frameCode(pre);
   return element;
 }
@@ -55,6 +55,16 @@ function frameCode(pre) {
   pre.tabIndex = 0;
   const copy = copyButton("Copy the code", () => code.textContent);
   wrap(pre, h("figure", { dir: "ltr" }, h("figcaption", {}, h("span", {}, language), copy)));
+}
+
+function frameFormula(math) {
+  if (math.getAttribute("display") === "inline") return wrap(math, h("span.formula"));
+  // It has lines of its own, so a break beside it would leave an empty one.
+  for (const side of ["previousSibling", "nextSibling"]) {
+    const neighbour = math[side]?.data?.trim() === "" ? math[side][side] : math[side];
+    if (neighbour?.nodeName === "BR") neighbour.remove();
+  }
+  wrap(math, h("span.formula.display", { tabindex: 0 }));
 }
 
 function wrap(element, wrapper) {
