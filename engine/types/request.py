@@ -127,3 +127,4 @@ class Request:
     cache: bool = True  # False reuses no session and stores none
     reuse: Reuse | None = None  # loose: stay cached when old turns are dropped, or a clock ticks
     label: str | None = None  # names the session in listings
+    user: str | None = None  # loose reuse never joins the chats of two users

@@ -52,7 +52,7 @@ class Preprocessor:
         transcript = continuation.transcript
         request = replace(request, messages=transcript.messages())
         job = self._job(handle, request, transcript.session, [*warnings, *continuation.warnings])
-        self.transcripts.keep(transcript, continuation.earlier, on_disk=request.reuse == "loose")
+        self.transcripts.keep(transcript, continuation.earlier)
         job.remark, job.is_needless_miss = continuation.remark, continuation.is_needless_miss
         truncated = job.prompt.next_cut and cut_at(request.messages, job.prompt.next_cut)
         if kept := truncated or continuation.after_cut():

@@ -11,18 +11,20 @@ MONTH = (
     r"|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\b\.?"
 )
 WEEKDAY = (
-    r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day\b|\b(?=\.?,? \w{0,9} ?\d))"
+    r"(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day\b|\b(?=\.?,? \w{0,9} {0,2}\d))"
 )
 DAY, YEAR = r"\d\d?(?:st|nd|rd|th)?\b", r"(?:,? \d{4}\b)?"
+HALF = r"\s?[AaPp]\.?[Mm]\b"
 CLOCK = re.compile(
-    r"(?=[\dADFJMNOSTW])(?<!\d)(?:"
+    r"(?=[\dADFJMNOSTW])(?<!\d)(?<!\d\.)(?:"
     + "|".join(
         [
-            r"\d\d?:\d\d(?::\d\d(?:[.,]\d{1,9})?)?(?:\s?[AaPp]\.?[Mm]\b)?",
-            r"\d{4}[-/.年]\d\d?[-/.月]\d\d?",
+            rf"[0-2]?\d:[0-5]\d(?::\d\d(?:[.,]\d{{1,9}})?)?(?!\d)(?:{HALF})?",
+            rf"[01]?\d{HALF}",
+            r"(?:19|20)\d\d[-/.年][01]?\d[-/.月][0-3]?\d",
             r"\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d\b",
-            rf"{MONTH} {DAY}{YEAR}",
-            rf"{DAY}\.? (?:of )?{MONTH}{YEAR}",
+            rf"{MONTH}(?:  ?{DAY}{YEAR}| \d{{4}}\b)",
+            rf"{DAY}(?:\.? (?:of )?{MONTH}{YEAR}|-{MONTH}-\d{{4}})",
             WEEKDAY,
         ]
     )

@@ -7,7 +7,8 @@ from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.truncation import is_nearly_full
 from keepwarm.engine.types.errors import ContextLengthError
 from keepwarm.engine.types.request import Message, Request
-from keepwarm.engine.worker.loose.transcript import Overlap, Transcript, continued
+from keepwarm.engine.worker.loose.overlap import Overlap, best_of, continued, overlap_of, supersedes
+from keepwarm.engine.worker.loose.transcript import Transcript
 from keepwarm.engine.worker.loose.transcripts import Transcripts
 
 GAVE_HIDDEN = "The model also got earlier turns that the client has dropped (reuse is loose)."
@@ -42,24 +43,28 @@ class Continuations:
     is_stored: Callable[[Tag], bool]
 
     def of(self, request: Request, session: Tag) -> Continuation:
-        sent, is_loose = Transcript.of(request, session, self.fingerprint), request.reuse == "loose"
-        if not (overlap := self.transcripts.find(sent, on_disk=is_loose)):
-            return Continuation(sent)
+        sent = Transcript.of(request, session, self.fingerprint)
+        similar = self.transcripts.like(sent)
+        if not (overlap := best_of([o for each in similar if (o := overlap_of(each, sent))])):
+            return Continuation(sent, next((t for t in similar if supersedes(sent, t)), None))
         joined = continued(overlap, sent)
         if not (joined.is_as_sent or self.is_stored(joined.session)):  # evicted, or deleted
             return Continuation(sent, overlap.earlier)
-        if is_loose:
-            return self._fitted(request, joined, overlap.earlier)
-        # What a loose request has left is not replaced.
-        earlier = overlap.earlier if overlap.earlier.is_as_sent else None
-        return Continuation(sent, earlier, advice(overlap), bool(advice(overlap)))
+        if sent.is_loose:
+            return self._fitted(request, sent, joined, overlap.earlier)
+        sent = replace(sent, opening=max(0, joined.opening - joined.hidden))
+        return Continuation(sent, overlap.earlier, advice(overlap), bool(advice(overlap)))
 
-    def _fitted(self, request: Request, joined: Transcript, earlier: Transcript) -> Continuation:
+    def _fitted(
+        self, request: Request, sent: Transcript, joined: Transcript, earlier: Transcript
+    ) -> Continuation:
         most = self.context // REPLY_SHARE
         limit = self.context - min(most, most if request.max_tokens is None else request.max_tokens)
         before = joined.hidden
         while joined.hidden and (length := self._length(request, joined)) >= limit:
             joined = joined.without_first(joined.cut or joined.hidden)
+        if joined.changing and not joined.hidden:
+            joined = self._with_room(request, sent, joined, limit)
         if joined.hidden and not joined.cut and is_nearly_full(request.messages, length, limit):
             joined = replace(joined, cut=joined.hidden)
         remarks = {
@@ -70,6 +75,19 @@ class Continuations:
             "in the chat": joined.changing,
         }
         return Continuation(joined, earlier, "; ".join(text for text in remarks if remarks[text]))
+
+    def _with_room(
+        self, request: Request, sent: Transcript, joined: Transcript, limit: int
+    ) -> Transcript:
+        """The notes of the time must not fill the context, nor be lost to truncation."""
+        if (length := self._length(request, joined)) < limit:
+            return joined
+        as_sent = self._length(request, sent)
+        if request.truncate and as_sent >= limit:
+            return joined.told(joined.last_note)
+        if request.truncate or self.context - length <= (self.context - as_sent) / 2:
+            return replace(sent, session=joined.session, opening=joined.opening)
+        return joined
 
     def _length(self, request: Request, transcript: Transcript) -> int:
         try:

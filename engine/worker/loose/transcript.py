@@ -1,4 +1,4 @@
-"""What the model was given of a chat, and how a later request continues that. Pure functions.
+"""What the model was given of a chat.
 
 A client's *window* is the messages that it still sends. The turns before it are *hidden*.
 """
@@ -7,7 +7,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import NamedTuple
 
 import xxhash
 
@@ -17,7 +16,6 @@ from keepwarm.engine.types.request import Message, Request
 from keepwarm.engine.worker.loose import clocks
 
 INSTRUCTIONS = ("system", "developer")
-EVIDENCE = 160  # characters that a request must share with a chat to be given its hidden turns
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,26 @@ class Transcript:
     hidden: int = 0
     changing: Sequence[int] = ()  # those of the instructions' clocks that have changed
     cut: int = 0  # the turns that will be dropped when the context is full, once that is planned
+    opening: int = 0  # the turns of its first request, which an app may send for every user
+    is_loose: bool = True  # an exact request's is kept only to tell what loose would have done
 
     @classmethod
     def of(cls, request: Request, session: Tag, fingerprint: str) -> "Transcript":
         instructions = list(takewhile(lambda m: m.role in INSTRUCTIONS, request.messages))
         tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
         files = [digest_of(media) for message in instructions for media in message.media]
-        setting = [fingerprint, request.label, request.lora, tools, files]
+        setting: list[object] = [
+            fingerprint,
+            request.label,
+            request.user,
+            request.lora,
+            tools,
+            files,
+        ]
         turns = list(map(Turn.of, request.messages[len(instructions) :]))
-        return cls(digest([*setting, clocks.skeleton(instructions)]), session, instructions, turns)
+        setting.append(clocks.skeleton(instructions))
+        fields = digest(setting), session, instructions, turns
+        return cls(*fields, opening=len(turns), is_loose=request.reuse == "loose")
 
     @property
     def dialogue(self) -> list[int]:
@@ -74,14 +83,17 @@ class Transcript:
     def is_as_sent(self) -> bool:
         return not (self.hidden or self.changing)
 
+    @property
+    def last_note(self) -> str:
+        return next((turn.note for turn in reversed(self.turns) if turn.note), "")
+
     def messages(self) -> list[Message]:
         return [*self.instructions, *(turn.as_given() for turn in self.turns)]
 
     def without_first(self, count: int) -> "Transcript":
-        kept = replace(self, turns=self.turns[count:], hidden=self.hidden - count, cut=0)
-        if any(turn.note for turn in kept.turns):
-            return kept
-        return kept.told(next((t.note for t in reversed(self.turns) if t.note), ""))
+        hidden, opening = self.hidden - count, max(0, self.opening - count)
+        kept = replace(self, turns=self.turns[count:], hidden=hidden, cut=0, opening=opening)
+        return kept if kept.last_note else kept.told(self.last_note)
 
     def told(self, note: str) -> "Transcript":
         """With that before the newest message that is not the model's own."""
@@ -99,85 +111,6 @@ class Transcript:
             for t in self.turns
         ]
         return replace(self, turns=turns)
-
-
-class Overlap(NamedTuple):
-    """How a request lies in an earlier transcript."""
-
-    earlier: Transcript
-    hidden: int  # turns of the earlier one that come before the request's first
-    notes: dict[int, str]  # of the turns that they share, by their places in the request
-    changed: set[int]  # clocks
-
-    @property
-    def rank(self) -> tuple[bool, int, int]:
-        """The chat that gives the request the least, and then the one most like it."""
-        return not self.hidden, len(self.notes), -len(self.changed)
-
-
-def overlap_of(earlier: Transcript, sent: Transcript) -> Overlap | None:
-    """The request must begin within the earlier chat, and go on from its end. If it begins just
-    where the last one did, it may also part from it anywhere, as after an edit."""
-    old_places, new_places = earlier.dialogue, sent.dialogue
-    old = [earlier.turns[index].digest for index in old_places]
-    new = [sent.turns[index].digest for index in new_places]
-    window = sum(index < earlier.hidden for index in old_places)
-    then, now = clocks.readings(earlier.instructions), clocks.readings(sent.instructions)
-    changed = {i for i, (a, b) in enumerate(zip(then, now, strict=True)) if a.value != b.value}
-    if not new or len(changed | {*earlier.changing}) > clocks.MOST_CHANGING:
-        return None
-    # Where a chat repeats itself, the window has more likely moved on than back.
-    starts = [*range(window, len(old)), *reversed(range(window))]
-    for start in (start for start in starts if old[start] == new[0]):
-        pairs = zip(old[start:], new, strict=False)
-        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        left = len(old) - start - same
-        # Some clients put retrieved text into the last question only.
-        if not (left == 0 or (left == 1 and len(new) > same + 2) or start == window):
-            continue
-        shared = [sent.turns[index].message for index in new_places[:same]]
-        is_young = not (start or left) and (len(new) > same or not changed)  # and wholly there
-        if not (is_young or is_evidence(shared)):
-            continue
-        notes = (earlier.turns[index].note for index in old_places[start:])
-        hidden = old_places[start] if start else 0
-        return Overlap(earlier, hidden, dict(zip(new_places[:same], notes, strict=False)), changed)
-    return None
-
-
-def is_evidence(shared: Sequence[Message]) -> bool:
-    """Of being the same chat, which a greeting and its stock answer are not."""
-    size = sum(len(m.content) + sum(len(call.arguments) for call in m.tool_calls) for m in shared)
-    return size >= EVIDENCE and len({message.role for message in shared}) > 1
-
-
-def best_of(overlaps: Sequence[Overlap]) -> Overlap | None:
-    """None if two chats have an equal claim, and would give the request different turns."""
-    if not (best := max(overlaps, key=lambda overlap: overlap.rank, default=None)):
-        return None
-    rivals = (overlap for overlap in overlaps if overlap.rank == best.rank)
-    hidden = {tuple(turn.digest for turn in o.earlier.turns[: o.hidden]) for o in rivals}
-    return best if len(hidden) == 1 else None
-
-
-def continued(overlap: Overlap, sent: Transcript) -> Transcript:
-    """The hidden turns, and then every message of the request as it is now."""
-    earlier, hidden = overlap.earlier, overlap.earlier.turns[: overlap.hidden]
-    hidden = hidden if all(turn.is_whole for turn in hidden) else []
-    window = [replace(t, note=overlap.notes.get(index, "")) for index, t in enumerate(sent.turns)]
-    changing = sorted(overlap.changed.union(earlier.changing))
-    instructions = [
-        replace(now, content=first.content)
-        for first, now in zip(earlier.instructions, sent.instructions, strict=True)
-    ]
-    cut = earlier.cut if earlier.cut <= len(hidden) else 0
-    joined = Transcript(
-        sent.setting, earlier.session, instructions, [*hidden, *window], len(hidden), changing, cut
-    )
-    first = clocks.note_of(clocks.readings(instructions), changing)
-    known = next((turn.note for turn in reversed(joined.turns) if turn.note), first)
-    note = clocks.note_of(clocks.readings(sent.instructions), changing)
-    return joined if note == known else joined.told(note)
 
 
 def digest(facts: object) -> str:

@@ -14,14 +14,7 @@ from typing import Any
 from keepwarm.engine.ipc.quota import Quota, Tag, Transcribed
 from keepwarm.engine.sessions.format import side_files
 from keepwarm.engine.types.request import Message, ToolCall
-from keepwarm.engine.worker.loose.transcript import (
-    Overlap,
-    Transcript,
-    Turn,
-    best_of,
-    digest,
-    overlap_of,
-)
+from keepwarm.engine.worker.loose.transcript import Transcript, Turn, digest
 
 VERSION = 1
 IN_MEMORY, MOST_COMPARED = 16, 16
@@ -35,10 +28,11 @@ class Transcripts:
         self._recent: OrderedDict[str, Transcript] = OrderedDict()  # by name
         self._lock = threading.Lock()
 
-    def find(self, sent: Transcript, *, on_disk: bool) -> Overlap | None:
+    def like(self, sent: Transcript) -> list[Transcript]:
+        """Those that it may continue. An exact request's text is never offered to a loose one."""
         with self._lock:
-            recent = dict(self._recent)
-        names = [*reversed(recent), *(self._stored(sent.setting) if on_disk else ())]
+            recent = {name: t for name, t in self._recent.items() if t.is_loose == sent.is_loose}
+        names = [*reversed(recent), *(self._stored(sent.setting) if sent.is_loose else ())]
         digests = {turn.digest for turn in sent.turns}
 
         def likeness(name: str) -> int:
@@ -47,9 +41,9 @@ class Transcripts:
 
         likely = sorted(filter(likeness, dict.fromkeys(names)), key=likeness, reverse=True)
         earlier = (recent.get(name) or self._read(name) for name in likely[:MOST_COMPARED])
-        return best_of([found for each in earlier if each and (found := overlap_of(each, sent))])
+        return list(filter(None, earlier))
 
-    def keep(self, transcript: Transcript, instead_of: Transcript | None, *, on_disk: bool) -> None:
+    def keep(self, transcript: Transcript, instead_of: Transcript | None) -> None:
         name, transcript = name_of(transcript), transcript.for_keeping()
         replaced = name_of(instead_of) if instead_of else ""
         with self._lock:
@@ -57,7 +51,7 @@ class Transcripts:
             self._recent[name] = transcript
             while len(self._recent) > IN_MEMORY:
                 self._recent.popitem(last=False)
-        if on_disk:
+        if transcript.is_loose:
             data = side_files.pack(encode(transcript), compress=True)
             self._quota.tell(Transcribed(transcript.session, name, data, replaced))
 
@@ -79,7 +73,7 @@ class Transcripts:
 
 
 def name_of(transcript: Transcript) -> str:
-    whole = digest([turn.digest for turn in transcript.turns])
+    whole = digest([transcript.is_loose, *(turn.digest for turn in transcript.turns)])
     key = "-".join([transcript.setting, *transcript.landmarks, whole])
     return side_files.name_of(key, transcript.session.id)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from keepwarm.engine import Request
 from keepwarm.engine.types.request import Reuse
@@ -89,6 +89,7 @@ class Options(SamplingFields, Guide):
     cache_prompt: bool = True
     reuse: Reuse | None = None
     prompt_cache_key: Name | None = None
+    user: Any = Field(None, validation_alias=AliasChoices("user", AliasPath("metadata", "user_id")))
 
     def base_request(self, effort: str | bool | None = None) -> Request:
         thinking, template_kwargs = self._thinking(effort)
@@ -115,6 +116,7 @@ class Options(SamplingFields, Guide):
             cache=self.cache_prompt,
             reuse=self.reuse,
             label=self.prompt_cache_key,
+            user=str(self.user) if self.user else None,
         )
 
     def guided_schema(self) -> Json | None:

@@ -57,6 +57,7 @@ class RunOptions(SamplingFields):
     num_predict: Annotated[int, Field(le=2**31 - 1)] = -1
     num_ctx: int = 0
     reuse: Reuse | None = None
+    prompt_cache_key: Name | None = None
 
 
 class Generating(ModelBody):
@@ -68,6 +69,7 @@ class Generating(ModelBody):
     think: Annotated[bool | Name | None, BeforeValidator(_think)] = None
     truncate: bool = True  # Ollama's clients send the whole chat, and expect it to be cut
     reuse: Reuse | None = None
+    prompt_cache_key: Name | None = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
 
@@ -85,6 +87,7 @@ class Generating(ModelBody):
             template_kwargs={"reasoning_effort": effort} if effort else {},
             truncate=self.truncate,
             reuse=self.reuse or self.options.reuse,
+            label=self.prompt_cache_key or self.options.prompt_cache_key,
         )
 
 

@@ -133,3 +133,32 @@ def test_a_deleted_or_damaged_transcript_costs_one_prefill(start_engine, tmp_pat
     (file,) = folder.iterdir()
     file.write_bytes(file.read_bytes()[:-9])
     assert client.say() > TURN > client.say()
+
+
+def test_an_exact_chat_is_never_given_to_a_loose_request(start_engine):
+    client = Client(start_engine(standin("tiny-dense")), window=2)
+    for _ in range(3):
+        client.say()
+    client.say(reuse="loose")
+    assert not client.reply.started.warnings
+
+
+def test_notes_of_the_time_do_not_overflow_a_chat_that_fits(start_engine):
+    engine = start_engine(standin("tiny-dense"), defaults={"context": 640})
+    client, line = Client(engine, reuse="loose"), f"{prose(20, 1)} 9:{{}}"
+    prefilled = [client.say(line.format(minute)) for minute in range(10, 21)]
+    assert sorted(prefilled)[len(prefilled) // 2] < TURN + 30
+    assert len(engine.sessions()) == 1
+
+
+def test_truncation_does_not_take_the_new_date_away(start_engine):
+    engine = start_engine(standin("tiny-dense"), defaults={"context": 512})
+    client = Client(engine, reuse="loose", truncate=True)
+    for turn in range(14):
+        client.say(f"Today is 2026-12-{29 + (turn > 1)}.")
+    assert client.reply.started.dropped_messages > 6
+    first, *others = (
+        replace(m, content=m.content.replace("12-30", "12-29")) for m in client.request.messages
+    )
+    stale = engine.generate(replace(client.request, messages=[first, *others], cache=False))
+    assert distance(client.reply, stale) > TOLERANCE

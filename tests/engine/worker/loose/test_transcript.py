@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from keepwarm import Media, Message, Request, Tool
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.worker.loose import clocks
-from keepwarm.engine.worker.loose.transcript import Transcript, best_of, continued, overlap_of
+from keepwarm.engine.worker.loose.overlap import best_of, continued, overlap_of, supersedes
+from keepwarm.engine.worker.loose.transcript import Transcript
 from keepwarm.engine.worker.loose.transcripts import decode, encode
 
 
@@ -79,13 +80,49 @@ def test_nothing_passes_between_chats_that_only_resemble_each_other():
     assert said(given_to_model(sent(window), other)) == secret + window
     assert said(given_to_model(sent(window), other, sent(chat(3)))) == window
     assert said(given_to_model(sent(window), other, sent(greeting + chat(3)))) == window
-    for different in {"label": "b"}, {"tools": [Tool("t")]}, {"system": "Be rude."}:
+    for different in {"label": "b"}, {"user": "b"}, {"tools": [Tool("t")]}, {"system": "Be rude."}:
         assert said(given_to_model(sent(window, **different), other)) == window
 
 
 def test_a_new_chat_does_not_get_anothers_dates():
-    other = sent([hello := Message("user", "Hi")], "Born 1990-01-01.")
-    assert given_to_model(sent([hello], "Born 2001-02-03."), other).is_as_sent
+    hello, examples = [Message("user", "Hi")], chat(4)[:-1]
+    for theirs, ours in (hello, hello), (examples + hello,) * 2, (examples + hello, chat(4)):
+        other = sent(theirs, "Born 1990-01-01.")
+        assert given_to_model(sent(ours, "Born 2001-02-03."), other).is_as_sent
+    twins = [sent(hello, f"Come at {time}.") for time in ("9:30", "11:00")]
+    assert given_to_model(sent(hello + chat(2)[1:], "Come at 14:45."), *twins).is_as_sent
+
+
+def grown(turns, window):
+    transcript = sent(chat(1))
+    for turn in range(2, turns + 1):
+        transcript = given_to_model(sent(chat(turn)[-window:]), transcript)
+    return transcript
+
+
+@pytest.mark.parametrize(
+    ("start", "kept", "added"),
+    [(7, 14, ["user"]), (5, 14, ["user"]), (4, 12, ["user"]), (8, 13, ["assistant", "user"])],
+    ids=["a longer question", "a shorter one", "an exchange deleted", "a reply edited"],
+)
+def test_an_edit_may_move_the_window(start, kept, added):
+    whole = [*chat(8)[:kept], *(Message(role, "New.") for role in added)]
+    assert said(given_to_model(sent(whole[start:]), grown(8, window=9))) == whole
+
+
+@pytest.mark.parametrize("role", ["user", "assistant"])
+def test_a_client_may_end_each_request_with_a_message_of_its_own(role):
+    last, transcript = Message(role, "Stay in character."), sent(chat(1))
+    for turn in range(2, 9):
+        transcript = given_to_model(sent([*chat(turn)[-9:], last]), transcript)
+    assert said(transcript) == [*chat(8), last]
+
+
+def test_an_edit_at_the_windows_edge_retires_the_transcript():
+    earlier, request = grown(4, window=7), sent([Message("user", "New."), *chat(5)[3:]])
+    assert given_to_model(request, earlier).is_as_sent
+    assert supersedes(request, earlier)
+    assert not supersedes(sent(chat(3)), earlier)
 
 
 def test_a_turn_with_an_image_is_never_given_without_it():
@@ -118,6 +155,8 @@ def test_each_new_time_is_told_once_and_outlasts_a_cut():
         ("12/29/2026, 4:05:06 pm", "1/2/2027, 10:05:06 am"),
         ("Date: 29 Dec. 2026", "Date: 3 May 2027"),
         ("29.12.2026", "1.1.2027"),
+        ("Wed Dec  9 at 5 PM", "Thu Dec 10 at 11 AM"),
+        ("29-Dec-2026, in December 2026", "1-Jan-2027, in January 2027"),
     ],
 )
 def test_clocks_as_clients_write_them(then, now):
@@ -128,7 +167,13 @@ def test_clocks_as_clients_write_them(then, now):
 
 
 @pytest.mark.parametrize(
-    ("then", "now"), [("Use 100 words.", "Use 50 words."), ("In French.", "In German.")]
+    ("then", "now"),
+    [
+        ("Use 100 words.", "Use 50 words."),
+        ("In French.", "In German."),
+        ("At 10.0.0.12:30.", "At 10.0.0.12:31."),
+        ("PIN 4821-07-13", "PIN 4821-07-14"),
+    ],
 )
 def test_any_other_change_to_the_instructions_is_an_edit(then, now):
     assert sent(chat(1), then).setting != sent(chat(1), now).setting
