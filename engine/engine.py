@@ -38,6 +38,7 @@ from keepwarm.engine.supervisor.stream import Stream, gather
 from keepwarm.engine.types.errors import (
     EngineError,
     InvalidRequestError,
+    ModelError,
     NotFoundError,
     StateError,
     WorkerError,
@@ -159,7 +160,10 @@ class Engine:
 
     def model(self, name: str | None = None, *, kind: ModelKind = "chat") -> ModelStatus:
         """Without a name, the model of that kind that a request which names none would get."""
-        return self._pool.status(self._default(kind) if name is None else self._locate(name))
+        info = self._default(kind) if name is None else self._locate(name)
+        if info.problem:
+            raise ModelError(info.problem, "model")
+        return self._pool.status(info)
 
     def chat_template(self, model: str) -> str:
         """Its source, without loading the model. Empty if the file has none."""
@@ -179,12 +183,17 @@ class Engine:
         found = (i for i in self._registry.scan() if stamp(i.files[0]).inode == stamp(path).inode)
         return self._pool.status(next(found))
 
-    def delete_model(self, model: str) -> None:
-        """Its files, once its open requests are answered. Its sessions stay."""
-        info, folders = self._locate(model), self._settings.models
+    def delete_model(self, model: str) -> str:
+        """Its files, unless it has open requests. Its sessions stay. Gives its id."""
+        info, folders = self._locate(model, only_one=True), self._settings.models
         files = deletion.files_to_delete(info, self._registry.scan(), folders)
+        if self._pool.status(info).requests:
+            raise InvalidRequestError(
+                f"{info.id} is answering. Wait, or end that with `keepwarm stop`.", "model"
+            )
         self._pool.unload(info.id)
         deletion.delete(files, folders)
+        return info.id
 
     def scale_adapters(self, lora: Sequence[tuple[int, float]], model: str | None = None) -> None:
         """For requests without a `lora`, until the engine closes. Those not listed are off."""
@@ -265,10 +274,10 @@ class Engine:
                 return answer
         raise WorkerError("The request was cancelled.")
 
-    def _locate(self, name: str) -> ModelInfo:
+    def _locate(self, name: str, *, only_one: bool = False) -> ModelInfo:
         """Usable or not. One that is loaded may have lost its file."""
         loaded = (model.info for model in self._pool.loaded() if model.info.id == name)
-        return next(loaded, None) or self._registry.locate(name)
+        return next(loaded, None) or self._registry.locate(name, only_one=only_one)
 
     def _find(self, name: str | None, kind: ModelKind) -> ModelInfo:
         info = self._registry.find(name) if name else self._default(kind)

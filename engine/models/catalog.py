@@ -1,12 +1,14 @@
 """Find and check models without an `Engine`, and so without locking a state folder."""
 
 import re
+import stat
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import claims_model, discover, has_magic
+from keepwarm.engine.models.references import parse_reference
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.state.digest_cache import DigestCache
@@ -21,10 +23,10 @@ def is_path(model: str | PathLike[str]) -> bool:
     """As opposed to an id or an alias."""
     if not isinstance(model, str):
         return True
-    if stamp(Path(model)).mode:
-        return True
+    if stamp(Path(model)).mode:  # a folder may have the name of a family
+        return not (stat.S_ISDIR(stamp(Path(model)).mode) and parse_reference(model))
     is_address = "://" in model or model.startswith(("hf.co/", "huggingface.co/"))
-    is_name = REPOSITORY.fullmatch(model) and not stamp(Path(model).parent).mode
+    is_name = REPOSITORY.fullmatch(model)
     return not is_address and (claims_model(Path(model)) or ("/" in model and not is_name))
 
 
@@ -58,7 +60,7 @@ class Catalog:
     def model(self, name: str | None = None) -> ModelStatus:
         """Without a name, the chat model that an engine would choose."""
         if name:
-            return ModelStatus(self._registry.locate(name), 0)
+            return ModelStatus(self._registry.find(name), 0)
         return ModelStatus(self._registry.default("chat", [DigestCache(self._state).last_used]), 0)
 
 

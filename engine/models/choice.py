@@ -54,11 +54,11 @@ def choose(
         if len(matching := labelled(label)) > 1:
             choices = ", ".join(map(str, matching))
             raise NotFoundError(
-                f"{name} has several {label} models. After ':', name one: {choices}"
+                f"{name} has several {label} models. After {name}:, name one: {choices}"
             )
         if matching:
             smaller = [] if wanted else [model for each in SMALLER for model in labelled(each)[:1]]
             return next((m for m in matching + smaller if fits(models[m], memory)), matching[0])
     choices = ", ".join(model_id(model.name) for model in models)
     missing = wanted or " or ".join(PREFERRED[:2])
-    raise NotFoundError(f"{name} has no {missing} model. After ':', name one: {choices}")
+    raise NotFoundError(f"{name} has no {missing} model. After {name}:, name one: {choices}")

@@ -18,7 +18,7 @@ import httpx
 from tqdm import tqdm
 
 from keepwarm.engine.models.stores import folder_from, hugging_face_home
-from keepwarm.engine.types.errors import EngineError
+from keepwarm.engine.types.errors import EngineError, NotFoundError
 from keepwarm.engine.types.units import format_size
 
 log = logging.getLogger("keepwarm.pull")
@@ -36,7 +36,7 @@ class HubError(EngineError):
     """The hub cannot be reached, or what it sent is wrong."""
 
 
-class RefusedError(HubError):
+class RefusedError(HubError, NotFoundError):
     """The repository does not exist, or is not open to this user."""
 
 

@@ -1,11 +1,12 @@
 """Fetch a model from the hub: its GGUF files, or else its safetensors, converted."""
 
+import fcntl
 import logging
 import os
 import re
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
@@ -16,6 +17,7 @@ from keepwarm.engine.models.hub import RefusedError, RemoteFile, Repository
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.references import advice_on_short_names, parse_reference
 from keepwarm.engine.models.starter import SECOND_CHOICE, STARTER
+from keepwarm.engine.models.stores import owner_of
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.units import format_size
 
@@ -40,8 +42,12 @@ def pull(text: str, folder: Path, wishes: Wishes | None = None) -> Path:
     if not (reference := parse_reference(text)):
         advice = advice_on_short_names(text)
         raise InvalidRequestError(f"{text[:200]!r} does not name a repository. {advice}")
+    if owner := owner_of(folder):
+        raise InvalidRequestError(
+            f"{folder} is {owner}'s. Put a folder of your own first in models."
+        )
     name, wishes = reference.repository, wishes or Wishes()
-    with Repository(name, reference.revision) as repository:
+    with Repository(name, reference.revision) as repository, one_at_a_time(folder, name):
         files = repository.files()
         if models := gguf_models({path: file.size for path, file in files.items()}, reference.path):
             chosen = choose(reference, models, wishes.memory)
@@ -52,6 +58,22 @@ def pull(text: str, folder: Path, wishes: Wishes | None = None) -> Path:
     if reference.path:
         raise NotFoundError(f"{name} has no model at {reference.path}. Check the address.")
     raise NotFoundError(f"{name} holds no GGUF or safetensors model. Look for a GGUF build of it.")
+
+
+@contextmanager
+def one_at_a_time(folder: Path, name: str) -> Iterator[None]:
+    """Two pulls of a repository would write to the same files."""
+    (folder / name).mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder / name, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Android's shared storage has no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        with suppress(OSError):  # unless something has been pulled
+            (folder / name).rmdir()
+            (folder / name).parent.rmdir()
+        os.close(descriptor)
 
 
 def pull_starter(folder: Path) -> Path:
@@ -107,8 +129,9 @@ def scratch_in(folder: Path) -> Iterator[Path]:
     scratch = folder / ".safetensors"
     try:
         yield scratch
-    except ModelError:
-        shutil.rmtree(scratch)
+    except BaseException as error:
+        if isinstance(error, ModelError) or not any(scratch.glob("*.safetensors*")):
+            shutil.rmtree(scratch, ignore_errors=True)
         raise
     shutil.rmtree(scratch)
 

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -14,6 +14,7 @@ ADDRESS = re.compile(
     r"(?::(?P<label>.+)|/(?:tree|blob|resolve)/(?P<revision>\w[\w.-]*)(?:/(?P<path>[^?#]*))?)?"
     r"/?(?:[?#].*)?"
 )
+OLLAMAS_WORDS = re.compile(r"^(instruct|it)(-|$)")  # as in llama3.2:3b-instruct-fp16
 
 
 class Reference(NamedTuple):
@@ -25,12 +26,16 @@ class Reference(NamedTuple):
     def covers(self, file: Path) -> bool:
         """By where our pulls, LM Studio's, llama.cpp's and Hugging Face's own put their files."""
         owner, name = map(re.escape, self.repository.split("/"))
-        places = rf"/{owner}/{name}/|/models--{owner}--{name}/|/{owner}_{name}_[^/]*$"
-        if not re.search(places, file.as_posix(), re.IGNORECASE):
+        snapshot = rf"/models--{owner}--{name}/snapshots/[^/]+"
+        places = rf"/{owner}/{name}(?=/)|{snapshot}|/{owner}_{name}_(?!.*/)"
+        if not (place := re.search(places, file.as_posix(), re.IGNORECASE)):
             return False
+        inside = PurePosixPath(file.as_posix()[place.end() :].lstrip("/"))
         if self.path.lower().endswith(".gguf"):
-            return model_id(file.name) == model_id(Path(self.path).name)
-        return not self.label or has_label(file.name, self.label)
+            wanted = PurePosixPath(self.path)
+            return (inside.parent, model_id(inside.name)) == (wanted.parent, model_id(wanted.name))
+        is_labelled = not self.label or has_label(str(inside), self.label)
+        return is_labelled and inside.is_relative_to(self.path)
 
 
 def has_label(path: str, label: str) -> bool:
@@ -45,15 +50,27 @@ def parse_reference(text: str) -> Reference | None:
         return Reference(found["repository"], found["label"], found["revision"] or "main", path)
     family, _, tag = text.lower().partition(":")
     size, *label = re.split("[:-]", tag, maxsplit=1)
+    label = [OLLAMAS_WORDS.sub("", each).replace("fp16", "f16") for each in label]
     sizes = short_names().get(family, {})
     repository = sizes.get(size) if size else next(iter(sizes.values()), None)
-    return Reference(repository, next(iter(label), None)) if repository else None
+    return Reference(repository, next(filter(None, label), None)) if repository else None
+
+
+def references_in(text: str) -> list[Reference]:
+    """A family without a size stands for any of its sizes, and first of all for its default."""
+    if sizes := short_names().get(text.strip().lower().removesuffix(":latest")):
+        return list(map(Reference, sizes.values()))
+    return list(filter(None, [parse_reference(text)]))
+
+
+def advice_on_sizes(text: str) -> str:
+    sizes = short_names().get(family := text.lower().partition(":")[0], {})
+    return f"{family} comes as {', '.join(f'{family}:{size}' for size in sizes)}" if sizes else ""
 
 
 def advice_on_short_names(text: str) -> str:
-    if sizes := short_names().get(family := text.lower().partition(":")[0]):
-        return f"{family} comes as {', '.join(f'{family}:{size}' for size in sizes)}."
-    return f"Write ORG/REPO, ORG/REPO:QUANT, or one of {', '.join(short_names())}."
+    usual = f"Write ORG/REPO, ORG/REPO:QUANT, or one of {', '.join(short_names())}"
+    return f"{advice_on_sizes(text) or usual}."
 
 
 @cache

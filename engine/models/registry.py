@@ -13,9 +13,21 @@ from keepwarm.engine.models.choice import PREFERRED
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import Shards, discover
 from keepwarm.engine.models.naming import model_id, printable
-from keepwarm.engine.models.references import has_label, parse_reference
+from keepwarm.engine.models.references import (
+    advice_on_sizes,
+    has_label,
+    parse_reference,
+    references_in,
+)
 from keepwarm.engine.models.stamps import Stamp, stamp
-from keepwarm.engine.models.stores import Named, files_in, ollama_models, other_stores
+from keepwarm.engine.models.stores import (
+    Named,
+    files_in,
+    is_stale,
+    ollama_models,
+    other_stores,
+    owner_of,
+)
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.settings import Settings
@@ -60,12 +72,12 @@ class Registry:
         files: Sequence[Path],
         folders: Sequence[Path],
         aliases: Mapping[str, str],
-        stores: Mapping[Path, str] | None = None,
+        stores: Sequence[Path] = (),
     ) -> None:
-        """`stores` are other programs' folders, with their names."""
+        """`stores` are other programs' folders."""
         self._files = [file.absolute() for file in files]
         self._folders = [folder.absolute() for folder in folders]
-        self._aliases, self._stores = aliases, stores or {}
+        self._aliases, self._stores = aliases, stores
         self._lock = threading.Lock()
         self._ids: dict[str, Shards] = {}
         self._named: dict[str, Named] = {}  # Ollama's, by id
@@ -75,7 +87,7 @@ class Registry:
     def of(cls, settings: Settings, files: Sequence[Path] = ()) -> "Registry":
         """Whoever names folders in place of the usual one gets only those."""
         looks = settings.other_stores and Settings().models[0] in settings.models
-        return cls(files, settings.models, settings.aliases, other_stores() if looks else None)
+        return cls(files, settings.models, settings.aliases, list(other_stores()) if looks else ())
 
     def scan(self) -> list[ModelInfo]:
         """Every model there is now, usable or not: the named files, then the folders' models."""
@@ -89,13 +101,16 @@ class Registry:
             raise ModelError(info.problem, "model")
         return info
 
-    def locate(self, name: str) -> ModelInfo:
-        """By its id, an alias, or the name that it was pulled under. Only a miss walks folders."""
+    def locate(self, name: str, *, only_one: bool = False) -> ModelInfo:
+        """By its id, an alias, or the name that it was pulled under. Only a miss walks folders.
+
+        Of several that were pulled under that name, it gives the one that a pull would choose.
+        """
         with self._lock:
             found = self._resolve(name)
             if found is None or not stamp(self._ids[found][0]).mode:
                 self._index()
-                found = self._resolve(name) or self._pulled_as(name)
+                found = self._resolve(name) or self._pulled_as(name, only_one)
             if found is None:
                 raise NotFoundError(self._explain_miss(name), "model")
             return self._info(found)
@@ -126,22 +141,33 @@ class Registry:
                 return meant
         return None
 
-    def _pulled_as(self, name: str) -> str | None:
-        """Of several quantisations, the one that a pull would choose."""
-        if not (reference := parse_reference(name[:1000])):
-            return None
-        covered = (known for known, shards in self._ids.items() if reference.covers(shards[0]))
-        infos = own_first([info for info in map(self._info, covered) if info.kind in RUNNABLE])
-        usual = (info for label in PREFERRED for info in infos if has_label(info.id, label))
-        return next((info.id for info in (*usual, *infos)), None)
+    def _pulled_as(self, name: str, only_one: bool) -> str | None:
+        references = references_in(name[:1000])
+        covered = (
+            self._info(known)
+            for reference in references
+            for known, shards in self._ids.items()
+            if reference.covers(shards[0])
+        )
+        infos = own_first([info for info in covered if info.kind in RUNNABLE])
+        if only_one and infos[1:]:
+            ids = ", ".join(info.id for info in infos[:MOST_LISTED])
+            raise InvalidRequestError(
+                f"{name!r} could be any of these, so name one: {ids}.", "model"
+            )
+        first = [info for info in infos if references[0].covers(info.files[0])] or infos
+        usual = (info for label in PREFERRED for info in first if has_label(info.id, label))
+        return next((info.id for info in (*usual, *first)), None)
 
     def _index(self) -> None:
         stores = [*self._folders, *self._stores]
         self._named = {each.name: each for store in stores[::-1] for each in ollama_models(store)}
-        blobs = {file for named in self._named.values() for file in (named.file, named.projector)}
+        blobs = {named.file.parent for named in self._named.values()}
         borrowed = [file for store in self._stores for file in files_in(store)]
         found = discover(self._files, self._folders, borrowed)
-        models = [shards for shards in found if shards[0] not in blobs or shards[0] in self._files]
+        models = [
+            shards for shards in found if shards[0].parent not in blobs or shards[0] in self._files
+        ]
         kept = [*models, *((named.file,) for named in self._named.values())]
         self._read = {shards: self._read[shards] for shards in kept if shards in self._read}
         namesakes = defaultdict(list)
@@ -149,8 +175,8 @@ class Registry:
             namesakes[model_id(shards[0].name)].append(shards)
         self._ids = {}
         for name, rivals in namesakes.items():
-            if len(rivals) > 1:  # a broken file must not take a sound one's name
-                rivals.sort(key=lambda shards: self._describe(shards).kind == "invalid")
+            if len(rivals) > 1:  # a broken or outdated file must not take a sound one's name
+                rivals.sort(key=lambda s: (self._describe(s).kind == "invalid", is_stale(s[0])))
             self._ids[name] = rivals[0]
             for shards in rivals[1:]:
                 longer = f"{name}@{printable(shards[0].parent.name)}"
@@ -164,9 +190,7 @@ class Registry:
         info = replace(self._describe(shards := self._ids[name]), id=name)
         if named := self._named.get(name):
             return replace(info, owner="Ollama", projector=named.projector)
-        owners = (owner for store, owner in self._stores.items() if shards[0].is_relative_to(store))
-        is_cached = any(part.startswith("models--") for part in shards[0].parts)
-        return replace(info, owner=next(owners, "Hugging Face" if is_cached else ""))
+        return replace(info, owner=owner_of(shards[0].parent))
 
     def _describe(self, shards: Shards) -> ModelInfo:
         stamps = [stamp(path) for path in shards]
@@ -188,6 +212,8 @@ class Registry:
         usable = [known for known in self._ids if self._info(known).kind in RUNNABLE]
         if parse_reference(name[:1000]):
             missing += f" (`keepwarm pull {printable(name[:200])}` downloads it)"
+        elif sizes := advice_on_sizes(name[:1000]):
+            missing += f" ({sizes})"
         if not usable:
             return f"{missing}, nor any other. Get one with `keepwarm pull`."
         listed = ", ".join(usable[:MOST_LISTED])

@@ -45,6 +45,23 @@ def other_stores() -> dict[Path, str]:
     return {folder.absolute(): owner for owner, folders in owners.items() for folder in folders}
 
 
+def owner_of(folder: Path) -> str:
+    """The other program whose store it is in, also by way of a link."""
+    real = folder.resolve()
+    if any(part.startswith("models--") for part in real.parts):
+        return "Hugging Face"
+    stores = other_stores().items()
+    return next((owner for store, owner in stores if real.is_relative_to(store.resolve())), "")
+
+
+def is_stale(file: Path) -> bool:
+    """In a snapshot of a Hugging Face cache that is no longer the repository's main one."""
+    for snapshot in (parent for parent in file.parents if parent.parent.name == "snapshots"):
+        with suppress(OSError, UnicodeError):
+            return (snapshot.parents[1] / "refs/main").read_text().strip() != snapshot.name
+    return False
+
+
 def files_in(store: Path) -> list[Path]:
     """By their extension alone. Most of a Hugging Face cache is blobs and data sets."""
     skipped = ("blobs", "manifests", "datasets--", "spaces--")
@@ -67,7 +84,8 @@ def ollama_models(folder: Path) -> Iterator[Named]:
                     for layer in json.loads(manifest.read_bytes())["layers"]
                 }
                 name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
-                yield Named(name, blobs[f"{LAYER}model"], blobs.get(f"{LAYER}projector"))
+                if f"{LAYER}adapter" not in blobs:  # without which it would be another model
+                    yield Named(name, blobs[f"{LAYER}model"], blobs.get(f"{LAYER}projector"))
 
 
 def cache_home() -> Path:

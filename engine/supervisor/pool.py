@@ -23,7 +23,13 @@ from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, requ
 from keepwarm.engine.supervisor.process import WorkerProcess
 from keepwarm.engine.supervisor.stream import Inbox
 from keepwarm.engine.supervisor.tuned import recall
-from keepwarm.engine.types.errors import BusyError, InvalidRequestError, ModelError, WorkerError
+from keepwarm.engine.types.errors import (
+    BusyError,
+    InvalidRequestError,
+    ModelError,
+    StoppedError,
+    WorkerError,
+)
 from keepwarm.engine.types.events import Finished, Statistics
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.request import LARGEST_SCALE
@@ -111,9 +117,10 @@ class Pool:
         self.scales[info.id] = [(number, scales.get(number, 0)) for number in numbers]
 
     def loaded(self) -> list[ModelStatus]:
-        leaving = (r for r in self._residents if not r.worker.ended.is_set())
-        stuck = {r.info.id: r for r in leaving if r.worker.status.stuck}  # others wait for these
-        return [resident.worker.status for resident in (self._active() | stuck).values()]
+        living = [r for r in self._residents if not r.worker.ended.is_set()]
+        busy = {r.info.id: r for r in living if r.worker.status.requests}  # though it is leaving
+        stuck = {r.info.id: r for r in living if r.worker.status.stuck}  # others wait for these
+        return [resident.worker.status for resident in (busy | self._active() | stuck).values()]
 
     def plan(self, info: ModelInfo) -> Plan:
         return make_plan(info, self._settings, recall(self._settings.state, info))
@@ -123,7 +130,10 @@ class Pool:
         with self._lock:
             workers = [r.worker for r in self._residents if r.info.id == model]
             for worker in workers:
-                (worker.stop if force else worker.retire)()
+                if force:
+                    worker.stop(StoppedError(f"{model} was stopped, and this request with it."))
+                else:
+                    worker.retire()
         for worker in workers:
             worker.ended.wait()
 
@@ -173,8 +183,8 @@ class Pool:
             resident.worker.ended.wait()
 
     def _status(self, info: ModelInfo) -> ModelStatus:
-        if resident := self._active().get(info.id):
-            return resident.worker.status
+        if loaded := next((m for m in self.loaded() if m.info.id == info.id), None):
+            return loaded
         if not info.trained_context:
             return ModelStatus(info, 0)
         load = self.plan(info).load

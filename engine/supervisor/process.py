@@ -79,6 +79,7 @@ class WorkerProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._lease: WriterLease | None = None
         self._is_ready = self._stopping = False
+        self._why_stopped: EngineError | None = None
         self._pinged_at: float | None = None  # if that ping is unanswered
         self._busy_for = 0.0
         self._running: Sequence[tuple[int, RequestStatus]] = ()
@@ -129,9 +130,11 @@ class WorkerProcess:
             if not self._open:
                 self.stop()
 
-    def stop(self) -> None:
+    def stop(self, why: EngineError | None = None) -> None:
+        """`why` is the error for its open requests."""
         with self._lock:
             if not self._stopping:
+                self._why_stopped = why
                 self.retired = self._stopping = True
                 self.send(Stop())
                 killer = threading.Timer(TIME_TO_SAVE if self._is_ready else 0, self._kill)
@@ -285,7 +288,7 @@ class WorkerProcess:
     def _fail(self, error: EngineError) -> None:
         with self._lock:
             if self.failure is None:
-                self.failure, self.retired = error, True
+                self.failure, self.retired = self._why_stopped or error, True
                 log.log(logging.DEBUG if self._stopping else logging.ERROR, "%s", error)
             while self._open:
                 self._open.popitem()[1].deliver(self.failure, last=True)

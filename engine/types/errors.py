@@ -38,6 +38,10 @@ class WorkerError(EngineError):
     """The model's process failed or was stopped. The next request starts a new one."""
 
 
+class StoppedError(WorkerError):
+    """Somebody ended the model's requests on purpose, so this one is not to be sent again."""
+
+
 class StateError(EngineError):
     """The state folder cannot be written."""
 

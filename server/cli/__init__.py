@@ -17,6 +17,7 @@ COMMANDS = (
     *("serve", "chat", "models", "pull", "rm", "ps", "stop", "sessions"),
     *("tune", "bench", "doctor", "export", "rpc", "service"),
 )
+OLLAMAS_NAMES = {"run": "chat", "list": "models", "ls": "models"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -27,6 +28,7 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    words = [*(OLLAMAS_NAMES.get(word, word) for word in words[:1]), *words[1:]]
     parser = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
     arguments = parse(parser, words)
     if arguments.version:

@@ -1,6 +1,7 @@
 """What the commands share: their flags for settings, and their tables."""
 
 import argparse
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -66,10 +67,13 @@ def confirm(question: str, yes: bool, *, default: bool) -> None:
     """Raises unless the answer is yes."""
     if yes:
         return
-    if not sys.stdin.isatty():
+    if not sys.stderr.isatty():
         raise CommandError(f"{question} There is no terminal to ask in, so add --yes.")
-    print(question, "[Y/n] " if default else "[y/N] ", end="", file=sys.stderr, flush=True)
-    line = sys.stdin.readline()
+    print(
+        printable(question), "[Y/n] " if default else "[y/N] ", end="", file=sys.stderr, flush=True
+    )
+    with Path(os.ttyname(sys.stderr.fileno())).open(errors="replace") as terminal:
+        line = terminal.readline()  # not stdin, which may be a document
     if not (line.strip().lower() in ("y", "yes") or (default and line.isspace())):
         raise CommandError("Nothing was changed.")
 

@@ -2,7 +2,7 @@
 
 import re
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -29,15 +29,37 @@ def find(host: Models, name: str, kinds: Sequence[ModelKind] = RUNNABLE) -> Mode
     try:
         return host.model(name).info
     except NotFoundError:
-        # So "qwen3:4b" is in "Qwen3-4B-Q8_0", but "qwen3" is not in "Qwen3.5", nor "4b" in "14B".
-        words = re.findall(r"[^\W_]+(?:\.\d[^\W_]*)?", name)
-        part = re.compile(
-            ".*".join(rf"(?<![\d.]){re.escape(w)}(?!\.?\d)" for w in words[:20]), re.I
-        )
-        infos = (model.info for model in host.models() if words)
-        found = [info for info in infos if info.kind in kinds and part.search(info.id)]
-        if not found:
+        if not (found := having_part(host.models(), name, kinds)):
             raise
+    return the_one(found, name)
+
+
+def having_part(
+    models: Iterable[ModelStatus], name: str, kinds: Sequence[ModelKind]
+) -> list[ModelInfo]:
+    """So "qwen3:4b" is in "Qwen3-4B-Q8_0", but "qwen3" is not in "Qwen3.5", nor "4b" in "14B"."""
+    from keepwarm.engine.models.references import parse_reference
+
+    wanted, can_be_pulled = words_of(name), parse_reference(name)
+
+    def has_part(info: ModelInfo) -> bool:
+        words = words_of(info.id)
+        if can_be_pulled:  # it means that model, and not one that was made from it
+            return words[: len(wanted)] == wanted
+        rest = iter(words)
+        return all(
+            any(word.startswith(part) if part.isalpha() else word == part for word in rest)
+            for part in wanted
+        )
+
+    return [m.info for m in models if wanted and m.info.kind in kinds and has_part(m.info)]
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+(?:\.\d+)?", name.casefold())
+
+
+def the_one(found: Sequence[ModelInfo], name: str) -> ModelInfo:
     if found[1:]:
         ids = ", ".join(info.id for info in found[:10])
         raise CommandError(f"{name!r} could be any of these, so give more of the name: {ids}.")

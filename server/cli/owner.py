@@ -51,9 +51,11 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
     uncapped = replace(config.engine, max_disk=Bytes(sys.maxsize), expire_after=None)
     try:
         engine = Engine(*model_files, settings=config.engine if evict else uncapped)
-    except StateLockedError:
+    except StateLockedError as error:
         if not address.exists():
-            raise
+            raise StateLockedError(
+                f"{error} To use several commands at once, start `keepwarm serve` first."
+            ) from None
     else:
         with engine:
             address.unlink(missing_ok=True)  # a killed server left it

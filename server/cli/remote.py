@@ -61,6 +61,7 @@ class Remote:
 
     def model(self, name: str | None = None) -> ModelStatus:
         if name is not None:
+            vars(self).pop("listed_models", None)  # it may just have been pulled
             return model_from(self.call("GET", model_route(name)))
         for entry in self.listed_models:
             if entry["default"]:

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 from keepwarm.engine.tuning.benchmark import benchmark
 from keepwarm.engine.tuning.diagnostics import Findings, describe_device
-from keepwarm.engine.types.errors import EngineError
+from keepwarm.engine.types.errors import EngineError, NotFoundError
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.units import format_count, format_size
 from keepwarm.server.cli import measuring
@@ -35,7 +35,13 @@ def report(found: Findings, model: str | None, settings: Settings) -> str:
 
 
 def measured(model: str | None, settings: Settings) -> Iterator[tuple[str, str]]:
-    info = measuring.find_model(model, settings)
+    try:
+        info = measuring.find_model(model, settings)
+    except NotFoundError:
+        if model:
+            raise
+        yield "benchmark", "not run: get a model with `keepwarm pull --starter`"
+        return
     logging.getLogger("keepwarm.engine").setLevel(logging.CRITICAL)  # it loads again and again
     sizes = format_count(info.parameters), info.quantization, format_size(info.size)
     yield "model", f"{info.architecture}, {', '.join(sizes)}"

@@ -2,9 +2,12 @@
 
 import logging
 from argparse import Namespace
+from pathlib import Path
 from typing import get_args
 
-from keepwarm.engine.types.model_info import ModelKind
+from keepwarm.engine.types.errors import NotFoundError
+from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.units import format_size
 from keepwarm.server.cli import naming
 from keepwarm.server.cli.common import CommandError, Commands, add_command, add_settings, confirm
@@ -14,7 +17,7 @@ from keepwarm.server.config.load import Config
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "rm", "delete a model's files")
-    parser.add_argument("model", metavar="MODEL", help="its name, or a part of that")
+    parser.add_argument("model", metavar="MODEL", help="its name, a part of that, or its file")
     naming.add_yes(parser, "delete it")
     add_settings(parser, "models", "state", "api_key")
     parser.set_defaults(run=run)
@@ -23,10 +26,27 @@ def register(commands: Commands) -> None:
 def run(arguments: Namespace, config: Config) -> None:
     logging.getLogger("keepwarm.models").setLevel(logging.ERROR)  # it may well be a damaged one
     with owner(config) as host:
-        kinds = [kind for kind in get_args(ModelKind) if kind != "projector"]  # it goes too
-        info = naming.find(host, arguments.model, kinds)
+        info = choose(host, arguments.model, config.engine)
         if info.owner:
             raise CommandError(f"{info.id} is {info.owner}'s, so delete it there.")
-        confirm(f"Delete {info.id} ({format_size(info.size)})?", arguments.yes, default=False)
+        what = info.files[0] if info.files else info.id
+        confirm(f"Delete {what} ({format_size(info.size)})?", arguments.yes, default=False)
         host.delete_model(info.id)
     print(f"Deleted {info.id}. Any sessions of it stay: see `keepwarm sessions`.")
+
+
+def choose(host: naming.Models, name: str, settings: Settings) -> ModelInfo:
+    """Unlike a chat, this takes a damaged model, and never chooses among several."""
+    from keepwarm.engine.models.registry import Registry
+
+    registry, models = Registry.of(settings), host.models()
+    listed = {model.info.id: model.info for model in models}
+    by_file = (info for info in registry.scan() if Path(name).absolute() in info.files)
+    try:
+        # A server may have other folders, so its own ids come first.
+        return listed.get(name) or next(by_file, None) or registry.locate(name, only_one=True)
+    except NotFoundError:
+        kinds = [kind for kind in get_args(ModelKind) if kind != "projector"]  # it goes too
+        if not (found := naming.having_part(models, name.removesuffix(".gguf"), kinds)):
+            raise
+    return naming.the_one(found, name)

@@ -20,6 +20,7 @@ ENGINE_ERRORS: Mapping[type, tuple[int, str]] = {
     errors.BusyError: (429, "queue_full"),
     errors.InsufficientMemoryError: (503, "insufficient_memory"),
     errors.WorkerError: (503, "worker_failed"),
+    errors.StoppedError: (410, "model_stopped"),  # the SDKs retry a 409 or any 5xx
     errors.StateError: (507, "state_unwritable"),
     errors.EngineError: (500, "server_error"),
 }

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from keepwarm.engine import Engine, EngineError, ModelInfo, NotFoundError
+from keepwarm.engine import Engine, EngineError, ModelError, ModelInfo, NotFoundError
 from keepwarm.server.api.common.frames import json_lines
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.wire import Name, Wire, also
@@ -113,9 +113,8 @@ async def pull(body: Named, http: Request) -> Response:
 
 
 def _pull(engine: Engine, name: str, progress: Json) -> Json:
-    with suppress(NotFoundError):
-        if not (info := engine.model(name).info).problem:
-            return {"status": "success", "model": info.id}
+    with suppress(NotFoundError, ModelError):
+        return {"status": "success", "model": engine.model(name).info.id}
     pulled = engine.pull(name, lambda done, total: progress.update(completed=done, total=total))
     return {"status": "success", "model": pulled.info.id}
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from fastapi import APIRouter, Request
 
-from keepwarm.engine import Engine, EngineError, ModelStatus, NotFoundError
+from keepwarm.engine import Engine, EngineError, ModelError, ModelStatus, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE
 from keepwarm.server.api.common.routing import engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
@@ -56,7 +56,7 @@ def unload_model(name: str, http: Request, force: bool = False) -> Json:
     engine = engine_of(http)
     model = engine.model(name)
     engine.unload(name, force=force)
-    with suppress(NotFoundError):  # its file may have been deleted
+    with suppress(NotFoundError, ModelError):  # its file may have been deleted or damaged
         return get_model(name, http)
     return _describe(ModelStatus(model.info, model.context), None)
 
@@ -64,9 +64,7 @@ def unload_model(name: str, http: Request, force: bool = False) -> Json:
 @router.delete("/v1/models/{name:path}")
 @waits_for_model
 def delete_model(name: str, http: Request) -> Json:
-    model = engine_of(http).model(name).info.id
-    engine_of(http).delete_model(model)
-    return {"id": model, "object": "model", "deleted": True}
+    return {"id": engine_of(http).delete_model(name), "object": "model", "deleted": True}
 
 
 def _default_id(engine: Engine) -> str | None:

@@ -15,7 +15,7 @@ from keepwarm.server.config import options
 from keepwarm.server.config.load import ConfigError, value_of
 
 # A path such as /etc/hosts is a message.
-COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)
+COMMAND = re.compile(r"/([\w?-]*)[.,:!]?(?:\s+(.*))?", re.DOTALL)
 OF_A_REQUEST = ("system", "thinking", "thinking_budget")
 DEFAULT = "default"
 HELP = """\
@@ -75,7 +75,8 @@ def set_value(conversation: Conversation, words: str) -> None:
     request = conversation.template
     # Ollama's is /set parameter NAME VALUE.
     name, written, *_ = [*re.sub(r"^parameter\s+", "", words).split(maxsplit=1), "", ""]
-    name = name.lower().replace("-", "_")
+    name = name.lower().replace("-", "_").replace("num_predict", "max_tokens")
+    written = re.sub(r'^("""|")([^"]*)\1$', r"\2", written)
     if not name:
         own = {name: vars(request)[name] for name in ("thinking", "thinking_budget", "max_tokens")}
         values = {"system": conversation.system or None} | vars(request.sampling) | own

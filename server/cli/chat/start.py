@@ -14,6 +14,7 @@ from typing import NoReturn, cast
 from keepwarm.engine import Engine, NotFoundError, Request, Sampling
 from keepwarm.engine.models.catalog import is_model_file, is_path, require_chat
 from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.models.references import short_names
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from keepwarm.server.cli.chat import ENGINE_SETTINGS, screen
@@ -115,6 +116,7 @@ def names_a_file(word: str) -> bool:
 def is_model(word: str, host: Owner, config: Config) -> bool:
     """Told from the listing: to ask for the word itself would put a prompt in a server's log."""
     names = [*config.engine.aliases, *(model.info.id for model in host.models())]
+    names += [*short_names(), *(name.removesuffix(":latest") for name in names)]
     return word.casefold() in map(str.casefold, names)
 
 

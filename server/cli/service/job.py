@@ -4,10 +4,13 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path
 
+from keepwarm.engine.models.catalog import Catalog, check_files, is_path
 from keepwarm.server.cli import serve
-from keepwarm.server.cli.common import CommandError, require_model_folders
+from keepwarm.server.cli.common import require_model_folders
+from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.cli.service.manager import Job
 from keepwarm.server.config import options
 from keepwarm.server.config.load import CONFIG_VARIABLE, load_config
@@ -26,11 +29,12 @@ def plan(words: Sequence[str], parser: ArgumentParser) -> Job:
     words = words or ["--starter"]
     flags = parse(words, parser)
     config = load_config(vars(flags))
-    for model in flags.words:
-        if model.startswith(("/", "./", "../")) and not Path(model).exists():
-            raise CommandError(f"{model} does not exist.")
+    files = [Path(model) for model in flags.words if is_path(model)]
+    check_files(files)
     if not flags.starter:  # which makes the folder
         require_model_folders(config.engine)
+    for name in filterfalse(is_path, flags.words):  # a service cannot ask
+        find_or_pull(Catalog(config.engine, files), name, config.engine, flags.yes)
     environment = {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
     needs_this_folder = has_relative_path(flags, [*words, *environment.values()])
     return Job(

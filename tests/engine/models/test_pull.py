@@ -1,5 +1,6 @@
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -228,3 +229,30 @@ def test_a_very_large_file_is_asked_for_by_a_range(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(hub_module, "LARGEST_UNRANGED", len(WEIGHTS) - 1)
     assert pull("org/one", tmp_path).read_bytes() == WEIGHTS
     assert hub.downloads == [("one.gguf", "bytes=0-")]
+
+
+def test_two_pulls_at_once_download_once(hub, tmp_path):
+    hub.cut_after = 100
+    with ThreadPoolExecutor() as threads:
+        paths = set(threads.map(pull, ["org/one"] * 2, [tmp_path] * 2))
+    assert [path.read_bytes() for path in paths] == [WEIGHTS]
+    assert len(hub.downloads) == len(WEIGHTS) / 100
+
+
+def test_a_declined_pull_leaves_nothing(hub, tmp_path):
+    def decline(_):
+        raise KeyboardInterrupt
+
+    hub.repositories["org/tiny"] = llama_checkpoint(shards=2)
+    with pytest.raises(KeyboardInterrupt):
+        pull("org/tiny", tmp_path, Wishes(approve=decline))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_name_covers_the_file_that_it_pulls_and_no_other(hub, tmp_path):
+    hub.repositories["org/sub"] = {"Q8_0/model.gguf": b"8", "Q4_0/model.gguf": b"4"}
+    for form in "org/sub:{}", "hf.co/org/sub/tree/main/{}", "hf.co/org/sub/blob/main/{}/model.gguf":
+        names = [form.format(label) for label in ("Q8_0", "Q4_0")]
+        files = [pull(name, tmp_path) for name in names]
+        assert [parse_reference(names[0]).covers(file) for file in files] == [True, False]
+    assert parse_reference("llama3.2:3b-instruct-fp16").label == "f16"

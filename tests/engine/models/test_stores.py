@@ -81,3 +81,19 @@ def test_a_model_of_ollamas_runs_with_its_projector_and_is_never_changed(
     with pytest.raises(InvalidRequestError, match="Ollama's"):
         engine.delete_model("llava:7b")
     assert everything_in(home) == before
+
+
+def test_the_current_snapshot_has_the_plain_name(home):
+    repository = home / ".cache/huggingface/hub/models--org--m"
+    _, current = (write_gguf(repository / f"snapshots/{name}/m.gguf") for name in ("111", "fff"))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("fff")
+    assert {Registry.of(Settings()).find(name).files for name in ("m", "org/m")} == {(current,)}
+
+
+def test_ollamas_other_blobs_and_its_adapted_models_are_not_listed(tmp_path):
+    store, model = tmp_path / "store", write_gguf(tmp_path / "m.gguf")
+    add_to_ollama(store, "registry.ollama.ai/library/base/latest", model=model)
+    add_to_ollama(store, "registry.ollama.ai/library/tuned/latest", model=model, adapter=model)
+    write_gguf(store / "blobs/sha256-00-partial", tensors=1)
+    assert [info.id for info in Registry([], [store], {}).scan()] == ["base:latest"]

@@ -2,8 +2,11 @@
 
 import json
 import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import openai
 import pytest
 
 from tests.companions import seeing
@@ -13,7 +16,7 @@ from tests.server.cli.terminal import Terminal
 from tests.server.common import STORY
 from tests.serving import wait_until
 from tests.standins import standin
-from tests.user import CHAT
+from tests.user import CHAT, KEEPWARM
 
 REPOSITORY, ID = "lmstudio-community/Qwen3.5-0.8B-GGUF", "Qwen3.5-0.8B-Q8_0"
 
@@ -59,12 +62,42 @@ def test_a_part_of_a_name_must_fit_one_model(user):
     assert user.run("stop", "qwen3:4b") == "Qwen3-4B-Q8_0 was not loaded.\n"
 
 
+def test_a_name_never_stands_for_a_model_that_only_resembles_it(user):
+    names = "DeepSeek-R1-Qwen3-8B-Q8_0", "Qwen3-Coder-30B-A3B-Q8_0", "Phi-4-mini-Q8_0"
+    files = [write_gguf(user.models / f"{name}.gguf") for name in names]
+    for name in "qwen3:8b", "qwen3:30b", "hi":
+        assert "There is no model" in user.refusal("rm", name, "-y")
+    assert "comes as qwen3:1.7b" in user.refusal("chat", "qwen3:32b", "Hello")
+    assert all(file.exists() for file in files)
+
+
+def test_rm_never_chooses_among_several_nor_takes_another_programs(user):
+    pulled = "4B-GGUF/Qwen3-4B-Q8_0", "4B-GGUF/Qwen3-4B-Q4_K_M", "1.7B-GGUF/Qwen3-1.7B-Q8_0"
+    files = [write_gguf(user.models / f"unsloth/Qwen3-{name}.gguf") for name in pulled]
+    for name in "qwen3", "qwen3:4b":
+        assert "could be any of these" in user.refusal("rm", name, "-y")
+    theirs = write_gguf(user.home / ".lmstudio/models/org/repo/Studio.gguf")
+    (user.models / "link").symlink_to(theirs.parents[2])
+    for flags in (), ("--models", theirs.parents[2]):
+        assert "LM Studio's" in user.refusal("rm", "Studio", "-y", *flags)
+    assert "LM Studio's" in user.refusal("pull", "org/repo", "--models", theirs.parents[2])
+    user.run("rm", files[0], "-y")
+    assert [file.exists() for file in (*files, theirs)] == [False, True, True, True]
+
+
+def test_a_model_is_named_beside_a_document_as_in_ollama(user, hub):
+    user.add_model("tiny-dense")
+    (user.models / "Mistral-7B.gguf").symlink_to(standin("parrot-chat"))
+    command = [*KEEPWARM, "run", "mistral"]
+    assert subprocess.check_output(command, input="doc", env=user.env, text=True) == f"{STORY}\n"
+
+
 def test_rm_asks_and_takes_the_projector_and_the_folder_too(user, either_way):
     shutil.copytree(seeing("tiny-dense").parent, user.models / "org/repo")
     (user.models / "cut.gguf").write_bytes(b"GGUF")
     assert "add --yes" in user.refusal("rm", "dense")
     asked = Terminal(user, "rm", "dense")
-    asked.expect(r"Delete tiny-dense .*\[y/N\]")
+    asked.expect(r"Delete .*tiny-dense.*\[y/N\]")
     asked.sendline()
     assert asked.exit_status() == 1
     user.run("rm", "org/repo", "--yes")
@@ -88,6 +121,19 @@ def test_ps_shows_a_runaway_reply_and_stop_ends_it(user):
             assert "error" in json.loads(list(events)[-1][6:])
         assert user.json("ps") == []
         assert user.json("sessions")[0]["tokens"] > running["generated"] > 0
+
+
+def test_a_stopped_request_is_not_sent_again_and_a_busy_model_is_not_deleted(user):
+    user.add_model("tiny-dense")
+    with user.serving("--context", 32768) as server, ThreadPoolExecutor() as threads:
+        client = openai.OpenAI(base_url=f"{server.address}/v1", api_key="none")
+        fields = {"model": "tiny-dense", "extra_body": {"ignore_eos": True}}
+        reply = threads.submit(client.chat.completions.create, messages=CHAT["messages"], **fields)
+        wait_until(lambda: any(model["running"] for model in user.json("ps")))
+        assert "keepwarm stop" in user.refusal("rm", "tiny-dense", "-y")
+        user.run("stop", "tiny-dense")
+        assert reply.exception(30).code == "model_stopped"
+        assert user.json("ps") == []
 
 
 @pytest.mark.parametrize("is_damaged", [False, True])

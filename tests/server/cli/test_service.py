@@ -14,6 +14,7 @@ import pytest
 from keepwarm.server.cli.service.manager import Job
 from keepwarm.server.cli.service.runit import run_script
 from keepwarm.server.cli.service.systemd import LAUNCHER, unit
+from tests.engine.models.files import write_gguf
 from tests.platforms.machines import RECORD, Machine, Termux
 from tests.serving import wait_until
 from tests.user import KEEPWARM
@@ -107,6 +108,7 @@ def test_systemd_is_told_to_start_it_at_login_until_it_is_removed(linux):
 
 def test_it_keeps_the_flags_and_only_the_variables_that_are_settings(mac):
     mac.env |= {"KEEPWARM_API_KEY": "sesame", "OTHER_SECRET": "x"}
+    write_gguf(mac.home / ".local/share/keepwarm/models/a-model.gguf")
     flags = ["--port", "9000", "a-model", "--system", " ".join(AWKWARD), "--threads=2"]
     assert "sesame" not in service(mac, "install", *flags)
     assert agent(mac)["ProgramArguments"] == [*SERVE, *flags]
@@ -122,7 +124,7 @@ def test_it_keeps_the_flags_and_only_the_variables_that_are_settings(mac):
     ],
 )
 def test_it_depends_on_the_current_folder_only_for_a_relative_path(mac, flags, folder):
-    mac.write("project/model.gguf", "")
+    write_gguf(mac.home / "project/model.gguf")
     mac.run("sh", "-c", 'cd project && "$@"', "sh", *KEEPWARM, "service", "install", *flags)
     assert Path(agent(mac)["WorkingDirectory"]) == mac.home / folder
 
@@ -134,6 +136,7 @@ def test_it_depends_on_the_current_folder_only_for_a_relative_path(mac, flags, f
         (["--port", "many"], 1, "--port must be"),
         (["--models", "nowhere"], 1, "nowhere is not a folder"),
         (["./missing.gguf"], 1, "missing.gguf"),
+        (["falcon"], 1, "no model 'falcon'"),
         (["--help"], 0, "usage: keepwarm service install"),
     ],
 )

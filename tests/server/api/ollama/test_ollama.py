@@ -102,4 +102,6 @@ def test_a_model_is_pulled_kept_and_deleted(monkeypatch, tmp_path):
             assert client.delete(name).status == "success"
             assert not list(tmp_path.rglob("*.gguf"))
             with pytest.raises(ollama.ResponseError, match="ORG/REPO"):
+                client.pull("falcon")
+            with pytest.raises(ollama.ResponseError, match=r"Llama-3.2-3B.*404"):
                 client.pull("llama3.2")
