@@ -1,5 +1,6 @@
-"""The page at `/`: its files, and the route that renders its Markdown."""
+"""The page at `/`: its files, and the routes that render its Markdown and download a model."""
 
+import threading
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +9,11 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.staticfiles import StaticFiles
 
-from keepwarm.server.api.common.routing import JsonRoute
-from keepwarm.server.api.common.wire import Wire
+from keepwarm.server.api.common.routing import JsonRoute, engine_of
+from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.http.jsontext import Json
 from keepwarm.server.web import markdown
+from keepwarm.server.web.download import Download
 
 POLICY = (
     "default-src 'none'",
@@ -43,6 +45,10 @@ class MarkdownBody(Wire):
     text: Annotated[str, Field(max_length=markdown.MOST_CHARACTERS)]
 
 
+class DownloadBody(Wire):
+    name: Name | None = None
+
+
 @router.api_route("/", methods=["GET", "HEAD"])
 async def get_page(http: Request) -> Response:
     return await get_file("index.html", http)
@@ -58,3 +64,13 @@ async def get_file(name: str, http: Request) -> Response:
 @router.post("/page/markdown")
 def render_markdown(body: MarkdownBody) -> Json:
     return asdict(markdown.render(body.text))
+
+
+@router.post("/page/download")  # a GET under /page/ would need no key
+async def download_model(body: DownloadBody, http: Request) -> Json:
+    """The last download. A `name` starts another, if that one has ended."""
+    last: Download | None = getattr(http.app.state, "download", None)
+    if body.name and (last is None or last.ended):
+        last = http.app.state.download = Download(body.name)
+        threading.Thread(target=last.run, args=[engine_of(http)], daemon=True).start()
+    return {"download": last and asdict(last)}

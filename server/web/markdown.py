@@ -5,6 +5,7 @@ markdown-it escapes all of the text, so the only tags are those that it writes i
 
 import io
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -13,6 +14,7 @@ from markdown_it import MarkdownIt
 from markdown_it.common.utils import escapeHtml
 from markdown_it.renderer import RendererHTML
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 from keepwarm.server.http.errors import invalid
@@ -21,6 +23,9 @@ from keepwarm.server.web import syntax, tex
 MOST_CHARACTERS = 2**18
 MOST_TOKENS = 100_000
 MOST_NESTING = 90  # at 100, markdown-it drops the text without a word
+# Of the processor's time. markdown-it reads text again for each level of brackets or quotation
+# around it, so some text costs a hundred times what prose does.
+MOST_SECONDS = 1
 SAFE_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 # More text can change the last block, and can join it to the one before: "1. a\n\n2" + ". b".
 OPEN_BLOCKS = 2
@@ -69,14 +74,23 @@ def _refuse_too_much(state: StateBlock, *_: object) -> bool:
     return False
 
 
+def _refuse_too_slow(state: StateBlock | StateInline, *_: object) -> bool:
+    if time.thread_time() > state.env["deadline"]:
+        raise invalid("text", "it takes too long to render.")
+    return False
+
+
 _parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _parser.disable("reference")  # a late definition would change settled blocks
 _parser.block.ruler.before("table", "limit", _refuse_too_much)
+# As an "alt" it is also called for each line that a block looks ahead at.
+_parser.block.ruler.before("table", "time", _refuse_too_slow, {"alt": ["paragraph", "blockquote"]})
+_parser.inline.ruler.after("text", "time", _refuse_too_slow)
 syntax.extend(_parser)
 
 
 def render(text: str) -> Rendering:
-    tokens = _parser.parse(text)
+    tokens = _parser.parse(text, {"deadline": time.thread_time() + MOST_SECONDS})
     for token in tokens:
         if style := token.attrs.pop("style", None):  # the page's policy forbids inline styles
             token.attrs["class"] = str(style).removeprefix("text-align:")

@@ -60,17 +60,6 @@ export async function* stream(path, body, signal) {
   throw unreachable();
 }
 
-/** The same for Ollama's routes, whose last line is for the caller to know. */
-export async function* jsonLines(path, body) {
-  const response = await request("POST", path, body);
-  for await (const line of lines(response.body)) {
-    const event = JSON.parse(line);
-    if (event.error) throw toError(event.error);
-    yield event;
-  }
-  throw unreachable();
-}
-
 async function* lines(body) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";

@@ -4,7 +4,7 @@
 import { keyRefused } from "./api.js";
 import { changed, finished, forked } from "./chat.js";
 import * as chats from "./chats.js";
-import { downloadChanged } from "./pull.js";
+import { downloadChanged, followDownload } from "./pull.js";
 import { listModels, server, watch } from "./server.js";
 import { listingChanged, openListing, refreshListing } from "./sessions.js";
 import { showComposer } from "./views/composer.js";
@@ -13,7 +13,7 @@ import { $, onceAFrame } from "./views/dom.js";
 import { forgetRemark, showNotices, tell } from "./views/notices.js";
 import { showModelNotice } from "./views/model-notice.js";
 import { showPicker } from "./views/picker.js";
-import { showSettings } from "./views/settings.js";
+import { closeSettings, showSettings } from "./views/settings.js";
 import { showSidebar } from "./views/sidebar.js";
 import { showStatus } from "./views/status.js";
 import { reveal, showThread } from "./views/thread.js";
@@ -42,6 +42,7 @@ async function route() {
   const [view, id, message] = hash.split("/");
   const opened = view === "#status" ? null : await chats.open(id);
   if (hash !== location.hash) return;
+  if (chat !== opened) closeSettings();
   chat = opened;
   addressed = chat?.record.tip && chat.id;
   forgetRemark();
@@ -56,7 +57,7 @@ async function route() {
 
 function refresh() {
   if (chat) chat.renderMarkdown();
-  else refreshListing();
+  else for (const ask of [refreshListing, followDownload]) ask();
   draw();
 }
 

@@ -19,6 +19,7 @@ export function plainTail({ content, html }, growing) {
 
 /** Most tokens of a growing reply only add words to its last line, which needs no request. */
 export function needsRendering({ content, html }, growing) {
+  if (growing && html.refused) return false; // asking at each token would take a core from the model
   const rest = content.slice(html.shown).trimEnd();
   return rest.length > (growing && html.shown ? rest.match(WORDS)[0].length : 0);
 }
@@ -26,7 +27,7 @@ export function needsRendering({ content, html }, growing) {
 /** `stalled` is called if the reply has to be shown plain meanwhile. */
 export async function render(reply, stalled) {
   const { content, html } = reply;
-  const giveUp = () => (reply.html = { ...html, failed: true });
+  const giveUp = (refused = false) => (reply.html = { ...html, failed: true, refused });
   const timer = setTimeout(() => {
     giveUp();
     stalled();
@@ -40,8 +41,8 @@ export async function render(reply, stalled) {
       settled: html.settled + settled.length,
       offset: content.length - rest.length,
     };
-  } catch {
-    giveUp();
+  } catch ({ code }) {
+    giveUp(code === "invalid_request");
   }
   clearTimeout(timer);
 }

@@ -252,3 +252,18 @@ def test_addresses_formulas_and_breaks_are_shown_as_on_other_pages(visit, server
     assert power["x"] > base["x"]
     assert power["y"] + power["height"] < base["y"] + base["height"]
     assert tab.text.get_by_role("cell").inner_text() == "one\ntwo"
+
+
+def test_a_growing_reply_that_the_renderer_refused_is_not_sent_again(visit, server):
+    tab, asked = visit(server, failures=True).open(), []
+
+    def refuse(route):
+        asked.append(route.request)
+        route.fulfill(status=400, json={"error": {"message": "", "code": "invalid_request"}})
+
+    tab.page.route("**/markdown", refuse)
+    tab.pick("tiny-dense")
+    tab.send("Endless.")
+    tab.wait_for_words(60)
+    assert len(asked) == 1
+    tab.button("Stop").click()

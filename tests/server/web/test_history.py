@@ -100,6 +100,25 @@ def test_search_finds_any_version_and_deleting_names_the_chat(visit, server):
     expect(tab.chats).to_have_text(["Fruit?"])
 
 
+def test_search_ignores_accents_and_the_shape_of_quotes(visit, server):
+    foxes, curly = "\N{FOX FACE}" * 7, "\N{RIGHT SINGLE QUOTATION MARK}"
+    said = f"Cafe\u0301 in İzmir? I don{curly}t know. It's {foxes * 2}needles{foxes * 9}"
+    tab = open_stored(visit(server, DESKTOP), record(*turns(("Tea?", said))))
+    search = tab.page.get_by_role("searchbox", name="Search chats")
+    search.fill("a" * 70_000)
+    expect(tab.chats).to_have_count(0)
+    for typed, written in [
+        ("café", "Cafe\u0301"),
+        ("izmir", "İzmir"),
+        ("don't", f"don{curly}t"),
+        (f"it{curly}s", "It's"),
+        ("eedle", "eedle"),
+    ]:
+        search.fill(typed)
+        expect(tab.chats.locator("mark")).to_have_text(written)
+    assert tab.chats.evaluate("(link) => link.textContent.isWellFormed()")
+
+
 def test_a_chat_deleted_while_another_tab_writes_in_it_stays_deleted(visit, server):
     visitor = visit(server, DESKTOP)
     writer = visitor.open()

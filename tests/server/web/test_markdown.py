@@ -1,6 +1,7 @@
 """The renderer and the page's routes, without a browser."""
 
 import re
+import time
 from html.parser import HTMLParser
 
 import httpx
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keepwarm.server.http.errors import ApiError
 from keepwarm.server.web import markdown
 from tests.server.common import refusal
 from tests.server.web.script import ATTACK, TEXT
@@ -127,12 +129,26 @@ def test_only_the_last_blocks_come_again():
         "a" * (markdown.MOST_CHARACTERS + 1),
         ("a|" * 200 + "\n" + "-|" * 200 + "\na" * 200 + "\n\n") * 99,
         "> " * 120 + "lost",
+        "[" * markdown.MOST_CHARACTERS,
     ],
-    ids=["long", "vast-tables", "deep"],
+    ids=["long", "vast-tables", "deep", "slow"],
 )
 def test_text_past_the_limits_is_refused(server, text):
     response = httpx.post(f"{server.url}/page/markdown", json={"text": text}, timeout=60)
     assert refusal(response)["param"] == "text"
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["[", "![", "http://a[", "[ http://a ", "\\[\n", ">" * 80 + "a\n" + "b\n" * 100],
+    ids=lambda piece: piece[:12],
+)
+def test_slow_text_is_refused_in_time(monkeypatch, piece):
+    monkeypatch.setattr(markdown, "MOST_SECONDS", 0.05)
+    began = time.thread_time()
+    with pytest.raises(ApiError, match="too long"):
+        markdown.render(piece * (markdown.MOST_CHARACTERS // len(piece)))
+    assert time.thread_time() - began < 1
 
 
 @pytest.mark.parametrize("name", ["", "views", "absent.js", "..%2f__init__.py", "%00", "a" * 300])

@@ -1,6 +1,9 @@
 from playwright.sync_api import expect
 
+from tests.server.web.records import open_stored, record, turns
 from tests.server.web.script import ATTACK
+from tests.server.web.tab import DESKTOP
+from tests.serving import wait_until
 
 
 def test_settings_go_with_their_chat_and_to_new_ones_when_asked(tab):
@@ -40,3 +43,27 @@ def test_settings_go_with_their_chat_and_to_new_ones_when_asked(tab):
     expect(tab.replies).to_have_count(0)
     tab.ask("Again.")
     assert wanted.items() <= tab.sent[2].items()
+
+
+def test_a_typed_setting_outlasts_an_export_and_another_tabs_save(visit, server):
+    visitor = visit(server, DESKTOP)
+    first = open_stored(visitor, record(*turns(("Tea?", "Yes."))))
+    second = visitor.open(first.page.url)
+    for tab in first, second:
+        expect(tab.questions).to_have_count(1)
+        tab.button("Chat settings").click()
+    first.page.get_by_label("System prompt").fill("Be brief.")
+    first.button("Export").click()
+    expect(second.page.locator("#open-settings")).to_contain_class("changed")
+    second.page.get_by_label("Thinking").select_option("Off")
+    second.button("Save").click()
+    (chat,) = wait_until(lambda: [c for c in first.stored() if "thinking" in c["settings"]])
+    assert chat["settings"] == {"system": "Be brief.", "thinking": False}
+
+
+def test_the_dialog_closes_when_its_chat_is_left(tab):
+    tab.open_status()
+    tab.page.go_back()
+    tab.button("Chat settings").click()
+    tab.page.go_forward()
+    expect(tab.page.get_by_role("dialog")).to_have_count(0)

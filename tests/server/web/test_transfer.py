@@ -90,6 +90,7 @@ def test_a_damaged_file_is_refused_and_imported_text_stays_text(visit, server):
 
     import_file(tab, packed(good, b"not a session"))
     expect(tab.notices).to_contain_text("Imported the chat without a session")
+    expect(tab.notices).to_contain_text("The session cannot be imported")
     expect(tab.questions).to_have_text([ATTACK])
     expect(tab.text.locator("p")).to_have_text(ATTACK)
     expect(tab.page.locator("#thread :is(h1, img, script)")).to_have_count(0)

@@ -39,10 +39,11 @@ function row({ id, kind, state, loading, usable, ...model }) {
       model.needless_misses > 0 && facts(
         `For ${format.plural(model.needless_misses, "turn")}, a chat was read again because its client dropped old messages or changed the time. Start keepwarm with “--reuse loose” to keep it.`,
       ),
+      model.owner && facts(`It is ${model.owner}'s, and can be deleted there.`),
       loading && progressBar(loading),
     ),
     RUNNABLE.includes(kind) && h("button", { onclick, disabled: !usable, "aria-label": `${label} ${id}`, "data-key": id }, label),
-    iconButton("trash", `Delete the model ${id}`, () => remove(id, model.size), { disabled: !usable }),
+    !model.owner && iconButton("trash", `Delete the model ${id}`, () => remove(id, model.size), { disabled: !usable }),
   );
 }
 

@@ -2,8 +2,9 @@
 
 import { size } from "../format.js";
 import { download, isDownloading, pull } from "../pull.js";
+import { modelNamed } from "../server.js";
 import { filler, h } from "./dom.js";
-import { facts, isUsable } from "./facts.js";
+import { facts, isUsable, whyUnlisted } from "./facts.js";
 import { progressBar } from "./progress.js";
 import { inPlainWords } from "./wording.js";
 
@@ -17,27 +18,29 @@ const name = h("input", {
 });
 const [button, outcome] = [h("button.primary", {}, "Download"), h("div", { "aria-live": "polite" })];
 
-async function onsubmit(event) {
+function onsubmit(event) {
   event.preventDefault();
-  if (isDownloading() || !name.value.trim()) return;
-  await pull(name.value.trim());
-  if (download.model) name.value = "";
+  if (!isDownloading() && name.value.trim()) pull(name.value.trim());
 }
 
 export const pullForm = h("form.pull", { onsubmit }, name, button, outcome);
 
 const show = filler(outcome, (state) => {
   if (!state) return facts("A short name, or ORG/REPO:QUANT on Hugging Face.");
-  const { name, model, error, completed, total } = state;
+  const { name, model, error, completed, total, unknown } = state;
   if (model) return facts(`${model} is ready to use.`);
   if (error) return h("p.facts.problem", {}, `The download of ${name} did not finish. ${inPlainWords(error)}`);
+  if (unknown) return facts(`Downloading ${name}`, unknown);
   const bytes = total ? `: ${size(completed)} of ${size(total)}` : "";
-  return progressBar({ label: `Downloading ${name}${bytes}`, fraction: total && completed / total });
+  return progressBar({ label: `Downloading ${name}${bytes}`, fraction: total ? completed / total : undefined });
 });
 
 export function showPull() {
   button.disabled = isDownloading() || !isUsable();
+  if (isDownloading()) name.value = download.name;
+  else if (name.readOnly && download.model) name.value = "";
   name.readOnly = isDownloading();
   outcome.ariaBusy = isDownloading(); // or every figure would be read aloud
-  show(download);
+  const isDeleted = download?.model && !modelNamed(download.model);
+  show(download && !isDeleted && { ...download, unknown: !isUsable() && whyUnlisted() });
 }

@@ -8,9 +8,11 @@ import { exportTo } from "./transfer.js";
 const [dialog, form] = [$("settings-dialog"), $("settings")];
 const fields = form.elements;
 let chat;
+let atOpening; // what the fields held
+
+export const closeSettings = () => dialog.close();
 
 export function showSettings(shown) {
-  if (chat !== shown) dialog.close();
   chat = shown;
   $("open-settings").classList.toggle("changed", Object.keys(chat.record.settings ?? {}).length > 0);
   $("chat-actions").hidden = !chat.record.tip;
@@ -24,26 +26,41 @@ export function openSettings() {
   for (const name of ["system", "thinking", ...Object.keys(NUMBERS)]) fields[name].value = settings[name] ?? "";
   fields.always.checked = false;
   $("sampling").open = Object.keys(NUMBERS).some((name) => name in settings);
+  atOpening = entered();
   dialog.showModal();
 }
 
-form.onsubmit = () => {
+function entered() {
   const numbers = Object.fromEntries(Object.keys(NUMBERS).map((name) => [name, fields[name].valueAsNumber]));
   const thinking = fields.thinking.value ? fields.thinking.value === "true" : undefined;
-  const settings = checked({ system: fields.system.value, thinking, ...numbers });
+  return { system: fields.system.value, thinking, ...numbers };
+}
+
+/** Only what was edited here, since another tab may have changed the rest meanwhile. */
+function save() {
+  const edits = Object.entries(entered()).filter(([name, value]) => !Object.is(value, atOpening[name]));
+  const settings = checked({ ...chat.record.settings, ...Object.fromEntries(edits) });
   if (fields.always.checked) keepForNewChats(settings);
-  chat.configure(settings);
-};
+  if (edits.length) chat.configure(settings);
+}
+
+/** Export and the link close the dialog too, which must not lose what was typed. */
+function saveAndClose() {
+  if (!form.reportValidity()) return false;
+  if (!chat.writtenElsewhere) save();
+  dialog.close();
+  return true;
+}
+
+form.onsubmit = save;
 
 // The browser cannot point at a field that is folded away.
 form.addEventListener("invalid", () => ($("sampling").open = true), true);
 
 $("open-settings").onclick = openSettings;
-$("cancel-settings").onclick = $("session-link").onclick = () => dialog.close();
-$("export").onclick = () => {
-  dialog.close();
-  exportTo(chat);
-};
+$("cancel-settings").onclick = closeSettings;
+$("session-link").onclick = saveAndClose;
+$("export").onclick = () => saveAndClose() && exportTo(chat);
 
 $("open-settings").append(icon("settings"));
 $("sampling").firstElementChild.prepend(icon("forward"));

@@ -9,7 +9,8 @@ import { inPlainWords } from "./wording.js";
 function outcome({ withSession, error }) {
   if (withSession) return "with its session.";
   const why = error?.code === "not_found" ? "The server no longer has it." : error ? inPlainWords(error) : "";
-  return `without a session, so the model will read it again. ${why}`;
+  // To the server, the session is the whole file.
+  return `without a session, so the model will read it again. ${why.replace(/^This file/, "The session")}`;
 }
 
 export async function exportTo(chat) {
