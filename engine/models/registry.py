@@ -190,17 +190,16 @@ class Registry:
         info = replace(self._describe(shards := self._ids[name]), id=name)
         if named := self._named.get(name):
             return replace(info, owner="Ollama", projector=named.projector)
-        return replace(info, owner=owner_of(shards[0].parent))
+        return info
 
     def _describe(self, shards: Shards) -> ModelInfo:
         stamps = [stamp(path) for path in shards]
         known_stamps, known = self._read.get(shards, (None, None))
         if known and stamps == known_stamps:
             return known
-        info = describe(shards)
+        info = replace(describe(shards), owner=owner_of(shards[0].parent))
         # A file that is still being copied has a new problem at every look.
-        is_ours = not any(map(shards[0].is_relative_to, self._stores))
-        if info.problem and is_ours and not (known and known.problem):
+        if info.problem and not info.owner and not (known and known.problem):
             log.warning("%s", info.problem)
         self._read[shards] = stamps, info
         return info
