@@ -67,7 +67,11 @@ def one_at_a_time(folder: Path, name: str) -> Iterator[None]:
     descriptor = os.open(folder / name, os.O_RDONLY)
     try:
         with suppress(OSError):  # Android's shared storage has no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("Waiting for another pull of %s", name)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
         with suppress(OSError):  # unless something has been pulled

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from keepwarm.engine.models.companions import family_of
 from keepwarm.engine.models.naming import model_id
 
 ADDRESS = re.compile(
@@ -22,6 +23,13 @@ class Reference(NamedTuple):
     label: str | None = None  # a quantisation, or a model's id
     revision: str = "main"
     path: str = ""  # of a file, or of the folder to choose in
+
+    def names(self, model: str) -> bool:
+        """Whether that id is of this model, wherever its file came from."""
+        family = family_of(self.repository.partition("/")[2] + ".gguf")
+        ids = model, model.partition("_")[2]  # some begin with their maker's name
+        is_labelled = not self.label or has_label(model, self.label)
+        return is_labelled and any(family_of(f"{each}.gguf") == family for each in ids)
 
     def covers(self, file: Path) -> bool:
         """By where our pulls, LM Studio's, llama.cpp's and Hugging Face's own put their files."""

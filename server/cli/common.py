@@ -1,7 +1,6 @@
 """What the commands share: their flags for settings, and their tables."""
 
 import argparse
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -67,13 +66,12 @@ def confirm(question: str, yes: bool, *, default: bool) -> None:
     """Raises unless the answer is yes."""
     if yes:
         return
-    if not sys.stderr.isatty():
+    if not sys.stdin.isatty():
         raise CommandError(f"{question} There is no terminal to ask in, so add --yes.")
     print(
         printable(question), "[Y/n] " if default else "[y/N] ", end="", file=sys.stderr, flush=True
     )
-    with Path(os.ttyname(sys.stderr.fileno())).open(errors="replace") as terminal:
-        line = terminal.readline()  # not stdin, which may be a document
+    line = sys.stdin.readline()
     if not (line.strip().lower() in ("y", "yes") or (default and line.isspace())):
         raise CommandError("Nothing was changed.")
 

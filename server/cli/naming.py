@@ -2,7 +2,7 @@
 
 import re
 from argparse import ArgumentParser
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -35,24 +35,25 @@ def find(host: Models, name: str, kinds: Sequence[ModelKind] = RUNNABLE) -> Mode
 
 
 def having_part(
-    models: Iterable[ModelStatus], name: str, kinds: Sequence[ModelKind]
+    models: Sequence[ModelStatus], name: str, kinds: Sequence[ModelKind] = RUNNABLE
 ) -> list[ModelInfo]:
-    """So "qwen3:4b" is in "Qwen3-4B-Q8_0", but "qwen3" is not in "Qwen3.5", nor "4b" in "14B"."""
-    from keepwarm.engine.models.references import parse_reference
+    """A name with a size or a slash means that very model, and none that was made from it."""
+    from keepwarm.engine.models.references import references_in
 
-    wanted, can_be_pulled = words_of(name), parse_reference(name)
+    wanted, references = words_of(name), references_in(name)
+    infos = [model.info for model in models if model.info.kind in kinds]
 
     def has_part(info: ModelInfo) -> bool:
-        words = words_of(info.id)
-        if can_be_pulled:  # it means that model, and not one that was made from it
-            return words[: len(wanted)] == wanted
-        rest = iter(words)
+        rest = iter(words_of(info.id))
         return all(
             any(word.startswith(part) if part.isalpha() else word == part for word in rest)
             for part in wanted
         )
 
-    return [m.info for m in models if wanted and m.info.kind in kinds and has_part(m.info)]
+    meant = [info for info in infos if any(each.names(info.id) for each in references)]
+    if meant or not wanted or "/" in name or (references and ":" in name):
+        return meant
+    return list(filter(has_part, infos))
 
 
 def words_of(name: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
@@ -37,16 +38,39 @@ def run(arguments: Namespace, config: Config) -> None:
 
 def choose(host: naming.Models, name: str, settings: Settings) -> ModelInfo:
     """Unlike a chat, this takes a damaged model, and never chooses among several."""
+    from keepwarm.engine.models.catalog import is_path
+    from keepwarm.engine.models.references import parse_reference
     from keepwarm.engine.models.registry import Registry
 
     registry, models = Registry.of(settings), host.models()
     listed = {model.info.id: model.info for model in models}
-    by_file = (info for info in registry.scan() if Path(name).absolute() in info.files)
+    if name in listed:
+        return listed[name]
+    if is_path(name):
+        return at_path(Path(name), registry.scan(), listed)
+    with suppress(NotFoundError):
+        registry.locate(name, only_one=True)
     try:
-        # A server may have other folders, so its own ids come first.
-        return listed.get(name) or next(by_file, None) or registry.locate(name, only_one=True)
+        return host.model(name).info
     except NotFoundError:
         kinds = [kind for kind in get_args(ModelKind) if kind != "projector"]  # it goes too
-        if not (found := naming.having_part(models, name.removesuffix(".gguf"), kinds)):
+        if parse_reference(name) or not (found := naming.having_part(models, name, kinds)):
             raise
     return naming.the_one(found, name)
+
+
+def at_path(path: Path, ours: list[ModelInfo], listed: dict[str, ModelInfo]) -> ModelInfo:
+    """A server tells no paths, and may have other folders, with another file of that name."""
+    for info in ours:
+        is_there = any(
+            file.name == path.name and file.parent.resolve() == path.parent.resolve()
+            for file in info.files
+        )
+        known = listed.get(info.id)
+        if (
+            is_there
+            and known
+            and (known.size, int(known.modified)) == (info.size, int(info.modified))
+        ):
+            return info
+    raise CommandError(f"{path} is not one of the models. Name one as `keepwarm models` does.")

@@ -1,7 +1,10 @@
 """`keepwarm stop`"""
 
 from argparse import Namespace
+from contextlib import suppress
 
+from keepwarm.engine.types.errors import NotFoundError
+from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.server.cli import naming
 from keepwarm.server.cli.common import Commands, add_command, add_settings
 from keepwarm.server.cli.owner import owner
@@ -17,7 +20,18 @@ def register(commands: Commands) -> None:
 
 def run(arguments: Namespace, config: Config) -> None:
     with owner(config) as host:
-        name = naming.find(host, arguments.model).id
+        name = choose(host, arguments.model).id
         was_loaded = host.model(name).state != "unloaded"
         host.unload(name, force=True)
     print(f"Stopped {name}." if was_loaded else f"{name} was not loaded.")
+
+
+def choose(host: naming.Models, name: str) -> ModelInfo:
+    """Of several that the name fits, the one that is loaded."""
+    from keepwarm.engine.models.references import parse_reference
+
+    with suppress(NotFoundError):
+        if (model := host.model(name)).state != "unloaded" or not parse_reference(name):
+            return model.info
+    loaded = naming.having_part([m for m in host.models() if m.state != "unloaded"], name)
+    return naming.the_one(loaded, name) if loaded else naming.find(host, name)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from keepwarm.engine.types.request import Message
 from keepwarm.engine.worker.loose import clocks
-from keepwarm.engine.worker.loose.transcript import Transcript
+from keepwarm.engine.worker.loose.transcript import Transcript, Turn
 
 EVIDENCE = 160  # characters that a request must share with a chat to be given its hidden turns
 MOVED_EVIDENCE = 4  # messages, if its window has moved and it also parts from the chat
@@ -20,6 +20,7 @@ class Overlap(NamedTuple):
     hidden: int  # turns of the earlier one that come before the request's first
     notes: dict[int, str]  # of the turns that they share, by their places in the request
     changed: set[int]  # clocks
+    is_proven: bool  # to be the same chat
 
     @property
     def extra_text(self) -> list[str]:
@@ -44,30 +45,48 @@ def overlap_of(earlier: Transcript, sent: Transcript) -> Overlap | None:
         return earlier.turns[pair[0]].digest == sent.turns[pair[1]].digest
 
     window = sum(index < earlier.hidden for index in old)
+    longest = None
     # Where a chat repeats itself, the window has more likely moved on than back.
     for start in [*range(window, len(old)), *reversed(range(window))]:
         if not is_same((old[start], new[0])):
             continue
         shared = dict(takewhile(is_same, zip(old[start:], new, strict=False)))
-        left, added = len(old) - start - len(shared), len(new) - len(shared)
-        is_whole = not (start or left) and (added or not changed)
-        if is_whole or is_same_chat(earlier, list(shared), left, added):
-            notes = {place: earlier.turns[index].note for index, place in shared.items()}
-            return Overlap(earlier, old[start] if start else 0, notes, changed)
-    return None
+        left = [earlier.turns[index] for index in old[start + len(shared) :]]
+        added = [sent.turns[index] for index in new[len(shared) :]]
+        is_whole = not (start or left) and bool(added or not changed)
+        is_proven = is_whole or is_same_chat(earlier, list(shared), left, added)
+        notes = {place: earlier.turns[index].note for index, place in shared.items()}
+        overlap = Overlap(earlier, old[start] if start else 0, notes, changed, is_proven)
+        if is_proven:
+            return overlap
+        longest = max(longest or overlap, overlap, key=lambda each: len(each.notes))
+    return longest
 
 
-def is_same_chat(earlier: Transcript, shared: Sequence[int], left: int, added: int) -> bool:
-    """After the turns that they share, the chat has `left` more, and the request `added`."""
-    if not left and shared[0] > earlier.dialogue[0]:
-        return is_evidence(turns_at(earlier, shared))
-    window = next(index for index in earlier.dialogue if index >= earlier.hidden)
+def is_same_chat(
+    earlier: Transcript, shared: Sequence[int], left: Sequence[Turn], added: Sequence[Turn]
+) -> bool:
+    """After the turns that they share, the chat has `left`, and the request `added`."""
+    if not is_evidence(turns_at(earlier, shared)):
+        return False
+    if goes_on(left, added):
+        return True
+    dialogue = earlier.dialogue
+    window = next(index for index in dialogue if index >= earlier.hidden)
     if shared[0] != window and len(shared) < MOVED_EVIDENCE:
         return False
-    # One that has gone on by an exchange lacks only what its client adds to the newest question.
-    # Any other is an edit, or else the first of another chat that opens with the same examples.
-    own = shared if added > 2 else [index for index in shared if index >= earlier.opening]
-    return is_evidence(turns_at(earlier, own))
+    # It is an edit or a new reply, or else another chat that opens with the same examples.
+    has_slid = shared[0] > dialogue[0] and (len(added) > 2 or not left)
+    return has_slid or shared[-1] >= earlier.opening
+
+
+def goes_on(left: Sequence[Turn], added: Sequence[Turn]) -> bool:
+    """From the chat's end, but for text that a client adds to or after the newest question."""
+    if len(added) <= len(left):
+        return False
+    if left and len(added) > 2 and added[0].message.content in left[0].message.content:
+        left = left[1:]
+    return {turn.digest for turn in left} <= {turn.digest for turn in added}
 
 
 def supersedes(sent: Transcript, earlier: Transcript) -> bool:
@@ -89,9 +108,12 @@ def is_evidence(shared: Sequence[Message]) -> bool:
 
 def best_of(overlaps: Sequence[Overlap]) -> Overlap | None:
     """None if two chats have an equal claim, and would give the request different text."""
-    if not (best := max(overlaps, key=lambda overlap: overlap.rank, default=None)):
+    proven = [overlap for overlap in overlaps if overlap.is_proven]
+    if not (best := max(proven, key=lambda overlap: overlap.rank, default=None)):
         return None
-    rivals = (overlap for overlap in overlaps if overlap.rank == best.rank)
+    # One that it may be, and with as much in common, could be this chat after an edit.
+    doubts = (o for o in overlaps if not o.is_proven and len(o.notes) >= len(best.notes))
+    rivals = [*(overlap for overlap in proven if overlap.rank == best.rank), *doubts]
     return best if all(overlap.extra_text == best.extra_text for overlap in rivals) else None
 
 

@@ -58,6 +58,7 @@ class RunOptions(SamplingFields):
     num_ctx: int = 0
     reuse: Reuse | None = None
     prompt_cache_key: Name | None = None
+    user: Any = None
 
 
 class Generating(ModelBody):
@@ -70,6 +71,7 @@ class Generating(ModelBody):
     truncate: bool = True  # Ollama's clients send the whole chat, and expect it to be cut
     reuse: Reuse | None = None
     prompt_cache_key: Name | None = None
+    user: Any = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
 
@@ -88,6 +90,7 @@ class Generating(ModelBody):
             truncate=self.truncate,
             reuse=self.reuse or self.options.reuse,
             label=self.prompt_cache_key or self.options.prompt_cache_key,
+            user=str(user) if (user := self.user or self.options.user) else None,
         )
 
 

@@ -36,6 +36,8 @@ def start(arguments: Namespace, config: Config) -> None:
         cast(TextIOWrapper, stream).reconfigure(errors="replace")
     # Before the state folder is taken: the pipe's other end may be a keepwarm too.
     piped = None if sys.stdin.isatty() else read_piped()
+    if piped and sys.stderr.isatty():  # for the question before a download
+        sys.stdin = Path(os.ttyname(sys.stderr.fileno())).open(errors="replace")  # noqa: SIM115
     last = last_chat.read(config.engine.state)
     if arguments.resume and not last:
         raise CommandError("There is no chat to continue. Start one with `keepwarm chat`.")

@@ -64,9 +64,12 @@ def test_a_part_of_a_name_must_fit_one_model(user):
 
 def test_a_name_never_stands_for_a_model_that_only_resembles_it(user):
     names = "DeepSeek-R1-Qwen3-8B-Q8_0", "Qwen3-Coder-30B-A3B-Q8_0", "Phi-4-mini-Q8_0"
+    names += ("Qwen3-4B-abliterated-Q8_0",)
     files = [write_gguf(user.models / f"{name}.gguf") for name in names]
-    for name in "qwen3:8b", "qwen3:30b", "hi":
+    for name in "qwen3:8b", "qwen3:30b", "qwen3:4b", "qwen3", "hi":
         assert "There is no model" in user.refusal("rm", name, "-y")
+    assert "not one of the models" in user.refusal("rm", "./p.gguf", "-y")
+    assert "add --yes" in user.refusal("rm", user.models / f"../models/{names[0]}.gguf")
     assert "comes as qwen3:1.7b" in user.refusal("chat", "qwen3:32b", "Hello")
     assert all(file.exists() for file in files)
 
@@ -83,6 +86,22 @@ def test_rm_never_chooses_among_several_nor_takes_another_programs(user):
     assert "LM Studio's" in user.refusal("pull", "org/repo", "--models", theirs.parents[2])
     user.run("rm", files[0], "-y")
     assert [file.exists() for file in (*files, theirs)] == [False, True, True, True]
+
+
+def test_rm_goes_by_the_servers_files_and_aliases(user):
+    write_gguf(user.home / "served/m.gguf", tensors=1)
+    kept = write_gguf(user.home / "served/big-other.gguf"), write_gguf(user.models / "m.gguf")
+    with user.serving(standin("tiny-dense"), "--alias", "big", "--models", "served"):
+        assert "not one of the models" in user.refusal("rm", kept[1], "-y")
+        assert "tiny-dense is not in a models folder" in user.refusal("rm", "big", "-y")
+    assert len(list(user.home.rglob("*.gguf"))) == 3
+
+
+def test_a_short_name_finds_a_file_from_elsewhere_and_stops_the_one_that_is_loaded(user):
+    write_gguf(user.models / "ggml-org/gemma-3-4b-it-GGUF/gemma-3-4b-it-Q4_K_M.gguf")
+    (user.models / "google_gemma-3-4b-it-Q8_0.gguf").symlink_to(standin("tiny-dense"))
+    with user.serving("gemma3:4b-q8_0"):
+        assert user.run("stop", "gemma3:4b") == "Stopped google_gemma-3-4b-it-Q8_0.\n"
 
 
 def test_a_model_is_named_beside_a_document_as_in_ollama(user, hub):

@@ -86,7 +86,7 @@ def test_nothing_passes_between_chats_that_only_resemble_each_other():
 
 def test_a_new_chat_does_not_get_anothers_dates():
     hello, examples = [Message("user", "Hi")], chat(4)[:-1]
-    for theirs, ours in (hello, hello), (examples + hello,) * 2, (examples + hello, chat(4)):
+    for theirs, ours in (hello, hello), (examples + hello,) * 2, (examples + hello, chat(5)):
         other = sent(theirs, "Born 1990-01-01.")
         assert given_to_model(sent(ours, "Born 2001-02-03."), other).is_as_sent
     twins = [sent(hello, f"Come at {time}.") for time in ("9:30", "11:00")]
@@ -116,6 +116,24 @@ def test_a_client_may_end_each_request_with_a_message_of_its_own(role):
     for turn in range(2, 9):
         transcript = given_to_model(sent([*chat(turn)[-9:], last]), transcript)
     assert said(transcript) == [*chat(8), last]
+
+
+def test_retrieved_text_in_the_last_question_needs_no_long_window():
+    *before, last = chat(3)
+    earlier = sent([*before, replace(last, content=f"Passages. {last.content}")])
+    assert said(given_to_model(sent(chat(4)[2:]), earlier)) == chat(4)
+
+
+def test_an_outdated_transcript_does_not_bring_back_an_edited_message():
+    edited = [chat(1)[0], Message("assistant", "New."), *chat(6)[2:]]
+    request = sent([*edited[2:-1], Message("user", "Else?")])
+    assert said(given_to_model(request, sent(chat(5)), sent(edited))) == said(request)
+
+
+def test_a_greeting_that_comes_again_is_no_evidence():
+    opening = [Message("assistant", "Welcome. " * 20), Message("user", "When do you open?")]
+    other = sent([opening[0], *chat(2, "secrets"), *opening])
+    assert said(given_to_model(sent(opening), other)) == opening
 
 
 def test_an_edit_at_the_windows_edge_retires_the_transcript():
