@@ -187,7 +187,7 @@ class Registry:
         self._ids |= {name: (named.file,) for name, named in self._named.items()}
 
     def _info(self, name: str) -> ModelInfo:
-        info = replace(self._describe(shards := self._ids[name]), id=name)
+        info = replace(self._describe(self._ids[name]), id=name)
         if named := self._named.get(name):
             return replace(info, owner="Ollama", projector=named.projector)
         return info
