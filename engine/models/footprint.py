@@ -60,14 +60,20 @@ def projector_memory(projector: ModelInfo) -> int:
     return projector.size + PATCHES * FLOAT * 3 * projector.feed_forward
 
 
-def default_context(info: ModelInfo, kv_type: str | None, budget: int, parallel: int = 1) -> int:
+def default_context(
+    info: ModelInfo,
+    kv_type: str | None,
+    budget: int,
+    parallel: int = 1,
+    flash_attention: bool | None = None,
+) -> int:
     """The trained context up to a cap, halved until it fits. The smallest one may still not fit."""
     if info.format == "pte":  # a shorter one would save nothing
         return info.trained_context
     context = min(info.trained_context or SMALLEST_DEFAULT_CONTEXT, LARGEST_DEFAULT_CONTEXT)
     while (
         context > SMALLEST_DEFAULT_CONTEXT
-        and memory_needed(info, context, kv_type, parallel) > budget
+        and memory_needed(info, context, kv_type, parallel, None, flash_attention) > budget
     ):
         context = max(context // 2, SMALLEST_DEFAULT_CONTEXT)
     return context

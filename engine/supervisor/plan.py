@@ -81,12 +81,23 @@ def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
     return Plan(load, rest, False, taken, gpu_budget, plan, refusal)
 
 
+def memory_for(
+    info: ModelInfo, own: ModelSettings, context: int, parallel: int, batch: int | None
+) -> int:
+    return footprint.memory_needed(info, context, own.kv_type, parallel, batch, own.flash_attention)
+
+
+def context_for(info: ModelInfo, own: ModelSettings, budget: int) -> int:
+    parallel = own.parallel or PARALLEL
+    return footprint.default_context(info, own.kv_type, budget, parallel, own.flash_attention)
+
+
 def smaller_sizes(info: ModelInfo, chosen: ModelSettings, memory: int) -> list[Sizes]:
     found: list[Sizes] = []
     while info.kind == "chat":
         own = sized_for_gpu(info, chosen, memory - 1)
         context, parallel = own.context or 0, own.parallel or PARALLEL
-        needed = footprint.memory_needed(info, context, own.kv_type, parallel, own.batch)
+        needed = memory_for(info, own, context, parallel, own.batch)
         if needed >= memory:
             break
         found.append(Sizes(context, parallel, own.batch, memory := needed))
@@ -96,12 +107,12 @@ def smaller_sizes(info: ModelInfo, chosen: ModelSettings, memory: int) -> list[S
 def sized_for_gpu(info: ModelInfo, chosen: ModelSettings, budget: int) -> ModelSettings:
     """First the layers get room, then the context, then more requests and larger steps."""
     context = chosen.context or max(
-        footprint.default_context(info, chosen.kv_type, budget, chosen.parallel or PARALLEL),
+        context_for(info, chosen, budget),
         min(SPILLING_CONTEXT, info.trained_context or SPILLING_CONTEXT),
     )
 
     def fits(parallel: int, batch: int | None) -> bool:
-        return footprint.memory_needed(info, context, chosen.kv_type, parallel, batch) <= budget
+        return memory_for(info, chosen, context, parallel, batch) <= budget
 
     roomy = (count for count in GPU_PARALLEL if fits(count, chosen.batch))
     parallel = chosen.parallel or next(roomy, PARALLEL)
@@ -115,17 +126,14 @@ def plan_in_memory(
     parallel = chosen.parallel or PARALLEL
     copies, budget = 2 if chosen.prefill_backend else 1, memory_budget(settings)
     roomy = int(allowance().roomy * budget / copies)
-    context = chosen.context or min(
-        footprint.default_context(info, chosen.kv_type, roomy, parallel), allowance().context
-    )
+    context = chosen.context or min(context_for(info, chosen, roomy), allowance().context)
     if info.kind != "chat":  # its context holds one input, not many chats
         context = min(context, info.trained_context or context, LONGEST_EMBEDDING_INPUT)
     if info.format == "pte":  # its cache was sized when it was exported
         context = min(context, info.trained_context or context)
 
     def needed(part: ModelInfo) -> int:
-        sizes = context, chosen.kv_type, parallel, chosen.batch
-        return footprint.memory_needed(part, *sizes, chosen.flash_attention)
+        return memory_for(part, chosen, context, parallel, chosen.batch)
 
     decode, prefill = thread_pools(tuned, settings.for_model(info.id).threads)
     load = Load(

@@ -154,7 +154,7 @@ def test_a_head_in_a_file_of_its_own_serves_only_a_model_of_its_width(
     assert reply.job.accepted >= 25
     engine = start_engine(standin("tiny-hybrid"), defaults={"draft_model": str(head)})
     assert engine.generate(STORY).finished.reason == "length"
-    assert "another model's MTP head" in caplog.text
+    assert "that head is another model's" in caplog.text
 
 
 def test_a_draft_model_that_does_not_fit_is_blamed(start_engine):

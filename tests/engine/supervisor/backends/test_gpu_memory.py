@@ -20,10 +20,11 @@ UNNAMED = {"backend": None}
 @pytest.fixture
 def plan_8b(monkeypatch):
     sizes = {"size": 5 * GIB, "kv_per_token": 73728, "width": 4096, "feed_forward": 12288}
+    sizes |= {"heads": 32, "activations": 3 * 12288 + 5 * 4096}
     info = replace(describe((standin("tiny-dense"),)), layers=36, trained_context=40960, **sizes)
 
     def make(gpu, memory, **own):
-        monkeypatch.setattr(plan, "gpu_memory", lambda *_: gpu * GIB)
+        monkeypatch.setattr(plan, "gpu_memory", lambda *_: int(gpu * GIB))
         settings = Settings(max_memory=memory * GIB, defaults=ModelSettings(**own))
         return plan.make_plan(info, settings, Choice())
 
@@ -32,11 +33,29 @@ def plan_8b(monkeypatch):
 
 @pytest.mark.parametrize(
     ("gpu", "sizes"),
-    [(24, (32768, 32, 2048)), (8, (16384, 32, None)), (4, (8192, 4, None)), (0, (32768, 4, None))],
+    [
+        (24, (32768, 32, 2048)),
+        (8, (16384, 32, 2048)),
+        (7.75, (16384, 32, None)),
+        (4, (8192, 4, None)),
+        (0, (32768, 4, None)),
+    ],
 )
 def test_context_parallel_and_batch_follow_the_gpu(plan_8b, gpu, sizes):
     load = plan_8b(gpu, 32).load
     assert (load.context, load.parallel, load.settings.batch) == sizes
+
+
+def test_steps_stay_small_where_attention_scores_would_overfill_the_gpu(plan_8b):
+    assert plan_8b(16, 32).load.settings.batch == 2048
+    plain = plan_8b(16, 32, flash_attention=False).load
+    assert plain.settings.batch is None
+    assert plain.memory < 16 * GIB
+
+
+def test_the_context_leaves_room_for_attention_scores(plan_8b):
+    assert plan_8b(0, 18).load.context == 32768
+    assert plan_8b(0, 18, flash_attention=False).load.context == 16384
 
 
 def test_settings_stand(plan_8b):

@@ -43,7 +43,7 @@ def test_a_reply_has_openais_shape_and_llama_servers_timings(http):
     assert 0 < usage.completion_tokens_details.reasoning_tokens < usage.completion_tokens
     assert usage.total_tokens == usage.prompt_tokens + timings["predicted_n"]
     assert timings["cache_n"] + timings["prompt_n"] == usage.prompt_tokens
-    assert set(raw["cache"]) == {"source", "reason"}
+    assert set(raw["cache"]) == {"source", "reason", "session"}
 
 
 def test_a_stream_says_what_the_plain_reply_says_in_whole_characters(http):
