@@ -10,7 +10,7 @@ run: install ## Serve, with a starter model if there is none. ARGS="--port 9000"
 	$(BIN)/keepwarm serve --starter $(ARGS)
 
 test: lint browser
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-backends: ## Needs the toolchains and drivers that docs/getting-started/building.md lists.
 	$(MAKE) .venv/dev-installed CMAKE_ARGS="$(CMAKE_ARGS) -DGGML_VULKAN=ON -DGGML_OPENCL=ON"

@@ -4,7 +4,6 @@ import base64
 import io
 import os
 import wave
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import xxhash
 from PIL import Image
 
 from keepwarm.engine.models.header import read_header
-from tests.standins import CACHE, SHAPES, standin
+from tests.standins import CACHE, SHAPES, locked, standin
 
 WIDTH, FFN, PATCH, SIDE = 32, 64, 16, 320
 # tiny-swa's rows attend to each other, and are more than its window. tiny-hybrid has M-RoPE.
@@ -58,9 +57,9 @@ def folder():
 def seeing(name):
     """That stand-in, in a folder with its projector. tiny-dense's also takes audio."""
     model = folder() / name / f"{name}.gguf"
-    if not model.exists():
-        projector(name, model.with_name(f"mmproj-{name}-F32.gguf"))
-        with suppress(FileExistsError):
+    with locked(model.parent):
+        if not model.exists():
+            projector(name, model.with_name(f"mmproj-{name}-F32.gguf"))
             model.symlink_to(standin(name))
     return model
 

@@ -1,7 +1,7 @@
 """Small real models, fetched with keepwarm's own `pull` and kept between runs."""
 
 from keepwarm.engine.models.pull import pull
-from tests.standins import CACHE
+from tests.standins import CACHE, locked
 
 
 def smollm2(quant="Q8_0"):
@@ -22,4 +22,5 @@ def cross_encoder():
 
 def pulled(repository, quant):
     path = CACHE / repository / f"{repository.partition('/')[2]}-{quant}.gguf"
-    return path if path.exists() else pull(f"{repository}:{quant}", CACHE)
+    with locked(path):
+        return path if path.exists() else pull(f"{repository}:{quant}", CACHE)

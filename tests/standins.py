@@ -21,8 +21,10 @@ parrot-chat, parrot-tools, parrot-two-tools
 """
 
 import argparse
+import fcntl
 import re
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -113,9 +115,19 @@ SHAPES = {
 def standin(name, seed=0):
     """The path of `NAME.gguf`, built if need be. The seed changes the weights, not the header."""
     path = CACHE / f"standins-{recipe_digest()}" / f"seed-{seed}" / f"{name}.gguf"
-    if not path.exists():
-        write(name, path, seed)
+    with locked(path):
+        if not path.exists():
+            write(name, path, seed)
     return path
+
+
+@contextmanager
+def locked(path):
+    """Tests run in several processes, and only one may build a file that they share."""
+    (locks := CACHE / ".locks").mkdir(parents=True, exist_ok=True)
+    with (locks / path.name).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @cache

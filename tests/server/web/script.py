@@ -41,7 +41,7 @@ def markdown_parrot():
     shape = standins.parrot(*(text[i : i + size] for i in range(0, len(text), size)))
     digest = xxhash.xxh32_hexdigest(f"{shape}{standins.recipe_digest()}".encode())
     path = standins.CACHE / f"web-{digest}" / "parrot-markdown.gguf"
-    if not path.exists():
-        with patch.dict(standins.SHAPES, {path.stem: shape}):
+    with standins.locked(path), patch.dict(standins.SHAPES, {path.stem: shape}):
+        if not path.exists():
             standins.write(path.stem, path)
     return path

@@ -25,7 +25,7 @@ import xxhash
 from keepwarm.engine.models.convert.vocabulary import split_pattern
 from tests.engine.models.checkpoints import safetensors
 from tests.engine.sessions.logits import WORDS
-from tests.standins import CACHE, QWEN_MARKUP, ROOT, SHAPES, UPSTREAM_MODELS, byte_level
+from tests.standins import CACHE, QWEN_MARKUP, ROOT, SHAPES, UPSTREAM_MODELS, byte_level, locked
 
 CONTEXT, VOCABULARY = 4096, 3072
 LAYERS, WIDTH, FEED_FORWARD, HEADS, KV_HEADS, HEAD = 2, 64, 96, 4, 2, 16
@@ -60,17 +60,12 @@ def folder():
         *ROOT.glob("engine/runtimes/*/export/*.py"),
     ]
     digest = xxhash.xxh32_hexdigest(b"".join(map(Path.read_bytes, sorted(recipes))))
-    if not (target := CACHE / f"pte-{digest}").exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=CACHE) as scratch:
-            command = [
-                sys.executable,
-                "-m",
-                "tests.engine.runtimes.executorch.export_standins",
-                f"{scratch}/all",
-            ]
-            subprocess.run(command, cwd=ROOT, check=True)
-            Path(scratch, "all").rename(target)
+    exporter = [sys.executable, "-m", "tests.engine.runtimes.executorch.export_standins"]
+    with locked(target := CACHE / f"pte-{digest}"):
+        if not target.exists():
+            with tempfile.TemporaryDirectory(prefix=".", dir=CACHE) as scratch:
+                subprocess.run([*exporter, f"{scratch}/all"], cwd=ROOT, check=True)
+                Path(scratch, "all").rename(target)
     return target
 
 
