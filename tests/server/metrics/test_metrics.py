@@ -94,8 +94,8 @@ def test_the_queue_shows_what_runs_and_what_waits(strict_http):
     pid = strict_http.post(f"/v1/models/{MODEL}/load").json()["pid"]
     grew = growth(strict_http)
     with ExitStack() as held:
-        for text in "First", "Second":
-            body = endless(text, stream=True)
+        for priority, text in enumerate(["First", "Second"]):  # an equal would overtake
+            body = endless(text, stream=True, priority=priority)
             held.enter_context(strict_http.stream("POST", CHAT, json=body))
         wait_until(lambda: queue() == (1, 1))
     wait_until(lambda: grew("http_requests_total", route=CHAT, status="499") == 2)
