@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from keepwarm import Engine, ModelSettings, Settings
+from keepwarm.engine.supervisor import tuned
 from tests.standins import standin
 from tests.user import User
 
@@ -17,6 +18,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def forget_the_device():
+    """Its description is cached, and an earlier test may have given it a mock GPU."""
+    tuned.device.cache_clear()
 
 
 @pytest.fixture(params=["tiny-dense", "tiny-swa", "tiny-hybrid"])
