@@ -148,10 +148,10 @@ def test_legacy_functions_are_answered_in_their_own_shape(client):
 @pytest.mark.parametrize("stream", [False, True])
 def test_tools_and_a_response_format_give_a_call_or_an_answer(client, model, stream):
     schema = {"type": "json_schema", "json_schema": {"name": "it", "schema": ONE_VALUE}}
-    opening = {} if model == "parrot-tools" else {"<tool_call>": -100, "<": -100}
-    body = chat(
-        model=model, max_tokens=200, tools=TOOLS[:1], response_format=schema, logit_bias=opening
-    )
+    # Off its script a parrot picks by chance, and a call can be spelt in many ways.
+    opening = {} if model == "parrot-tools" else {"{": 5}
+    body = chat(model=model, max_tokens=200, tools=TOOLS[:1], response_format=schema)
+    body |= {"logit_bias": opening, "temperature": 0}
     if stream:
         state = ChatCompletionStreamState()
         for chunk in client.chat.completions.create(**body, stream=True):
