@@ -125,6 +125,8 @@ class Request:
 
     priority: int = 0  # lower runs sooner
     cache: bool = True  # False reuses no session and stores none
+    cache_salt: str | None = None  # requests with different salts share nothing
+    is_owner: bool = True  # False: it cannot tell how far a guess matches another's stored text
     reuse: Reuse | None = None  # loose: stay cached when old turns are dropped, or a clock ticks
     label: str | None = None  # names the session in listings
     user: str | None = None  # loose reuse never joins the chats of two users
