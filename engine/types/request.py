@@ -1,7 +1,7 @@
 """A request and its parts. They are plain data, so that they can be sent to a worker process."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Modality = Literal["image", "audio"]
@@ -34,6 +34,10 @@ class Message:
     tool_call_id: str = ""
     name: str = ""
     media: Sequence[Media] = ()
+
+    def preceded_by(self, text: str) -> "Message":
+        media = tuple(replace(each, position=each.position + len(text)) for each in self.media)
+        return replace(self, content=text + self.content, media=media)
 
 
 def placeholder(medium: str) -> str:
