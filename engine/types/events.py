@@ -18,6 +18,7 @@ class Started:
     prompt_tokens: int
     dropped_messages: int = 0  # the oldest ones, where truncation is on
     warnings: Sequence[str] = ()  # what is not done as the request asked
+    session: str | None = None  # the id of the one that it will be stored in
 
 
 @dataclass(frozen=True)

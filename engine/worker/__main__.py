@@ -171,13 +171,9 @@ class Worker:
                 self._answer(handle, runtime.tokenize(work))
             elif isinstance(work, Generate):
                 job = preprocessor.job(handle, work.request)
-                prompt = job.prompt
-                self._answer(
-                    handle,
-                    Started(
-                        load.model, len(prompt.tokens), prompt.dropped_messages, prompt.warnings
-                    ),
-                )
+                prompt, session = job.prompt, job.session.id if job.session else None
+                counts = len(prompt.tokens), prompt.dropped_messages
+                self._answer(handle, Started(load.model, *counts, prompt.warnings, session))
                 scheduler.submit(job)
 
         self._run(scheduler, take)

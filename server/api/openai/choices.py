@@ -114,8 +114,10 @@ class Choices(ABC):
             tokens, unsent[index] = unsent[index], []
             return self._chunk([self._choice(index, content, tokens, reason)])
 
-        for index in range(len(started)):
-            yield chunk(index, self.opening(index)) | truncation(started[index])
+        for index, start in enumerate(started):
+            # A client that stops the reply never gets the last chunk, and may want to delete it.
+            cache = {"cache": {"session": start.session}} if self._options.return_progress else {}
+            yield chunk(index, self.opening(index)) | truncation(start) | cache
         reading: dict[int, Progress] = {}
         async for index, event in self._generation.events():
             is_read = not isinstance(event, Progress | Silence)
