@@ -34,6 +34,17 @@ class ProjectorFile:
 
 
 @dataclass(frozen=True)
+class CpuPath:
+    """The code that computes on the CPU."""
+
+    library: Path
+    kernels: str = "default"  # a value of KEEPWARM_KERNELS
+
+    def __str__(self) -> str:
+        return f"{self.library.name} with KEEPWARM_KERNELS={self.kernels}"
+
+
+@dataclass(frozen=True)
 class Load:
     model: str
     files: Sequence[Path]
@@ -50,7 +61,8 @@ class Load:
     prefill_rate: float | None = None  # tokens a second, in earlier runs
     draft_files: Sequence[Path] = ()  # they may be the model's own
     draft_is_head: bool = False  # for multi-token prediction (MTP)
-    kernels: str | None = None  # a value of KEEPWARM_KERNELS
+    kernels: str | None = None  # the value of KEEPWARM_KERNELS that tuning chose
+    cpu: CpuPath | None = None  # once it has passed its check
     memory: int = 0  # an estimate of all that it takes, in bytes
     companion_memory: int = 0  # of that, its draft model's, projector's and adapters'
     gpu_limit: int | None = None
@@ -58,6 +70,11 @@ class Load:
     projector: ProjectorFile | None = None
     adapters: Sequence[Adapter] = ()
     ranks: bool = False  # it is the kind of embedding model that scores pairs of texts
+
+    @property
+    def all_files(self) -> list[Path]:
+        beside = [each.path for each in [self.projector, *self.adapters] if each]
+        return [*self.files, *self.draft_files, *beside]
 
 
 @dataclass(frozen=True)
