@@ -50,6 +50,7 @@ RUN apt-get update \
  && useradd --create-home --non-unique --uid 1000 keepwarm \
  && install --directory --owner 1000 --group 1000 /models /state
 COPY --from=build /opt/keepwarm /opt/keepwarm
+# This address is beyond loopback, so clients need the key unless `serve` is given --no-key.
 ENV PATH=/opt/keepwarm/bin:${PATH} \
     XDG_CONFIG_HOME=/etc \
     KEEPWARM_HOST=0.0.0.0 \

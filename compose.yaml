@@ -1,15 +1,15 @@
 # `docker compose up` serves the API on localhost:8080 and Open WebUI on localhost:3000.
-# Set KEEPWARM_API_KEY before you publish either on another address.
+# Before you publish either on another address, set KEEPWARM_API_KEY, which overrides --no-key.
 # See docs/getting-started/docker.md.
 name: keepwarm
 
 services:
   keepwarm:
     build: .
-    command: [serve, --starter]
+    command: [serve, --starter, --no-key]
     environment:
       KEEPWARM_API_KEY: ${KEEPWARM_API_KEY:-}
-      # Without a list any Host is accepted, so a web page could reach the server by DNS rebinding.
+      # The name by which Open WebUI calls it.
       KEEPWARM_ALLOW_HOST: keepwarm
     ports:
       - 127.0.0.1:8080:8080

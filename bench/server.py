@@ -78,6 +78,8 @@ class Server:
         while self.process.poll() is None:
             with suppress(httpx.TransportError):
                 if self.http.get("/v1/models").is_success:
+                    with suppress(FileNotFoundError):  # only keepwarm has one
+                        self.http.headers["x-api-key"] = (self.state / "key").read_text().strip()
                     return
             time.sleep(0.01)
         raise SystemExit(f"{self.log()[-2000:]}\nThe server did not start: {self._command}")

@@ -183,10 +183,13 @@ class Engine:
         found = (i for i in self._registry.scan() if stamp(i.files[0]).inode == stamp(path).inode)
         return self._pool.status(next(found))
 
-    def delete_model(self, model: str) -> str:
-        """Its files, unless it has open requests. Its sessions stay. Gives its id."""
+    def delete_model(self, model: str, *, is_owner: bool = True) -> str:
+        """Its files, unless it has open requests. Its sessions stay. Gives its id.
+
+        For anyone but the owner, it deletes only what `pull` downloaded.
+        """
         info, folders = self._locate(model, only_one=True), self._settings.models
-        files = deletion.files_to_delete(info, self._registry.scan(), folders)
+        files = deletion.files_to_delete(info, self._registry.scan(), folders, is_owner)
         if self._pool.status(info).requests:
             raise InvalidRequestError(
                 f"{info.id} is answering. Wait, or end that with `keepwarm stop`.", "model"

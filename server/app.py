@@ -1,6 +1,6 @@
 """The HTTP application: the log, the guards and the routes, over one engine."""
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from starlette.middleware import Middleware
 
 from keepwarm.engine import Engine
@@ -13,7 +13,7 @@ from keepwarm.server.http.log import RequestLog
 from keepwarm.server.metrics.meters import Meters
 
 
-def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
+def create_app(engine: Engine, settings: ServerSettings, key: str) -> FastAPI:
     access.warn_if_open(settings)
     meters = Meters()
     app = FastAPI(
@@ -23,7 +23,8 @@ def create_app(engine: Engine, settings: ServerSettings) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         default_response_class=JsonResponse,
-        middleware=[Middleware(RequestLog, meters.count_request), *access.guards(settings)],
+        middleware=[Middleware(RequestLog, meters.count_request), *access.guards(settings, key)],
+        dependencies=[Depends(access.guard_route)],
         exception_handlers=dict.fromkeys(errors.HANDLED, errors.error_response),
     )
     app.state.engine, app.state.meters = engine, meters

@@ -44,12 +44,12 @@ class Listener:
         host = LOOPBACK.get(host, host)
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def start(self, engine: "Engine", on_exit: Callable[[], None]) -> None:
+    def start(self, engine: "Engine", key: str, on_exit: Callable[[], None]) -> None:
         """Off the main thread uvicorn leaves signals alone, so the caller orders the shutdown."""
 
         def serve() -> None:
             try:
-                self._serve(engine)
+                self._serve(engine, key)
             except BaseException as error:
                 self.failure = error
             on_exit()
@@ -57,14 +57,14 @@ class Listener:
         self._thread = threading.Thread(target=serve, name="http", daemon=True)
         self._thread.start()
 
-    def _serve(self, engine: "Engine") -> None:
+    def _serve(self, engine: "Engine", key: str) -> None:
         # These take most of a second, which the model spends loading.
         import uvicorn
 
         from keepwarm.server.app import create_app
 
         config = uvicorn.Config(
-            create_app(engine, self._settings),
+            create_app(engine, self._settings, key),
             log_config=None,
             access_log=False,
             lifespan="off",

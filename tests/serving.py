@@ -40,6 +40,15 @@ class Server:
             self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=own | folders)
         wait_until(self.answers)
 
+    @property
+    def key(self):
+        """The one in the state folder. `client` sends a dummy, as clients on loopback do."""
+        return (self.state / "key").read_text().strip()
+
+    def as_owner(self):
+        headers = {"Authorization": f"Bearer {self.key}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
+
     def answers(self):
         assert self.process.poll() is None, self.log()
         with suppress(httpx.TransportError):

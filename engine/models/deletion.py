@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from keepwarm.engine.models.companions import projector_beside
-from keepwarm.engine.types.errors import InvalidRequestError
+from keepwarm.engine.models.receipts import receipt_of, was_pulled
+from keepwarm.engine.types.errors import InvalidRequestError, NotOwnerError
 from keepwarm.engine.types.model_info import ModelInfo
 
 
 def files_to_delete(
-    info: ModelInfo, others: Sequence[ModelInfo], folders: Sequence[Path]
+    info: ModelInfo, others: Sequence[ModelInfo], folders: Sequence[Path], is_owner: bool
 ) -> list[Path]:
     """With its projector, unless another model has that too."""
     if info.owner:
@@ -22,9 +24,12 @@ def files_to_delete(
         )
     projector = projector_beside(info) if info.kind == "chat" else None
     sharing = (other for other in others if other.kind == "chat" and other.id != info.id)
+    files = list(info.files)
     if projector and all(projector_beside(other) != projector for other in sharing):
-        return [*info.files, *projector.files]
-    return list(info.files)
+        files += projector.files
+    if not is_owner and (own := next(filterfalse(was_pulled, files), None)):
+        raise NotOwnerError(f"Only the owner may delete {own.name}: keepwarm did not pull it.")
+    return files
 
 
 def delete(files: Sequence[Path], folders: Sequence[Path]) -> None:
@@ -32,6 +37,7 @@ def delete(files: Sequence[Path], folders: Sequence[Path]) -> None:
     try:
         for file in files:
             file.unlink(missing_ok=True)
+            receipt_of(file).unlink(missing_ok=True)
     except OSError as error:
         raise InvalidRequestError(
             f"{error.filename} cannot be deleted: {error.strerror}.", "model"

@@ -15,6 +15,7 @@ from keepwarm.engine.models.choice import choose, fits, gguf_models, is_gguf, sh
 from keepwarm.engine.models.companions import PROJECTOR, projectors_for
 from keepwarm.engine.models.hub import RefusedError, RemoteFile, Repository
 from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.models.receipts import receipted
 from keepwarm.engine.models.references import advice_on_short_names, parse_reference
 from keepwarm.engine.models.starter import SECOND_CHOICE, STARTER
 from keepwarm.engine.models.stores import owner_of
@@ -109,7 +110,8 @@ def download_gguf(
     if not fits(size, wishes.memory):
         log.warning("It may be too large for this device's %s.", format_size(wishes.memory or 0))
     for path, target in targets.items():
-        repository.download(files[path], folder / target)
+        with receipted(folder / target):
+            repository.download(files[path], folder / target)
     return folder / first
 
 
@@ -175,6 +177,8 @@ def convert(
     temporary = scratch / f"{os.getpid()}.gguf"
     if conversion.projector:  # first, so that the model is never there without it
         conversion.projector.write(weights, temporary)
-        temporary.replace(target.with_name(f"mmproj-{target.name}"))
+        with receipted(projector := target.with_name(f"mmproj-{target.name}")):
+            temporary.replace(projector)
     conversion.write(weights, temporary)
-    return temporary.replace(target)
+    with receipted(target):
+        return temporary.replace(target)

@@ -18,6 +18,10 @@ class ContextLengthError(InvalidRequestError):
     """The prompt is longer than the model's context."""
 
 
+class NotOwnerError(EngineError):
+    """Only the owner may do this, and somebody else asked."""
+
+
 class NotFoundError(EngineError):
     """No model or session has that name."""
 

@@ -14,7 +14,7 @@ from keepwarm.server.cli.common import CommandError
 from keepwarm.server.config.load import ConfigError, load_config
 
 COMMANDS = (
-    *("serve", "chat", "models", "pull", "rm", "ps", "stop", "sessions"),
+    *("serve", "chat", "models", "pull", "rm", "ps", "stop", "sessions", "key"),
     *("tune", "bench", "doctor", "export", "rpc", "service"),
 )
 OLLAMAS_NAMES = {"run": "chat", "list": "models", "ls": "models"}

@@ -39,9 +39,10 @@ def add_flags(group: argparse._ActionsContainer, chosen: Iterable[Option]) -> No
     # With no default, a flag before a subcommand is not overwritten by its twin after it.
     for option in chosen:
         if option.kind is bool:
+            is_negative = option.name.startswith("no_")
             group.add_argument(
                 option.flag,
-                action=argparse.BooleanOptionalAction,
+                action="store_true" if is_negative else argparse.BooleanOptionalAction,
                 default=argparse.SUPPRESS,
                 help=option.about.help,
             )

@@ -1,14 +1,16 @@
 """A state folder has one owner. A command becomes it, or else asks the server that is."""
 
+import fcntl
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from keepwarm.engine.state.files import write_atomically
+from keepwarm.engine.state.key import owners_key
 from keepwarm.engine.types.errors import StateLockedError
 from keepwarm.engine.types.settings import Bytes
 from keepwarm.server.config.load import Config
@@ -24,22 +26,37 @@ ADDRESS_FILE = "address"
 log = logging.getLogger(__name__)
 
 
+def key_of(config: Config) -> str:
+    return config.server.api_key or owners_key(config.engine.state)
+
+
 @contextmanager
 def advertised(state: Path, address: str) -> Iterator[None]:
+    """The file is locked for as long as it is true."""
     published = state / ADDRESS_FILE
-    try:
-        published.unlink(missing_ok=True)
-        write_atomically(published, [address.encode()])
-    except OSError as error:
-        log.warning(
-            "Could not write %s: %s. Commands such as `keepwarm sessions` will not find this "
-            "server, but its page and routes work.",
-            *(published, error.strerror),
-        )
-    try:
+    with ExitStack() as held:
+        try:
+            published.unlink(missing_ok=True)
+            write_atomically(published, [address.encode()])
+            fcntl.flock(held.enter_context(published.open()), fcntl.LOCK_EX)
+            held.callback(published.unlink, missing_ok=True)
+        except OSError as error:
+            log.warning(
+                "Could not write %s: %s. Commands such as `keepwarm sessions` will not find this "
+                "server, but its page and routes work.",
+                *(published, error.strerror),
+            )
         yield
-    finally:
-        published.unlink(missing_ok=True)
+
+
+def live_address(state: Path) -> str | None:
+    """Another program may have taken a killed server's port, and must not be sent the key."""
+    with suppress(FileNotFoundError), (state / ADDRESS_FILE).open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read()
+    return None
 
 
 @contextmanager
@@ -47,20 +64,18 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
     """Eviction is best left to the server, which may run with a larger cap than a command sees."""
     from keepwarm.engine import Engine
 
-    address = config.engine.state / ADDRESS_FILE
     uncapped = replace(config.engine, max_disk=Bytes(sys.maxsize), expire_after=None)
     try:
         engine = Engine(*model_files, settings=config.engine if evict else uncapped)
     except StateLockedError as error:
-        if not address.exists():
+        if not (address := live_address(config.engine.state)):
             raise StateLockedError(
                 f"{error} To use several commands at once, start `keepwarm serve` first."
             ) from None
     else:
         with engine:
-            address.unlink(missing_ok=True)  # a killed server left it
             yield engine
         return
     from keepwarm.server.cli.remote import Remote
 
-    yield Remote(address.read_text(), config.server.api_key)
+    yield Remote(address, key_of(config))

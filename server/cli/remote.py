@@ -36,9 +36,9 @@ TIMEOUT = 120  # seconds
 
 
 class Remote:
-    def __init__(self, address: str, api_key: str | None) -> None:
+    def __init__(self, address: str, key: str) -> None:
         self.address = address
-        self.headers = {b"Authorization": f"Bearer {api_key}".encode()} if api_key else {}
+        self.headers = {b"Authorization": os.fsencode(f"Bearer {key}")}
 
     # A command asks for each listing once, however much it wants to know of it.
 
@@ -132,7 +132,7 @@ class Remote:
                 **body,
             ) as response:
                 if response.status_code == HTTPStatus.UNAUTHORIZED:
-                    raise CommandError("The running server needs its key. Pass it with --api-key.")
+                    raise CommandError("The running server has its own key. Give it as --api-key.")
                 if not response.is_success:
                     response.read()
                     refusal = response.json()["error"]

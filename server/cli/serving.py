@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from keepwarm.engine import Engine
 from keepwarm.engine.models.catalog import Catalog, check_files, check_models, is_path
 from keepwarm.engine.models.naming import model_id
+from keepwarm.engine.state.key import new_key, owners_key
 from keepwarm.engine.types.settings import ModelSettings, Settings
 from keepwarm.engine.types.status import ModelStatus
 from keepwarm.server.cli.common import CommandError, require_model_folders
@@ -54,9 +55,10 @@ def serve(
         advertised(config.engine.state, listener.address),
     ):
         engine.preload()
-        listener.start(engine, on_exit=lambda: stop.put(None))
+        key = key_to_serve(config)
+        listener.start(engine, key, on_exit=lambda: stop.put(None))
         models = engine.models()
-        print(greeting(listener.address, models, config), flush=True)
+        print(greeting(listener.address, key, models, config), flush=True)
         warn_of_strays(config.engine, models)
         stop.get()
         log.info("Stopping")
@@ -64,6 +66,19 @@ def serve(
     listener.stop()
     if listener.failure:
         raise listener.failure
+
+
+def key_to_serve(config: Config) -> str:
+    """On a full disk the server still serves, with a key that lasts until it stops."""
+    try:
+        stored = owners_key(config.engine.state)
+    except OSError as error:
+        stored = new_key()
+        log.warning(
+            "The key cannot be kept in %s: %s. Mend that and start again to manage sessions.",
+            *(config.engine.state, error.strerror),
+        )
+    return config.server.api_key or stored
 
 
 def with_aliases(settings: Settings, model: str, aliases: Sequence[str]) -> Settings:

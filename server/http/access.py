@@ -1,7 +1,6 @@
 """Who may call the server: the Host and Origin checks, and the key."""
 
 import hmac
-import ipaddress
 import logging
 import os
 from collections.abc import Callable, Iterable
@@ -12,21 +11,21 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from keepwarm.server.config.settings import ServerSettings
-from keepwarm.server.http.errors import ApiError, error_response
+from keepwarm.server.config.settings import ServerSettings, as_address
+from keepwarm.server.http.errors import ApiError, error_response, needs_key
+from keepwarm.server.http.open_routes import HEALTH_CHECKS, is_open
 
 logger = logging.getLogger(__name__)
 
-Check = Callable[[Request, ServerSettings], None]
-
 # Names that no web site can make its own, as it must to reach a local server by DNS rebinding.
 LOCAL_NAMES = ("localhost", "*.localhost", "host.docker.internal", "host.containers.internal")
-PUBLIC_PATHS = ("/health",)
+IS_OWNER = "keepwarm.is_owner"
 
 
-def guards(settings: ServerSettings) -> list[Middleware]:
+def guards(settings: ServerSettings, key: str) -> list[Middleware]:
     """Outermost first: CORS sees only allowed origins, and a preflight needs no key."""
     return [
+        Middleware(_Guard, _identify, key),
         Middleware(_Guard, _check_host, settings),
         Middleware(_Guard, _check_origin, settings),
         Middleware(
@@ -40,39 +39,53 @@ def guards(settings: ServerSettings) -> list[Middleware]:
     ]
 
 
+def is_owner(http: Request) -> bool:
+    """Whether the caller sent the key. A wrong one counts as none, as clients send dummies."""
+    return bool(http.scope[IS_OWNER])
+
+
+async def guard_route(http: Request) -> None:
+    """A dependency of every route, so that one which nobody has listed as open needs the key."""
+    if not (is_owner(http) or is_open(http.method, http.scope["route"].path_format)):
+        raise needs_key("Only the server's owner may do this.")
+
+
 def warn_if_open(settings: ServerSettings) -> None:
-    if not (settings.api_key or _is_loopback(settings.host)):
+    if not (settings.is_loopback or settings.always_needs_key):
         logger.warning(
-            "WARNING: listening on %s with no API key. Anyone who can reach this address can use "
-            "the models and read every stored conversation. Set --api-key.",
-            settings.host,
+            "With --no-key, anyone who can reach %s can use and download models.", settings.host
         )
 
 
-def _is_loopback(host: str) -> bool:
-    return ipaddress.ip_address(host).is_loopback if _is_address(host) else host == "localhost"
-
-
 class _Guard:
-    def __init__(self, app: ASGIApp, check: Check, settings: ServerSettings) -> None:
+    def __init__(self, app: ASGIApp, check: Callable[..., None], against: object) -> None:
         self.app = app
         self.check = check
-        self.settings = settings
+        self.against = against
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self.app
         if scope["type"] == "http":
             http = Request(scope)
             try:
-                self.check(http, self.settings)
+                self.check(http, self.against)
             except ApiError as refusal:
                 app = await error_response(http, refusal)
         await app(scope, receive, send)
 
 
+def _identify(http: Request, key: str) -> None:
+    scheme, _, token = http.headers.get("authorization", "").partition(" ")
+    bearer = token.strip() if scheme.lower() == "bearer" else ""
+    offers = (offer.encode("latin-1") for offer in (bearer, http.headers.get("x-api-key", "")))
+    http.scope[IS_OWNER] = any(o and hmac.compare_digest(o, os.fsencode(key)) for o in offers)
+
+
 def _check_host(http: Request, settings: ServerSettings) -> None:
-    # A server on an open address goes by names that it cannot know, unless it is told them.
-    checked = _is_loopback(settings.host) or settings.allow_host
+    # Beyond loopback a server goes by names that it cannot know. Unless it is told them, any
+    # will do where the key is needed, which a rebound page does not have.
+    passes_keyless = not settings.always_needs_key or http.scope["path"] in HEALTH_CHECKS
+    checked = settings.is_loopback or settings.allow_host or (passes_keyless and not is_owner(http))
     name = _host_name(http.headers.get("host", "localhost"))
     if checked and not _is_known(name, settings):
         problem = f"This server does not answer to the host name {name!r}."
@@ -81,29 +94,21 @@ def _check_host(http: Request, settings: ServerSettings) -> None:
 
 
 def _check_origin(http: Request, settings: ServerSettings) -> None:
-    origin, host = http.headers.get("origin"), http.headers.get("host", "")
+    origin = http.headers.get("origin")
     if origin is None or _matches(origin, (o.rstrip("/") for o in settings.allow_origin)):
         return
-    if _is_page_file(http):  # so that a page which is refused can load, and say why
-        return
-    # A rebound name passes for our own page too, but it is not a known name and has no key.
-    own_page = origin.partition("://")[2] == host
-    if not (own_page and (settings.api_key or _is_known(_host_name(host), settings))):
+    # A rebound name passes for our own page too, but it has failed the Host check or has no key.
+    own_page = origin.partition("://")[2] == http.headers.get("host", "")
+    if not (own_page or _is_page_file(http)):  # a page that is refused can load, and say why
         problem = f"Pages from {origin!r} may not call this server."
         remedy = "Allow them with --allow-origin (allow_origin in the config)."
         raise ApiError(403, "origin_not_allowed", f"{problem} {remedy}")
 
 
 def _check_key(http: Request, settings: ServerSettings) -> None:
-    if not settings.api_key or http.scope["path"] in PUBLIC_PATHS or _is_page_file(http):
-        return
-    scheme, _, token = http.headers.get("authorization", "").partition(" ")
-    bearer = token.strip() if scheme.lower() == "bearer" else ""
-    key = os.fsencode(settings.api_key)
-    offered = (bearer, http.headers.get("x-api-key", ""))
-    if not any(hmac.compare_digest(offer.encode("latin-1"), key) for offer in offered):
-        remedy = "Send it as 'Authorization: Bearer KEY' or as 'x-api-key: KEY'."
-        raise ApiError(401, "invalid_api_key", f"The API key is missing or wrong. {remedy}")
+    is_public = http.scope["path"] in HEALTH_CHECKS or _is_page_file(http)
+    if settings.always_needs_key and not (is_owner(http) or is_public):
+        raise needs_key("This server answers only to its key.")
 
 
 def _is_page_file(http: Request) -> bool:
@@ -121,15 +126,7 @@ def _host_name(host: str) -> str:
 
 def _is_known(name: str, settings: ServerSettings) -> bool:
     allowed = (*LOCAL_NAMES, settings.host, *map(_host_name, settings.allow_host))
-    return _is_address(name) or _matches(name, allowed)
-
-
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
+    return as_address(name) is not None or _matches(name, allowed)
 
 
 def _matches(text: str, patterns: Iterable[str]) -> bool:

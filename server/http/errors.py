@@ -70,7 +70,16 @@ def invalid(param: str | None, problem: str) -> ApiError:
     return ApiError(400, "invalid_request", f"{param or 'The body'}: {problem}", param)
 
 
+def needs_key(why: str) -> ApiError:
+    problem = f"{why} The key is missing or wrong."
+    where = "`keepwarm key` prints it on the server's machine; with --api-key, it is that one."
+    how = "Send it as 'Authorization: Bearer KEY' or as 'x-api-key: KEY'."
+    return ApiError(401, "invalid_api_key", f"{problem} {where} {how}")
+
+
 def from_engine(error: errors.EngineError) -> ApiError:
+    if isinstance(error, errors.NotOwnerError):
+        return needs_key(error.message)
     status, code = next(ENGINE_ERRORS[k] for k in type(error).__mro__ if k in ENGINE_ERRORS)
     if status == 404 and error.param == "model":
         code = "model_not_found"

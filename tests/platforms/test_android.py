@@ -8,7 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import httpx
 import pytest
 
 from tests.engine.models.mock_hub import MockHub
@@ -66,7 +65,7 @@ def test_a_model_on_shared_storage_chats_and_resumes_after_a_kill(phone, tiny):
         server.start()
         assert came_from_disk(chat.turn(server))
         for page in ("/", "/health", "/metrics", "/v1/sessions"):
-            assert httpx.get(server.url + page, trust_env=False).status_code == 200, page
+            assert server.as_owner().get(page).status_code == 200, page
         assert "Traceback" not in server.log()
     assert "keepwarm.engine.worker" in (phone / "processes").read_text()
 

@@ -48,7 +48,15 @@ def claude(server):
 
 @pytest.fixture(scope="session")
 def http(server):
-    with httpx.Client(base_url=server.url, timeout=60) as client:
+    with server.as_owner() as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def stranger(server):
+    """Another program on the machine, with the dummy key that clients send."""
+    headers = {"Authorization": "Bearer unused"}
+    with httpx.Client(base_url=server.url, headers=headers, timeout=60) as client:
         yield client
 
 

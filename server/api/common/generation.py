@@ -28,6 +28,7 @@ from keepwarm.server.api.common.report import summary
 from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.api.common.waiting import KEEP_ALIVE_SECONDS, until_hang_up
 from keepwarm.server.http import limits
+from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.errors import ApiError, from_engine, invalid
 from keepwarm.server.http.log import ARRIVAL, note
 from keepwarm.server.http.warnings import warn
@@ -66,6 +67,7 @@ class Generation:
     @classmethod
     async def start(cls, http: HttpRequest, requests: Sequence[Request]) -> Self:
         """Returns once the engine has accepted every request, so a refusal precedes any stream."""
+        requests = [replace(request, is_owner=is_owner(http)) for request in requests]
         self = cls(http, await run_in_threadpool(open_streams, engine_of(http), requests))
         started: dict[int, Started] = {}
         while len(started) < len(requests):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
@@ -49,7 +50,27 @@ class Lora(Wire):
     scale: float = 1
 
 
-class Options(SamplingFields, Guide):
+class CacheFields(Wire):
+    """How a request is cached, in every API."""
+
+    cache_salt: Annotated[Name, Field(min_length=1)] | None = None
+    reuse: Reuse | None = None
+    prompt_cache_key: Name | None = None
+    user: Any = Field(None, validation_alias=AliasChoices("user", AliasPath("metadata", "user_id")))
+
+    def over(self, request: Request) -> Request:
+        """The fields that are given replace the request's."""
+        return replace(
+            request,
+            cache_salt=self.cache_salt or request.cache_salt,
+            reuse=self.reuse or request.reuse,
+            label=self.prompt_cache_key or request.label,
+            user=str(self.user) if self.user else request.user,
+            is_owner=False,  # until `Generation.start` has seen the key
+        )
+
+
+class Options(SamplingFields, Guide, CacheFields):
     ignored: ClassVar[Mapping[str, Sequence[object]]] = {
         # llama-server's
         "grammar_lazy": (False,),
@@ -87,16 +108,13 @@ class Options(SamplingFields, Guide):
     lora: Many[Lora] = Field(default_factory=list)
     priority: int = 0
     cache_prompt: bool = True
-    reuse: Reuse | None = None
-    prompt_cache_key: Name | None = None
-    user: Any = Field(None, validation_alias=AliasChoices("user", AliasPath("metadata", "user_id")))
 
     def base_request(self, effort: str | bool | None = None) -> Request:
         thinking, template_kwargs = self._thinking(effort)
         guide = self.structured_outputs or self
         if self.reasoning_format in ("deepseek-legacy", "hidden"):
             warn(f"The reasoning_format {self.reasoning_format} is taken as deepseek.")
-        return Request(
+        request = Request(
             model=self.model or None,
             stop=self.stops(),
             stop_tokens=self.stop_token_ids,
@@ -114,10 +132,8 @@ class Options(SamplingFields, Guide):
             lora=[(each.id, each.scale) for each in self.lora],
             priority=self.priority,
             cache=self.cache_prompt,
-            reuse=self.reuse,
-            label=self.prompt_cache_key,
-            user=str(self.user) if self.user else None,
         )
+        return self.over(request)
 
     def guided_schema(self) -> Json | None:
         guide = self.structured_outputs or self

@@ -10,8 +10,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Message, Request, ToolCall
-from keepwarm.engine.types.request import Reuse
 from keepwarm.server.api.common.content import Images, holding, joined, parts_of
+from keepwarm.server.api.common.options import CacheFields
 from keepwarm.server.api.common.prompts import TokenId
 from keepwarm.server.api.common.sampling import SamplingFields
 from keepwarm.server.api.common.tools import Function, ToolChoice, with_tools
@@ -51,17 +51,14 @@ class ModelBody(Wire):
         return math.inf if self.keep_alive and self.keep_alive < 0 else self.keep_alive
 
 
-class RunOptions(SamplingFields):
+class RunOptions(SamplingFields, CacheFields):
     ignored: ClassVar[Mapping[str, Sequence[object]]] = {"tfs_z": (1,)}
 
     num_predict: Annotated[int, Field(le=2**31 - 1)] = -1
     num_ctx: int = 0
-    reuse: Reuse | None = None
-    prompt_cache_key: Name | None = None
-    user: Any = None
 
 
-class Generating(ModelBody):
+class Generating(ModelBody, CacheFields):
     stream: bool = True
     options: Annotated[RunOptions, BeforeValidator(lambda given: given or {})] = Field(
         default_factory=RunOptions
@@ -69,16 +66,13 @@ class Generating(ModelBody):
     format: Annotated[Literal["", "json"] | Schema, BeforeValidator(_format)] = ""
     think: Annotated[bool | Name | None, BeforeValidator(_think)] = None
     truncate: bool = True  # Ollama's clients send the whole chat, and expect it to be cut
-    reuse: Reuse | None = None
-    prompt_cache_key: Name | None = None
-    user: Any = None
     logprobs: bool = False
     top_logprobs: TopLogprobs = 0
 
     def base_request(self) -> Request:
         effort = self.think if isinstance(self.think, str) else None
         schema = {"type": "object"} if self.format == "json" else self.format
-        return Request(
+        request = Request(
             model=self.model or None,
             max_tokens=self.options.num_predict if self.options.num_predict > 0 else None,
             stop=self.options.stops(),
@@ -88,10 +82,8 @@ class Generating(ModelBody):
             thinking=None if self.think is None else bool(self.think),
             template_kwargs={"reasoning_effort": effort} if effort else {},
             truncate=self.truncate,
-            reuse=self.reuse or self.options.reuse,
-            label=self.prompt_cache_key or self.options.prompt_cache_key,
-            user=str(user) if (user := self.user or self.options.user) else None,
         )
+        return self.over(self.options.over(request))
 
 
 class Called(Wire):

@@ -13,6 +13,7 @@ from keepwarm.engine import Engine, EngineError, ModelError, ModelInfo, NotFound
 from keepwarm.server.api.common.frames import json_lines
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.wire import Name, Wire, also
+from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.errors import from_engine
 from keepwarm.server.http.jsontext import Json, JsonResponse
 
@@ -87,8 +88,7 @@ def show(body: Named, http: Request) -> Json:
 
 @router.delete("/delete")
 def delete(body: Named, http: Request) -> Response:
-    engine = engine_of(http)
-    engine.delete_model(body.model or "")
+    engine_of(http).delete_model(body.model or "", is_owner=is_owner(http))
     return Response()
 
 

@@ -9,6 +9,7 @@ from keepwarm.engine import Engine, EngineError, ModelError, ModelStatus, NotFou
 from keepwarm.engine.types.model_info import RUNNABLE
 from keepwarm.server.api.common.routing import engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
+from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.jsontext import Json
 
 router = APIRouter()
@@ -21,7 +22,7 @@ def list_models(http: Request, all: bool = False) -> Json:
     # Clients offer every listed model to the user, so projectors and broken files stay out.
     usable = [model for model in engine.models() if all or model.info.kind in RUNNABLE]
     default = _default_id(engine)
-    data = [_describe(model, default) for model in usable]
+    data = [_describe(http, model, default) for model in usable]
     # Zed reads `architecture` as llama-server's object, and fails on our string.
     if http.scope["path"] == "/models" or http.headers.get("user-agent", "").startswith("Zed/"):
         data = [
@@ -40,7 +41,7 @@ def list_models(http: Request, all: bool = False) -> Json:
 @router.get("/v1/models/{name:path}")
 def get_model(name: str, http: Request) -> Json:
     engine = engine_of(http)
-    return _describe(engine.model(name), _default_id(engine))
+    return _describe(http, engine.model(name), _default_id(engine))
 
 
 @router.post("/v1/models/{name:path}/load")
@@ -58,13 +59,14 @@ def unload_model(name: str, http: Request, force: bool = False) -> Json:
     engine.unload(name, force=force)
     with suppress(NotFoundError, ModelError):  # its file may have been deleted or damaged
         return get_model(name, http)
-    return _describe(ModelStatus(model.info, model.context), None)
+    return _describe(http, ModelStatus(model.info, model.context), None)
 
 
 @router.delete("/v1/models/{name:path}")
 @waits_for_model
 def delete_model(name: str, http: Request) -> Json:
-    return {"id": engine_of(http).delete_model(name), "object": "model", "deleted": True}
+    deleted = engine_of(http).delete_model(name, is_owner=is_owner(http))
+    return {"id": deleted, "object": "model", "deleted": True}
 
 
 def _default_id(engine: Engine) -> str | None:
@@ -73,8 +75,9 @@ def _default_id(engine: Engine) -> str | None:
     return None
 
 
-def _describe(model: ModelStatus, default: str | None) -> Json:
+def _describe(http: Request, model: ModelStatus, default: str | None) -> Json:
     info = model.info
+    hidden = {} if is_owner(http) else {"label": ""}  # it has a chat's first words
     return {
         "id": info.id,
         "object": "model",
@@ -105,7 +108,7 @@ def _describe(model: ModelStatus, default: str | None) -> Json:
         "threads": model.threads,
         "pid": model.pid,
         "requests": model.requests,
-        "running": list(map(asdict, model.running)),
+        "running": [asdict(reply) | hidden for reply in model.running],
         "needless_misses": model.needless_misses,
         "default": info.id == default,
     }

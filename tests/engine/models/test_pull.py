@@ -9,6 +9,7 @@ from keepwarm.engine.models import hub as hub_module
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.hub import HubError, RefusedError
 from keepwarm.engine.models.pull import Wishes, pull, pull_starter
+from keepwarm.engine.models.receipts import receipt_of, was_pulled
 from keepwarm.engine.models.references import parse_reference, short_names
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from tests.engine.models.checkpoints import llama_checkpoint
@@ -32,7 +33,18 @@ def hub(monkeypatch, tmp_path_factory):
 
 
 def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pulled")
+    return sorted(str(path.relative_to(folder)) for path in files)
+
+
+def test_only_what_a_pull_wrote_counts_as_pulled(hub, tmp_path):
+    path = pull("org/one", tmp_path)
+    assert was_pulled(path)
+    path.write_bytes(b"the user's own")
+    assert not was_pulled(path)
+    receipt_of(path).unlink()
+    path.write_bytes(WEIGHTS)
+    assert not was_pulled(pull("org/one", tmp_path))
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_the_saving_outlives_a_kill_and_goes_with_the_sessions():
     with serve(standin("tiny-dense"), args=["--threads", "1", "--context", "512"]) as server:
 
         def saved():
-            return httpx.get(f"{server.url}/v1/sessions").json()["saved"]
+            return server.as_owner().get("/v1/sessions").json()["saved"]
 
         def restart():
             server.kill()
@@ -38,7 +38,7 @@ def test_the_saving_outlives_a_kill_and_goes_with_the_sessions():
         wait_until(lambda: Savings(server.state).total().tokens)
         restart()
         assert saved() == expected
-        httpx.delete(f"{server.url}/v1/sessions").raise_for_status()
+        server.as_owner().delete("/v1/sessions").raise_for_status()
         restart()
         assert saved() == {"tokens": 0, "seconds": 0}
 

@@ -1,0 +1,26 @@
+"""The owner's key. Whoever can read the state folder owns what is in it, so the key lies there."""
+
+import fcntl
+import os
+import secrets
+from pathlib import Path
+
+from keepwarm.engine.state.files import open_private
+
+FILE = "key"
+
+
+def new_key() -> str:
+    return secrets.token_hex(24)
+
+
+def owners_key(state: Path) -> str:
+    """Written at first need. The lock makes a server and a command that start together agree."""
+    state.mkdir(0o700, parents=True, exist_ok=True)
+    with open(state / FILE, "a+b", opener=open_private) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        os.fchmod(file.fileno(), 0o600)
+        file.seek(0)
+        if not (key := os.fsdecode(file.read().strip())):
+            file.write(f"{(key := new_key())}\n".encode())
+    return key
