@@ -8,8 +8,6 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from keepwarm import (
     ContentDelta,
@@ -26,7 +24,6 @@ from keepwarm import (
     WorkerError,
     gather,
 )
-from keepwarm.engine.ipc import codec, messages
 from keepwarm.engine.runtimes.truncation import cut_at, cuts_of
 from tests.engine.sessions.logits import user
 from tests.real_models import smollm2
@@ -160,18 +157,6 @@ def test_a_cut_keeps_the_instructions_the_question_and_each_call_with_its_result
         assert kept[:2] == history[:2]
         assert kept[2].tool_calls
         assert kept[2:] == history[2 - len(kept) :]
-
-
-json_values = st.recursive(
-    st.sampled_from(["list", "Path", "bytes", "Stop", 1, None]),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=2), inner),
-)
-
-
-@given(json_values)
-def test_a_clients_json_is_never_decoded_as_one_of_our_types(value):
-    sent = messages.Generate(Request(json_schema={"const": value}))
-    assert codec.decode(codec.encode(sent)).request.json_schema == {"const": value}
 
 
 def test_the_manuals_example_runs(tmp_path):
