@@ -6,22 +6,16 @@ import re
 import threading
 import warnings
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from keepwarm.engine.runtimes.llama.native import bridge
-
-if TYPE_CHECKING:
-    from PIL.Image import Image as Picture
 
 MOST_BYTES = 32 << 20
 MOST_PIXELS = 65 * 10**6
 LEAST_SECONDS, MOST_SECONDS = 0.05, 600
 NARROWEST = 32  # times as long as wide; a projector would scale the short side down to nothing
 
-ORIENTATION = 0x112
-TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE",
-         6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}  # fmt: skip
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 ADVICE = "Send JPEG, PNG, WebP, GIF or BMP, or for audio WAV, MP3 or FLAC."
 UNREAD = {
@@ -83,16 +77,9 @@ def is_audio(content: bytes) -> bool:
     return bool(seconds > 0)
 
 
-def upright_by(image: "Picture") -> str | None:
-    """Any damage to the EXIF leaves it as it is."""
-    with suppress(Exception):
-        return TURNS.get(image.getexif().get(ORIENTATION, 1))
-    return None
-
-
 def pixels_of(content: bytes, longest: int) -> Pixels:
     """Upright, on white, and with no side over `longest`. Of an animation, the first frame."""
-    from PIL import Image, PngImagePlugin, UnidentifiedImageError  # slow to import
+    from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError  # slow to import
 
     PngImagePlugin.MAX_TEXT_CHUNK = MOST_BYTES  # an editor's history is often over its default
     too_large = f"is over the limit of {MOST_PIXELS // 10**6} megapixels. Send a smaller one."
@@ -104,13 +91,13 @@ def pixels_of(content: bytes, longest: int) -> Pixels:
             scale = min(1, longest / max(image.size))
             size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
             image.draft("RGB", size)
-            turn = upright_by(image)
             if image.mode.startswith("I"):  # 16 bits of grey, which converting would clip
                 image = image.point(lambda grey: grey / 257)
             mode = "RGBA" if image.has_transparency_data else "RGB"
             image = image if image.mode == mode else image.convert(mode)
             image.thumbnail((longest, longest), Image.Resampling.LANCZOS)
-            image = image if turn is None else image.transpose(Image.Transpose[turn])
+            with suppress(Exception):  # damaged EXIF is no reason to refuse a photo
+                ImageOps.exif_transpose(image, in_place=True)
             least = max(image.size) // NARROWEST
             page = Image.new("RGB", (max(image.width, least), max(image.height, least)), "white")
             page.paste(image, mask=image if mode == "RGBA" else None)

@@ -34,11 +34,14 @@ def test_each_format_gives_its_colours(kind, mode):
     assert abs(pixels - RED).max() < 6
 
 
-def test_a_photo_is_turned_upright():
+@pytest.mark.parametrize(("kind", "mode"), [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA")])
+def test_a_photo_is_turned_upright(kind, mode):
     upright, exif = Image.open(io.BytesIO(picture(1))), Image.Exif()
     exif[0x112] = 6
-    as_shot = saved(upright.transpose(Image.Transpose.ROTATE_90), "JPEG", exif=exif, quality=95)
+    turned = upright.transpose(Image.Transpose.ROTATE_90).convert(mode)
+    as_shot = saved(turned, kind, exif=exif, quality=95)
     assert abs(seen(as_shot) - np.asarray(upright)).mean() < 3
+    assert seen(as_shot, 160).shape == (96, 160, 3)
 
 
 def test_what_is_transparent_is_white_and_deep_grey_is_grey():
