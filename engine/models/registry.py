@@ -1,13 +1,13 @@
 """The models on disk, by name. A header is read when first needed, and again if it changes."""
 
 import logging
-import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from keepwarm.engine.models.choice import PREFERRED
 from keepwarm.engine.models.describe import describe
@@ -66,7 +66,16 @@ def own_first(models: list[ModelInfo]) -> list[ModelInfo]:
     return [info for info in models if not info.owner] or models
 
 
+class Index(NamedTuple):
+    """What one walk of the folders found."""
+
+    files: Mapping[str, Shards]  # by id
+    ollamas: Mapping[str, Named]
+
+
 class Registry:
+    """Each walk makes a new `Index`, so no lock is needed, and no request waits for another's."""
+
     def __init__(
         self,
         files: Sequence[Path],
@@ -78,9 +87,7 @@ class Registry:
         self._files = [file.absolute() for file in files]
         self._folders = [folder.absolute() for folder in folders]
         self._aliases, self._stores = aliases, stores
-        self._lock = threading.Lock()
-        self._ids: dict[str, Shards] = {}
-        self._named: dict[str, Named] = {}  # Ollama's, by id
+        self._index = Index({}, {})
         self._read: dict[Shards, tuple[list[Stamp], ModelInfo]] = {}
 
     @classmethod
@@ -91,9 +98,8 @@ class Registry:
 
     def scan(self) -> list[ModelInfo]:
         """Every model there is now, usable or not: the named files, then the folders' models."""
-        with self._lock:
-            self._index()
-            return [self._info(name) for name in self._ids]
+        index = self._walk()
+        return [self._info(index, name) for name in index.files]
 
     def find(self, name: str) -> ModelInfo:
         """The same, if it is usable."""
@@ -106,14 +112,13 @@ class Registry:
 
         Of several that were pulled under that name, it gives the one that a pull would choose.
         """
-        with self._lock:
-            found = self._resolve(name)
-            if found is None or not stamp(self._ids[found][0]).mode:
-                self._index()
-                found = self._resolve(name) or self._pulled_as(name, only_one)
-            if found is None:
-                raise NotFoundError(self._explain_miss(name), "model")
-            return self._info(found)
+        found = self._resolve(index := self._index, name)
+        if found is None or not stamp(index.files[found][0]).mode:
+            index = self._walk()
+            found = self._resolve(index, name) or self._pulled_as(index, name, only_one)
+        if found is None:
+            raise NotFoundError(self._explain_miss(index, name), "model")
+        return self._info(index, found)
 
     def default(self, kind: ModelKind, preferred: Iterable[str | None]) -> ModelInfo:
         """For a request that names no model: the first usable of `preferred`, else the only one."""
@@ -130,23 +135,21 @@ class Registry:
         names = ", ".join(info.id for info in found[:MOST_LISTED])
         raise InvalidRequestError(f"Name a model. There are several: {names}.", "model")
 
-    def _resolve(self, name: str) -> str | None:
-        # Ollama's were once listed by their files' names.
-        names = {named.file.name: known for known, named in self._named.items()}
-        names |= {known.removesuffix(":latest"): known for known in self._named}
-        names |= {**self._aliases, **{known: known for known in self._ids}}
+    def _resolve(self, index: Index, name: str) -> str | None:
+        names = {known.removesuffix(":latest"): known for known in index.ollamas}
+        names |= {**self._aliases, **{known: known for known in index.files}}
         for folded in name.casefold(), name.casefold().removesuffix(":latest"):
             alike = (meant for known, meant in names.items() if known.casefold() == folded)
-            if (meant := names.get(name) or next(alike, None)) in self._ids:
+            if (meant := names.get(name) or next(alike, None)) in index.files:
                 return meant
         return None
 
-    def _pulled_as(self, name: str, only_one: bool) -> str | None:
+    def _pulled_as(self, index: Index, name: str, only_one: bool) -> str | None:
         references = references_in(name[:1000])
         covered = (
-            self._info(known)
+            self._info(index, known)
             for reference in references
-            for known, shards in self._ids.items()
+            for known, shards in index.files.items()
             if reference.covers(shards[0])
         )
         infos = own_first([info for info in covered if info.kind in RUNNABLE])
@@ -159,36 +162,36 @@ class Registry:
         usual = (info for label in PREFERRED for info in first if has_label(info.id, label))
         return next((info.id for info in (*usual, *first)), None)
 
-    def _index(self) -> None:
+    def _walk(self) -> Index:
         stores = [*self._folders, *self._stores]
-        self._named = {each.name: each for store in stores[::-1] for each in ollama_models(store)}
-        blobs = {named.file.parent for named in self._named.values()}
+        ollamas = {each.name: each for store in stores[::-1] for each in ollama_models(store)}
+        blobs = {named.file.parent for named in ollamas.values()}
         borrowed = [file for store in self._stores for file in files_in(store)]
         found = discover(self._files, self._folders, borrowed)
-        models = [
-            shards for shards in found if shards[0].parent not in blobs or shards[0] in self._files
-        ]
-        kept = [*models, *((named.file,) for named in self._named.values())]
-        self._read = {shards: self._read[shards] for shards in kept if shards in self._read}
-        namesakes = defaultdict(list)
+        files = self._by_id(s for s in found if s[0].parent not in blobs or s[0] in self._files)
+        ollamas = {name: each for name, each in ollamas.items() if name not in files}
+        files |= {name: (named.file,) for name, named in ollamas.items()}
+        self._read = {shards: read for shards in files.values() if (read := self._read.get(shards))}
+        index = self._index = Index(files, ollamas)
+        return index
+
+    def _by_id(self, models: Iterable[Shards]) -> dict[str, Shards]:
+        namesakes, files = defaultdict(list), {}
         for shards in models:
             namesakes[model_id(shards[0].name)].append(shards)
-        self._ids = {}
         for name, rivals in namesakes.items():
             if len(rivals) > 1:  # a broken or outdated file must not take a sound one's name
                 rivals.sort(key=lambda s: (self._describe(s).kind == "invalid", is_stale(s[0])))
-            self._ids[name] = rivals[0]
+            files[name] = rivals[0]
             for shards in rivals[1:]:
                 longer = f"{name}@{printable(shards[0].parent.name)}"
                 options = (f"{longer}-{number}" if number > 1 else longer for number in count(1))
-                free = next(o for o in options if o not in self._ids and o not in namesakes)
-                self._ids[free] = shards
-        self._named = {name: each for name, each in self._named.items() if name not in self._ids}
-        self._ids |= {name: (named.file,) for name, named in self._named.items()}
+                files[next(o for o in options if o not in files and o not in namesakes)] = shards
+        return files
 
-    def _info(self, name: str) -> ModelInfo:
-        info = replace(self._describe(self._ids[name]), id=name)
-        if named := self._named.get(name):
+    def _info(self, index: Index, name: str) -> ModelInfo:
+        info = replace(self._describe(index.files[name]), id=name)
+        if named := index.ollamas.get(name):
             return replace(info, owner="Ollama", projector=named.projector)
         return info
 
@@ -204,11 +207,11 @@ class Registry:
         self._read[shards] = stamps, info
         return info
 
-    def _explain_miss(self, name: str) -> str:
+    def _explain_miss(self, index: Index, name: str) -> str:
         missing = f"There is no model {name[:200]!r}"
         if name in self._aliases:
             missing = f"The alias {name!r} stands for {self._aliases[name]!r}, which is not there"
-        usable = [known for known in self._ids if self._info(known).kind in RUNNABLE]
+        usable = [known for known in index.files if self._info(index, known).kind in RUNNABLE]
         if parse_reference(name[:1000]):
             missing += f" (`keepwarm pull {printable(name[:200])}` downloads it)"
         elif sizes := advice_on_sizes(name[:1000]):

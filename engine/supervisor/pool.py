@@ -68,6 +68,7 @@ class Pool:
         self._closed = self._is_resting = False
 
     def ask(self, info: ModelInfo, work: Work[Result]) -> Inbox[Result]:
+        companions = self._companions(info)
         with self._lock:
             own = [resident for resident in self._residents if resident.info.id == info.id]
             if sum(resident.worker.status.requests for resident in own) >= self._settings.max_queue:
@@ -77,28 +78,15 @@ class Pool:
                 )
             # One that must make way for another model takes requests until it has loaded.
             joined = (r.worker.ask_if_loading(work) for r in own if r.info == info)
-            inbox = next(filter(None, joined), None) or self.worker(info).ask(work)
+            inbox = next(filter(None, joined), None) or self._worker(info, companions).ask(work)
         if cancellation := current.get():
             cancellation.cover(inbox.close)
         return inbox
 
     def worker(self, info: ModelInfo) -> WorkerProcess:
+        companions = self._companions(info)
         with self._lock:
-            if self._closed:
-                raise WorkerError("The engine has been closed.")
-            resident = self._active().get(info.id)
-            try:
-                companions = companions_of(info, self._settings)
-            except ModelError:
-                if resident and resident.info == info:  # it has its files already
-                    return resident.worker
-                raise
-            if resident and (resident.info, resident.companions) != (info, companions):
-                log.info("Loading %s again, as its files have changed", info.id)
-                resident.worker.retire()
-            elif resident:
-                return resident.worker
-            return self._start(info, companions)
+            return self._worker(info, companions)
 
     def status(self, info: ModelInfo) -> ModelStatus:
         status, scales = self._status(info), dict(self.scales.get(info.id, ()))
@@ -194,6 +182,26 @@ class Pool:
             modalities = companions.projector.modalities if companions.projector else ()
             return replace(status, modalities=modalities, adapters=companions.scaled_files)
         return status
+
+    def _companions(self, info: ModelInfo) -> Companions:
+        """Call it without the lock: finding an adapter by its id walks the models folders."""
+        try:
+            return companions_of(info, self._settings)
+        except ModelError:
+            resident = self._active().get(info.id)
+            if resident and resident.info == info:  # it has its files already
+                return resident.companions
+            raise
+
+    def _worker(self, info: ModelInfo, companions: Companions) -> WorkerProcess:
+        if self._closed:
+            raise WorkerError("The engine has been closed.")
+        if resident := self._active().get(info.id):
+            if (resident.info, resident.companions) == (info, companions):
+                return resident.worker
+            log.info("Loading %s again, as its files have changed", info.id)
+            resident.worker.retire()
+        return self._start(info, companions)
 
     def _active(self) -> dict[str, Resident]:
         return {r.info.id: r for r in self._residents if not r.worker.retired}

@@ -1,14 +1,19 @@
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+from keepwarm import ModelSettings, Request
 from keepwarm.engine.models import registry as registry_module
 from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.models.registry import Registry, require
 from keepwarm.engine.models.starter import defaults_for
 from keepwarm.engine.types.errors import ModelError, NotFoundError
+from tests.companions import adapter, low_rank
 from tests.engine.models.files import write_gguf
 from tests.standins import ROOT, standin
 
@@ -206,3 +211,32 @@ def test_a_draft_head_is_a_kind_of_its_own(tmp_path, registry, architecture, ten
     write_gguf(tmp_path / "Model.gguf", "qwen35", tensors=["blk.0.ffn_up.weight", tensor])
     assert registry.find("head").kind == "draft_head"
     assert registry.default("chat", []).id == "Model"
+
+
+def test_no_request_waits_for_anothers_walk_of_the_folders(start_engine, tmp_path, monkeypatch):
+    """One names a model that is not there, and the other's model has an adapter with only an id."""
+    model, folder = standin("tiny-dense"), tmp_path / "models"
+    adapter(model, low_rank(model, 1), folder / "pirate.gguf")
+    own = {"tiny-dense": ModelSettings(adapters=["pirate"])}
+    engine = start_engine(model, standin("parrot-chat"), models=[folder], model=own)
+    adapted = Request(model="tiny-dense", prompt="river stone", max_tokens=1, lora=[(0, 0.5)])
+    engine.generate(adapted)
+    walks, may_end, discover = threading.Semaphore(0), threading.Event(), registry_module.discover
+
+    def slowly(*places):
+        walks.release()
+        may_end.wait()
+        return discover(*places)
+
+    monkeypatch.setattr(registry_module, "discover", slowly)
+    with ThreadPoolExecutor(3) as threads:
+        try:
+            slow = threads.submit(engine.generate, adapted)
+            missing = threads.submit(engine.model, "absent")
+            assert all(walks.acquire(timeout=60) for _ in (slow, missing))
+            other = threads.submit(engine.generate, replace(adapted, model="parrot-chat", lora=()))
+            assert other.result(60).finished.reason == "length"
+        finally:
+            may_end.set()
+    assert not slow.result().started.warnings
+    assert isinstance(missing.exception(), NotFoundError)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from keepwarm import InvalidRequestError, Media, Message, Request, Settings
+from keepwarm import InvalidRequestError, Media, Message, NotFoundError, Request, Settings
 from keepwarm.engine.models.registry import Registry
 from tests.companions import picture, projector
 from tests.engine.models.files import write_gguf
@@ -97,3 +97,17 @@ def test_ollamas_other_blobs_and_its_adapted_models_are_not_listed(tmp_path):
     add_to_ollama(store, "registry.ollama.ai/library/tuned/latest", model=model, adapter=model)
     write_gguf(store / "blobs/sha256-00-partial", tensors=1)
     assert [info.id for info in Registry([], [store], {}).scan()] == ["base:latest"]
+
+
+def test_a_session_stored_under_a_blobs_name_resumes_under_ollamas(start_engine, tmp_path):
+    store = tmp_path / "store"
+    add_to_ollama(store, "registry.ollama.ai/library/base/latest", model=standin("tiny-dense"))
+    (blob,) = (store / "blobs").iterdir()
+    request = Request(prompt="river stone " * 20, max_tokens=1)
+    assert start_engine(blob).generate(request).started.model == blob.name
+
+    engine = start_engine(models=[store])
+    reply = engine.generate(request)  # the model used last is still known by the blob's name
+    assert (reply.started.model, reply.finished.statistics.cache_source) == ("base:latest", "disk")
+    with pytest.raises(NotFoundError, match="The models are: base:latest"):
+        engine.model(blob.name)
