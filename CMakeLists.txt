@@ -58,12 +58,13 @@ set(KEEPWARM_KERNELS_DIR ${PROJECT_SOURCE_DIR}/engine/runtimes/llama/kernels)
 unset(GGML_AVAILABLE_BACKENDS CACHE)  # ggml only adds to it, so one that is gone would stay
 add_subdirectory(${LLAMA_DIR})
 add_subdirectory(engine/runtimes/llama/bridge)
-add_library(keepwarm-strings MODULE engine/models/strings.c)  # the registry loads no llama.cpp
+add_library(keepwarm-headers MODULE engine/models/headers.c)  # the registry loads no backend
+target_link_libraries(keepwarm-headers PRIVATE ggml-base)
 
 add_library(keepwarm-checksums MODULE engine/sessions/format/checksums.c)  # nor does the supervisor
 target_include_directories(keepwarm-checksums PRIVATE ${LLAMA_DIR}/vendor/hash/xxhash)
 
-install(TARGETS keepwarm keepwarm-strings keepwarm-checksums
+install(TARGETS keepwarm keepwarm-headers keepwarm-checksums
         llama mtmd ggml ggml-base ${GGML_AVAILABLE_BACKENDS}
         LIBRARY DESTINATION ${NATIVE_DIR}/lib COMPONENT keepwarm
         PUBLIC_HEADER DESTINATION include COMPONENT unused
@@ -78,10 +79,12 @@ if(GGML_HEXAGON)  # its half that runs on the NPU
 endif()
 install(FILES ${LLAMA_DIR}/bindings/llama_cpp.py ${LLAMA_DIR}/bindings/_ctypes_extensions.py
         DESTINATION ${NATIVE_DIR} COMPONENT keepwarm)
-install(FILES src/engine.py DESTINATION . COMPONENT keepwarm)
 list(TRANSFORM PATCHES REPLACE ".*/(.*)\\.patch$" "\\1\n" OUTPUT_VARIABLE PATCH_NAMES)
 file(WRITE ${PROJECT_BINARY_DIR}/patches.txt ${PATCH_NAMES})
-install(FILES ${PROJECT_BINARY_DIR}/patches.txt DESTINATION ${NATIVE_DIR} COMPONENT keepwarm)
+file(STRINGS ${LLAMA_DIR}/include/llama.h MIXES REGEX "^ +LLAMA_FTYPE_MOSTLY_(Q[2-5]_K|IQ|MXFP4)")
+file(WRITE ${PROJECT_BINARY_DIR}/mixes.txt ${MIXES})
+install(FILES ${PROJECT_BINARY_DIR}/patches.txt ${PROJECT_BINARY_DIR}/mixes.txt
+        DESTINATION ${NATIVE_DIR} COMPONENT keepwarm)
 
 set(LICENSES ${SKBUILD_METADATA_DIR}/licenses)
 install(FILES ${LLAMA_DIR}/LICENSE ${LLAMA_DIR}/licenses/LICENSE-jsonhpp

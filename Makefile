@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml src/engine.py CMakeLists.txt vendor/llama.cpp/pin.toml $(wildcard cmake/* vendor/*.py) \
+BUILD_INPUTS := pyproject.toml CMakeLists.txt vendor/llama.cpp/pin.toml $(wildcard cmake/* vendor/*.py) \
 	patches $(wildcard patches/* engine/runtimes/llama/bridge/* engine/runtimes/llama/kernels/* engine/runtimes/llama/kernels/*/* \
 	engine/models/*.c engine/sessions/format/*.c)
 

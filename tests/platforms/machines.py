@@ -103,9 +103,6 @@ class Termux(Machine):
             folder.mkdir(parents=True)
         self.env |= {"PREFIX": str(home), "POSE": POSE_AS_ANDROID}
 
-    def install(self, *flags):
-        return self.run(self.checkout / "scripts/termux.sh", *flags)
-
     def packages(self):
         return {word for call in self.calls("pkg install") for word in call.split()}
 

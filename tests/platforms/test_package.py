@@ -2,15 +2,14 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
 
+import keepwarm
 from tests.server.common import STORY
 from tests.user import CHAT
 
-# What `engine` exported in the first release.
 RELEASED = """
     BusyError ContentDelta ContextLengthError Delta DiskUsage Embeddings Engine EngineError Event
     Finished InsufficientMemoryError InvalidRequestError Logprob Message ModelError ModelInfo
@@ -60,17 +59,6 @@ assert not hasattr(sys.modules["engine"], "Engine")
     run(tmp_path, script)
 
 
-def test_a_namespace_package_installed_beside_the_alias_is_not_hidden(tmp_path):
-    script = f"""
-import importlib.util, shutil, sys
-shutil.copy(importlib.util.find_spec("engine").origin, "site")
-sys.path.insert(0, {str(tmp_path / "site")!r})
-{imports_of_own("namespace")}
-"""
-    write(tmp_path / "site", [*LAYOUTS["namespace"], "keepwarm/py.typed"])
-    run(tmp_path, script)
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_command_and_its_workers_import_nothing_of_the_users(user, layout):
     write(user.home, LAYOUTS[layout], "raise SystemExit('imported')\n")
@@ -82,18 +70,9 @@ def test_the_command_and_its_workers_import_nothing_of_the_users(user, layout):
     assert reply["choices"][0]["message"]["content"] == STORY
 
 
-@pytest.mark.parametrize(
-    "files", [[], [Path("engine", "notes.txt")]], ids=["alone", "beside a data folder"]
-)
-def test_the_first_releases_import_name_gives_the_same_objects(tmp_path, files):
-    write(tmp_path, files)
-    script = f"""
-from engine import *
-import engine, keepwarm
-for name in {RELEASED.split()}:
-    assert globals()[name] is getattr(engine, name) is getattr(keepwarm, name), name
-"""
-    run(tmp_path, script)
+def test_a_released_name_stays_exported():
+    assert set(RELEASED.split()) <= set(keepwarm.__all__)
+    assert all(getattr(keepwarm, name) for name in keepwarm.__all__)
 
 
 def test_a_users_type_checker_sees_the_types(tmp_path):

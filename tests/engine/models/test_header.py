@@ -95,6 +95,7 @@ def pinned_enum(header_file, prefix):
 def test_tensor_types_are_those_of_the_pinned_llama_cpp():
     names = {number: kind.name for number, kind in TENSOR_TYPES.items()}
     assert names == pinned_enum("ggml/include/ggml.h", "GGML_TYPE_")
+    assert (MIXES[10], MIXES[15], MIXES[27], MIXES[38]) == ("Q2_K", "Q4_K_M", "IQ3_M", "MXFP4_MOE")
     assert MIXES.items() <= pinned_enum("include/llama.h", "LLAMA_FTYPE_MOSTLY_").items()
     for kind in gguf.GGMLQuantizationType.Q4_K, gguf.GGMLQuantizationType.Q8_0:
         assert TENSOR_TYPES[kind][1:] == gguf.GGML_QUANT_SIZES[kind]
