@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 from pathlib import Path
 
 from keepwarm.engine.state.files import open_private
@@ -11,7 +10,7 @@ FILE = "key"
 
 
 def new_key() -> str:
-    return secrets.token_hex(24)
+    return os.urandom(24).hex()
 
 
 def owners_key(state: Path) -> str:

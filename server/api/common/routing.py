@@ -11,6 +11,7 @@ from starlette.responses import Response
 from keepwarm.engine import Engine
 from keepwarm.server.api.common.content import size_of_files
 from keepwarm.server.http import jsontext, limits, warnings
+from keepwarm.server.http.access import guard_route
 from keepwarm.server.http.errors import ApiError, invalid
 from keepwarm.server.metrics.meters import Meters
 
@@ -54,6 +55,7 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_and_handle(http: Request) -> Response:
+            await guard_route(http)  # dependencies run only after the body has been read
             warnings.begin()
             if (encoding := http.headers.get("content-encoding", "identity")) != "identity":
                 problem = f"The body is compressed with {encoding!r}. Send it uncompressed."

@@ -45,7 +45,7 @@ print(*sys.modules, file=sys.stderr)"""
     assert {name for name in loaded if not name.startswith("types")} <= {
         *("supervisor", "supervisor.cancellation", "supervisor.stream"),
         *("hardware", "hardware.host", "hardware.libraries"),
-        *("models", "models.naming", "state", "state.files"),
+        *("models", "models.naming", "state", "state.files", "state.key"),
     }
 
 
