@@ -53,9 +53,17 @@ def faster_clusters(clock: dict[int, int]) -> set[int]:
 
 def processor(root: Path = ROOT) -> list[str]:
     """The architecture and core names: they identify a kind of device, and never change."""
+    return [os.uname().machine, *cpu_facts(root, "model name", "CPU part")]
+
+
+def instruction_sets(root: Path = ROOT) -> list[str]:
+    """Virtual machines with the same name for their processors can differ in these."""
+    return cpu_facts(root, "flags", "Features")
+
+
+def cpu_facts(root: Path, *keys: str) -> list[str]:
     lines = (line.partition(":") for line in read(root / "proc/cpuinfo").splitlines())
-    names = {value.strip() for key, _, value in lines if key.strip() in ("model name", "CPU part")}
-    return [os.uname().machine, *sorted(names)]
+    return sorted({value.strip() for key, _, value in lines if key.strip() in keys})
 
 
 def allowed_cores() -> set[int]:

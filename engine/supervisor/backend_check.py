@@ -1,7 +1,7 @@
 """Check that a backend runs a model correctly: compare its outputs on a text with the CPU's."""
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -15,7 +15,6 @@ from keepwarm.engine.types.model_info import ModelInfo
 # The largest error allowed, as a share of the outputs' spread. A correct backend that only rounds
 # in another order differs by a few hundredths on a quantised model.
 MOST_DISAGREEMENT = 0.25
-REMEDY = "`keepwarm doctor --forget` gives it another try."
 
 
 def objection(
@@ -30,8 +29,8 @@ def objection(
             result = probe_cache.ProbeResult(backend, info.id, probe(backend, info, load, adopt))
         except EngineError as error:  # not cached: a missing device or full memory may be temporary
             return str(error)
-        probe_cache.write(path, result)
-    return result.objection and f"{result.objection} {REMEDY}"
+        probe_cache.write(path, asdict(result))
+    return result.objection and f"{result.objection} {probe_cache.REMEDY}"
 
 
 def probe(backend: str, info: ModelInfo, load: Load, adopt: Adopt) -> str | None:
@@ -39,7 +38,9 @@ def probe(backend: str, info: ModelInfo, load: Load, adopt: Adopt) -> str | None
         # A quantised cache would magnify every harmless difference.
         settings = replace(load.settings, backend=on, prefill_backend=None, kv_type=None)
         timeout = probes.TIMEOUT + info.size / probes.SLOWEST_LOAD
-        return probes.run(ComputeOutputs(replace(load, settings=settings)), timeout, adopt)
+        return probes.run(
+            ComputeOutputs(replace(load, settings=settings)), timeout, adopt, load.cpu
+        )
 
     try:
         found = outputs(backend)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from keepwarm.engine.hardware.libraries import backend_libraries, backends_to_try
 from keepwarm.engine.ipc.probe_tasks import MeasureGpus
-from keepwarm.engine.state.files import read_json, write_json
+from keepwarm.engine.state.files import read_json
 from keepwarm.engine.supervisor import probe_cache, probes
-from keepwarm.engine.supervisor.tuned import make_folder
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.settings import ModelSettings
 
@@ -30,6 +29,5 @@ def measured(backend: str, path: Path) -> int:
     memory = 0
     with suppress(EngineError, OSError):  # loading the model will tell what is wrong
         memory = probes.run(MeasureGpus(ModelSettings(backend=backend)), probes.TIMEOUT)
-        make_folder(path.parent.parent)
-        write_json(path, {"version": probe_cache.VERSION, "memory": memory})
+        probe_cache.write(path, {"memory": memory})
     return memory

@@ -5,8 +5,9 @@ A file that cannot be read or written costs only another probe.
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import xxhash
@@ -19,6 +20,7 @@ from keepwarm.engine.types.settings import ModelSettings
 
 SUFFIX = ".verdict"
 VERSION = 1
+REMEDY = "`keepwarm doctor --forget` gives it another try."
 DRIVER_VARIABLES = ("GGML_", "VK_", "CUDA_", "OCL_")
 
 
@@ -64,10 +66,10 @@ def read(path: Path) -> ProbeResult | None:
     return None
 
 
-def write(path: Path, result: ProbeResult) -> None:
+def write(path: Path, fields: Mapping[str, object]) -> None:
     with suppress(OSError):
         make_folder(path.parent.parent)
-        write_json(path, {"version": VERSION} | asdict(result))
+        write_json(path, {"version": VERSION, **fields})
 
 
 def remembered(state: Path) -> list[ProbeResult]:

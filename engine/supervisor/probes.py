@@ -4,11 +4,11 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from keepwarm.engine.ipc import codec
-from keepwarm.engine.ipc.messages import Result
+from keepwarm.engine.ipc.messages import CpuPath, Result
 from keepwarm.engine.ipc.probe_tasks import Task
 from keepwarm.engine.types.errors import EngineError, WorkerError
 
@@ -23,14 +23,25 @@ class KilledError(WorkerError):
     """The probe was killed from outside, which does not count against what it was trying."""
 
 
-def run(task: Task[Result], timeout: float, adopt: Adopt = lambda _: None) -> Result:
+def run(
+    task: Task[Result], timeout: float, adopt: Adopt = lambda _: None, cpu: CpuPath | None = None
+) -> Result:
+    answer = codec.decode(output_of(COMMAND, codec.encode(task), timeout, adopt, cpu))
+    if isinstance(answer, EngineError):
+        raise answer
+    return cast(Result, answer)
+
+
+def output_of(
+    command: Sequence[str], given: bytes, timeout: float, adopt: Adopt, cpu: CpuPath | None
+) -> bytes:
     pipe = subprocess.PIPE
     with subprocess.Popen(
-        COMMAND, stdin=pipe, stdout=pipe, stderr=pipe, env=environment()
+        command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment(cpu)
     ) as process:
         adopt(process)
         try:
-            output, errors = process.communicate(codec.encode(task), timeout)
+            output, errors = process.communicate(given, timeout)
         except subprocess.TimeoutExpired:
             raise WorkerError(f"The trial gave no answer in {timeout:.0f} s.") from None
         finally:
@@ -39,13 +50,14 @@ def run(task: Task[Result], timeout: float, adopt: Adopt = lambda _: None) -> Re
         last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
         failure = KilledError if was_killed(status) else WorkerError
         raise failure(f"The trial ended with {ending(status)}. {last_line}".strip())
-    if isinstance(answer := codec.decode(output), EngineError):
-        raise answer
-    return cast(Result, answer)
+    return output
 
 
-def environment() -> dict[str, str]:
-    return os.environ | {"GGML_NO_BACKTRACE": "1"}
+def environment(cpu: CpuPath | None) -> dict[str, str]:
+    variables = os.environ | {"GGML_NO_BACKTRACE": "1"}
+    if cpu:
+        variables |= {"KEEPWARM_CPU_LIBRARY": str(cpu.library), "KEEPWARM_KERNELS": cpu.kernels}
+    return variables
 
 
 def ending(status: int) -> str:

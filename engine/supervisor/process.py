@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import signal
 import subprocess
 import sys
 import threading
@@ -35,11 +34,11 @@ from keepwarm.engine.ipc.messages import (
 from keepwarm.engine.ipc.quota import Claim, Notice
 from keepwarm.engine.sessions.manager.leases import WriterLease
 from keepwarm.engine.sessions.manager.storage import StorageManager
-from keepwarm.engine.supervisor.backend_selection import Placement, backend_name
+from keepwarm.engine.supervisor.backend_selection import Death, Placement
 from keepwarm.engine.supervisor.plan import Plan
-from keepwarm.engine.supervisor.probes import ending, environment, was_killed
+from keepwarm.engine.supervisor.probes import environment
 from keepwarm.engine.supervisor.stream import Inbox
-from keepwarm.engine.types.errors import EngineError, ModelError, WorkerError
+from keepwarm.engine.types.errors import EngineError, WorkerError
 from keepwarm.engine.types.events import Event, Finished
 from keepwarm.engine.types.status import ModelStatus, RequestStatus
 
@@ -167,7 +166,8 @@ class WorkerProcess:
         try:
             self._try_backends()
         except EngineError as error:
-            self._fail(error)
+            if not self._stopping:  # which kills a probe too
+                self._fail(error)
         except OSError as error:
             self._fail(WorkerError(f"No worker could be run for {self.load.model}: {error}"))
         finally:
@@ -180,35 +180,21 @@ class WorkerProcess:
             if self._stopping:
                 return
             self.load = load
-            self._status = replace(self._status, context=load.context, parallel=load.parallel)
+            self._status = replace(
+                self._status, state="weights", context=load.context, parallel=load.parallel
+            )
             status, complaint = self._run()
             if self._stopping or not (status or complaint):
                 return
-            error = complaint or WorkerError(
-                f"The process that ran {self.load.model} ended with {ending(status)}."
-            )
-            if not (self._is_ready or was_killed(status) or backend_name(self.load) == "cpu"):
-                self._placement.failed_to_load(self.load, error)
-                continue
-            if not (self._is_ready or complaint) and -status in (signal.SIGABRT, signal.SIGFPE):
-                raise ModelError(
-                    f"llama.cpp gave up on {self.load.files[0].name} while loading it. The log has "
-                    "its words. The file may be damaged, or of a kind that is not supported.",
-                    "model",
-                )
-            if not was_killed(status):
-                self._placement.crashed(self.load, error)
-            raise complaint or WorkerError(
-                f"{error} The next request starts a new one, "
-                "and the conversation comes back from disk."
-            )
+            if error := self._placement.died(load, Death(status, self._status.state, complaint)):
+                raise error
 
     def _run(self) -> tuple[int, EngineError | None]:
         """How the worker ended, and its last words."""
         began, pipe, complaint = time.monotonic(), subprocess.PIPE, None
         # In a process group of its own, Ctrl-C reaches it only by way of us, after it has saved.
         process = subprocess.Popen(
-            COMMAND, stdin=pipe, stdout=pipe, env=environment(), process_group=0
+            COMMAND, stdin=pipe, stdout=pipe, env=environment(self.load.cpu), process_group=0
         )
         self._adopt(process)
         self._status = replace(self._status, pid=process.pid)
@@ -258,6 +244,7 @@ class WorkerProcess:
                 self._status = replace(self._status, state=state, progress=progress)
             case Ready(backend, fingerprint):
                 self._is_ready = True
+                self._placement.loaded(self.load)
                 if sizes := message.sizes:
                     self._status = replace(
                         self._status, context=sizes.context, parallel=sizes.parallel

@@ -13,8 +13,9 @@ from keepwarm.engine.hardware.libraries import (
     default_backends,
     patches,
 )
-from keepwarm.engine.ipc.probe_tasks import DescribeCpu, ListDevices
+from keepwarm.engine.ipc.probe_tasks import Cpu, DescribeCpu, ListDevices
 from keepwarm.engine.supervisor import probe_cache, probes
+from keepwarm.engine.supervisor.cpu_paths import CpuPaths
 from keepwarm.engine.supervisor.plan import memory_budget
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.settings import ModelSettings, Settings, named_backend
@@ -40,6 +41,8 @@ class Findings:
     big_cores: list[int]
     threads: int
     cpu_library: str
+    cpu_kernels: str  # a value of KEEPWARM_KERNELS
+    cpu_set_aside: list[str]  # which library and kernels, and why
     instruction_sets: list[str]
     backends: list[Backend]
     memory: int
@@ -74,10 +77,15 @@ def describe_device() -> dict[str, str]:
 
 
 def diagnose(settings: Settings, *, forget_probes: bool = False) -> Findings:
-    """`forget_probes` gives the backends that failed their probe another try."""
+    """`forget_probes` gives whatever was set aside another try."""
     if forget_probes:
         probe_cache.forget(settings.state)
-    cpu = probes.run(DescribeCpu(), probes.TIMEOUT)
+    paths = CpuPaths(settings.state)
+    path = next(paths.candidates(None), None)
+    try:
+        cpu = probes.run(DescribeCpu(), probes.TIMEOUT, cpu=path)
+    except EngineError as error:
+        cpu = Cpu(f"{path or 'No library'} does not load. {error}", [])
     names = dict.fromkeys([*accelerators(), *OPTIONAL])
     return Findings(
         processor=" ".join(host.processor()),
@@ -86,6 +94,8 @@ def diagnose(settings: Settings, *, forget_probes: bool = False) -> Findings:
         big_cores=sorted(host.best_cores()),
         threads=threads.usual(settings.defaults.threads).count,
         cpu_library=cpu.library,
+        cpu_kernels=path.kernels if path else "none",
+        cpu_set_aside=[f"{name}: {why}" for name, why in paths.set_aside.items()],
         instruction_sets=cpu.instruction_sets,
         backends=[diagnose_backend(name, settings) for name in names],
         memory=host.total_memory(),

@@ -10,6 +10,7 @@ from keepwarm.engine.models import head_file
 from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.runtimes.llama.head import openings
 from keepwarm.engine.supervisor import backend_check
+from keepwarm.engine.supervisor.cpu_paths import CpuPaths
 from keepwarm.engine.supervisor.plan import make_plan, require_possible
 from keepwarm.engine.supervisor.probes import SLOWEST_LOAD, TIMEOUT, run
 from keepwarm.engine.supervisor.tuned import FOLDER, Choice
@@ -39,7 +40,7 @@ class Trials:
         for backend in filter(None, [load.settings.backend, load.settings.prefill_backend]):
             if objection := backend_check.objection(backend, self.info, load, self.settings.state):
                 raise ModelError(objection)
-        rates = run(MeasureRates(load), TIMEOUT + self.info.size / SLOWEST_LOAD)
+        rates = run(MeasureRates(load), TIMEOUT + self.info.size / SLOWEST_LOAD, cpu=load.cpu)
         return Speed(rates.prefill, rates.decode)
 
     def build_head(self, choice: Choice) -> str:
@@ -47,9 +48,12 @@ class Trials:
         own = self.settings.for_model(self.info.id)
         own = replace(own, context=openings.CONTEXT, parallel=openings.AT_ONCE)
         load = self._load(replace(self.settings, model={self.info.id: own}), choice)
-        return run(BuildHead(load), TIMEOUT + self.info.size / SLOWEST_HEAD)
+        return run(BuildHead(load), TIMEOUT + self.info.size / SLOWEST_HEAD, cpu=load.cpu)
 
     def _load(self, settings: Settings, choice: Choice) -> Load:
         plan = make_plan(self.info, settings, choice)
         require_possible(plan)
-        return replace(plan.load, weights_digest=self.weights_digest)
+        cpu = CpuPaths(settings.state).choose(plan.load, {})
+        if choice.kernels not in (None, cpu.kernels):
+            raise ModelError("They are set aside here. `keepwarm doctor` says why.")
+        return replace(plan.load, cpu=cpu, weights_digest=self.weights_digest)

@@ -24,9 +24,7 @@ LABEL_WIDTH = 10
 def register(commands: Commands) -> None:
     parser = add_command(commands, "doctor", "show what this device offers, and what is in the way")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--forget", action="store_true", help="give the backends that were set aside another try"
-    )
+    parser.add_argument("--forget", action="store_true", help="give what was set aside another try")
     parser.add_argument(
         "--report",
         nargs="?",
@@ -68,6 +66,8 @@ def lines(found: "Findings") -> Iterator[tuple[str, str]]:
     yield "processor", found.processor
     yield "cores", found.describe_cores()
     yield "cpu", f"{found.cpu_library}: {' '.join(found.instruction_sets)}"
+    yield "kernels", found.cpu_kernels
+    yield from (("", f"Set aside: {reason}") for reason in found.cpu_set_aside)
     for backend in found.backends:
         unused = backend.unused_because and f"Unused. {backend.unused_because}"
         yield backend.name, ". ".join(filter(None, [", ".join(backend.devices), unused]))

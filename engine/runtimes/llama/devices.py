@@ -82,10 +82,10 @@ def devices_of(backend: str, servers: tuple[str, ...]) -> list[Device]:
 
 @cache
 def load_cpu() -> Path:
-    """Load the CPU variant that suits this processor, and return its path."""
+    """Load the CPU library that the supervisor chose, or else the best for this processor."""
     if "blas" in backend_libraries():
         load("blas")
-    return load("cpu")
+    return load("cpu", os.environ.get("KEEPWARM_CPU_LIBRARY"))
 
 
 def cpu_features() -> list[str]:
@@ -93,6 +93,6 @@ def cpu_features() -> list[str]:
     return list(from_json(bridge.kw_cpu_features()))
 
 
-def load(backend: str) -> Path:
-    libraries = [str(path) for path in backend_libraries()[backend]]
+def load(backend: str, library: str | None = None) -> Path:
+    libraries = [library] if library else [str(path) for path in backend_libraries()[backend]]
     return Path(os.fsdecode(checked(bridge.kw_load_best_backend(to_json(libraries)))))

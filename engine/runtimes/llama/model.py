@@ -33,8 +33,6 @@ class Model:
     def __init__(self, load: Load, report: Report, **sizes: Any) -> None:
         """`sizes` are those of its context to come, for which room is left on a GPU."""
         self.backend = load.settings.backend or "cpu"
-        if load.kernels:
-            os.environ.setdefault("KEEPWARM_KERNELS", load.kernels)
         gpus = devices.choose(load.settings)
         llama.llama_backend_init()
 

@@ -10,13 +10,14 @@
 using namespace keepwarm;
 
 // KEEPWARM_KERNELS chooses whose kernels run; docs/internals/kernels.md lists its values.
-enum class Mode { Off, StockMatrices, Automatic, All, Trace };
+enum class Mode { Plain, Off, StockMatrices, Automatic, All, Trace };
 
 static Mode mode() {
     static const Mode chosen = [] {
         const char * setting = getenv("KEEPWARM_KERNELS");
         const auto is = [=](const char * value) { return setting && strcmp(setting, value) == 0; };
-        return is("0")                ? Mode::Off
+        return is("plain")            ? Mode::Plain
+               : is("0")              ? Mode::Off
                : is("stock-matrices") ? Mode::StockMatrices
                : is("all")            ? Mode::All
                : is("trace")          ? Mode::Trace
@@ -25,7 +26,7 @@ static Mode mode() {
     return chosen;
 }
 
-static bool enabled() { return mode() != Mode::Off; }
+static bool enabled() { return mode() != Mode::Off && mode() != Mode::Plain; }
 
 static bool takes_matrices(const ggml_tensor * node) {
     return mode() != Mode::StockMatrices && matmul_supported(node);
@@ -92,25 +93,24 @@ int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * gra
     return enabled() ? compute(params, graph, index) : 0;
 }
 
-// ggml's repacked kernels need fewer instructions to decode on Arm, and its AMX ones use hardware
-// that ours do not. There, ours run only where tuning has found them faster.
-static bool ours_are_faster([[maybe_unused]] ggml_backend_buffer_type_t layout) {
+// On x86 ours decode faster than ggml's repacked kernels, AMX's too, and need no copy of the weights.
+// On Arm ggml's need fewer instructions to decode, so ours run only where tuning finds them faster.
 #if KEEPWARM_AVX2
-    return strcmp(ggml_backend_buft_name(layout), "AMX") != 0;
+constexpr bool OURS_ARE_FASTER = true;
 #else
-    return false;
+constexpr bool OURS_ARE_FASTER = false;
 #endif
-}
 
-bool keepwarm_reads_in_place(const ggml_tensor * weights, ggml_backend_buffer_type_t layout) {
+bool keepwarm_reads_in_place(const ggml_tensor * weights) {
     const bool automatic = mode() == Mode::Automatic || mode() == Mode::Trace;
-    return (mode() == Mode::All || (automatic && ours_are_faster(layout))) && matmul_reads(weights);
+    const bool ours = mode() == Mode::All || (automatic && OURS_ARE_FASTER);
+    return mode() == Mode::Plain || (ours && matmul_reads(weights));
 }
 
 #else
 
 size_t keepwarm_work_size(const ggml_tensor *, int) { return 0; }
 int keepwarm_compute(const ggml_compute_params *, const ggml_cgraph *, int) { return 0; }
-bool keepwarm_reads_in_place(const ggml_tensor *, ggml_backend_buffer_type_t) { return false; }
+bool keepwarm_reads_in_place(const ggml_tensor *) { return false; }
 
 #endif

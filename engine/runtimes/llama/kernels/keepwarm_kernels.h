@@ -2,7 +2,6 @@
 // kernels, or with KEEPWARM_KERNELS=0, every answer is 0 and the stock code runs.
 #pragma once
 
-#include "ggml-backend.h"
 #include "ggml-cpu-impl.h"
 #include "ggml.h"
 
@@ -18,9 +17,9 @@ size_t keepwarm_work_size(const struct ggml_tensor * node, int n_threads);
 int keepwarm_compute(const struct ggml_compute_params * params, const struct ggml_cgraph * graph,
                      int index);
 
-// Whether these weights should stay in the mapped file, rather than be repacked into that layout
-// for the stock kernels.
-bool keepwarm_reads_in_place(const struct ggml_tensor * weights, ggml_backend_buffer_type_t layout);
+// Whether these weights should stay in the mapped file, rather than be repacked for the stock
+// kernels.
+bool keepwarm_reads_in_place(const struct ggml_tensor * weights);
 
 #ifdef __cplusplus
 }

@@ -1,3 +1,4 @@
+import platform
 import re
 import subprocess
 import sys
@@ -17,6 +18,20 @@ def test_a_patch_says_why_it_exists_and_what_fails_without_it(patch):
     assert "without it" in preamble.lower()
     for file, test in re.findall(r"((?:tests|bench)/[\w/]+\.py)(?:::(\w+))?", preamble):
         assert test in (ROOT / file).read_text()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is x86's")
+def test_the_amx_tiles_are_configured(tmp_path):
+    """It needs no AMX: the test's own asm reads as much as GCC 12 says that ldtilecfg does."""
+    source = (ROOT / "vendor/llama.cpp/ggml/src/ggml-cpu/amx/mmq.cpp").read_text()
+    configuring = re.search(r"struct tile_config_t.*?done = true;\n}", source, re.DOTALL)[0]
+    (tmp_path / "tiles.cpp").write_text(
+        "#include <cstdint>\nint rows;\n#define _tile_loadconfig(config) "
+        'asm volatile("movzbl 55(%2), %0" : "=r"(rows) : "m"(*(void **) config), "r"(config))\n'
+        f"{configuring}\nint main() {{ ggml_tile_config_init(); return rows; }}"
+    )
+    subprocess.run(["c++", "-O3", "tiles.cpp", "-o", "tiles"], cwd=tmp_path, check=True)
+    assert subprocess.run(tmp_path / "tiles", check=False).returncode == 16
 
 
 def test_bindings_are_private_and_load_on_android(tmp_path):

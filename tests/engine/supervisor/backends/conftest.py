@@ -4,25 +4,35 @@ from pathlib import Path
 import pytest
 
 from keepwarm.engine.hardware.libraries import library_folder
+from keepwarm.engine.supervisor.cpu_check import suitable_libraries
 from tests.standins import ROOT
+
+
+def build(source, library, *options):
+    ggml = ROOT / "vendor/llama.cpp/ggml"
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", Path(__file__).with_name(source), *options]
+    command += [f"-I{ggml}/include", f"-I{ggml}/src", f"-L{library_folder()}"]
+    subprocess.run([*command, "-lggml-base", "-lggml", "-o", library], check=True)
+    return library
 
 
 @pytest.fixture(scope="session")
 def mock_library(tmp_path_factory):
-    library, ggml = (
-        tmp_path_factory.mktemp("mock") / "libggml-mock.so",
-        ROOT / "vendor/llama.cpp/ggml",
-    )
-    command = ["c++", "-std=c++17", "-shared", "-fPIC", Path(__file__).with_name("mock_gpu.cpp")]
-    command += [
-        f"-I{ggml}/include",
-        f"-I{ggml}/src",
-        f"-L{library_folder()}",
-        "-lggml-base",
-        "-lggml",
-    ]
-    subprocess.run([*command, "-o", library], check=True)
-    return library
+    return build("mock_gpu.cpp", tmp_path_factory.mktemp("mock") / "libggml-mock.so")
+
+
+@pytest.fixture(scope="session")
+def mock_cpu(tmp_path_factory):
+    library = tmp_path_factory.mktemp("mock") / "libggml-cpu-mock.so"
+    return build("mock_cpu.cpp", library, f'-DREAL_LIBRARY="{suitable_libraries()[0]}"')
+
+
+@pytest.fixture
+def set_cpu_fault(mock_cpu, tmp_path, monkeypatch):
+    """Adds the mock as the best CPU library, and returns a function that sets its faults."""
+    monkeypatch.setenv("GGML_BACKEND_PATH", str(mock_cpu))
+    monkeypatch.setenv("MOCK_CPU_FAULT", str(tmp_path / "cpu-fault"))
+    return (tmp_path / "cpu-fault").write_text
 
 
 @pytest.fixture

@@ -1,0 +1,54 @@
+"""Try a CPU library in a process of its own. It loads no model, so it is quick."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from keepwarm.engine.hardware.libraries import backend_libraries, library_folder
+from keepwarm.engine.ipc.messages import CpuPath
+from keepwarm.engine.supervisor import probes
+from keepwarm.engine.supervisor.probes import Adopt, KilledError
+from keepwarm.engine.types.errors import WorkerError
+
+# To import keepwarm would take several times as long as the check.
+PYTHON = [sys.executable, "-P", "-S", "-c"]
+CALL = """
+import ctypes, os, sys
+ctypes.CDLL(sys.argv[1])[sys.argv[2]](*map(os.fsencode, sys.argv[3:]))
+"""
+TIMEOUT = 30.0  # seconds
+
+
+def suitable_libraries(adopt: Adopt = lambda _: None) -> list[Path]:
+    """Those that this processor has the instructions for, the best first."""
+    if len(libraries := backend_libraries()["cpu"]) == 1:
+        return libraries
+    scores = {library: score(library, adopt) for library in libraries}
+    return sorted(filter(scores.get, libraries), key=scores.__getitem__, reverse=True)
+
+
+def score(library: Path, adopt: Adopt) -> int:
+    try:
+        return int(call("kw_print_score", CpuPath(library), adopt))
+    except KilledError:
+        raise
+    except WorkerError:
+        return sys.maxsize  # so it is checked first, and set aside with its reason
+
+
+def objection(
+    path: CpuPath, weight_types: Iterable[int], threads: int, adopt: Adopt = lambda _: None
+) -> str | None:
+    types = " ".join(map(str, weight_types))
+    try:
+        return call("kw_print_objection", path, adopt, str(threads), types) or None
+    except KilledError:
+        raise
+    except WorkerError as error:
+        return str(error)
+
+
+def call(function: str, path: CpuPath, adopt: Adopt, *arguments: str) -> str:
+    checker = str(library_folder() / "libkeepwarm-cpu-check.so")
+    command = [*PYTHON, CALL, checker, function, str(path.library), *arguments]
+    return probes.output_of(command, b"", TIMEOUT, adopt, path).decode()
