@@ -25,7 +25,7 @@ def create_app(engine: Engine, settings: ServerSettings, key: str) -> FastAPI:
         default_response_class=JsonResponse,
         middleware=[Middleware(RequestLog, meters.count_request), *access.guards(settings, key)],
         dependencies=[Depends(access.guard_route)],
-        exception_handlers=dict.fromkeys(errors.HANDLED, errors.error_response),
+        exception_handlers=dict.fromkeys([*errors.EXPECTED, Exception], errors.error_response),
     )
     app.state.engine, app.state.meters = engine, meters
     for router in (*ROUTERS, web.router):

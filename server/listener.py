@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from keepwarm.server.config.load import ConfigError
 from keepwarm.server.config.settings import ServerSettings
 
 if TYPE_CHECKING:
@@ -21,10 +22,6 @@ REMEDIES = {
 LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 BACKLOG = 1024
 GRACE = 2  # seconds for the last events to reach their clients
-
-
-class ListenError(Exception):
-    """The address cannot be had."""
 
 
 class Listener:
@@ -92,7 +89,7 @@ def bind(host: str, port: int) -> socket.socket:
         number = getattr(error, "errno", None) or 0
         cause = os.strerror(number) if number > 0 else "No such address"
         remedy = REMEDIES.get(number, "Give --host an address of this machine, without a port.")
-        raise ListenError(f"Cannot listen on {host} port {port}: {cause}. {remedy}") from None
+        raise ConfigError(f"Cannot listen on {host} port {port}: {cause}. {remedy}") from None
     # asyncio sets this only on sockets of its own making. Without it a token can wait 40 ms.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return bound

@@ -1,20 +1,19 @@
 """Reranking, in the shapes of Jina, Cohere and Text Embeddings Inference (TEI)."""
 
 import secrets
-from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BeforeValidator, Field
 
+from keepwarm.server.api.common.embedding import account, listing
 from keepwarm.server.api.common.naming import served_model
-from keepwarm.server.api.common.routing import JsonRoute, engine_of, meters_of
+from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
-from keepwarm.server.api.common.wire import Count, Name, Wire, also
+from keepwarm.server.api.common.wire import Count, Ignored, Name, Wire, also
 from keepwarm.server.http import jsontext, limits, warnings
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json, JsonResponse
-from keepwarm.server.http.log import note
 
 router = APIRouter(route_class=JsonRoute)
 
@@ -34,7 +33,7 @@ Documents = Annotated[list[Text], Field(max_length=limits.EMBEDDING_INPUTS, fail
 
 
 class RerankBody(Wire):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+    ignored: ClassVar[Ignored] = {
         "max_chunks_per_doc": (),
         "max_tokens_per_doc": (),
         "rank_fields": (["text"],),
@@ -62,9 +61,7 @@ def rerank(body: RerankBody, http: Request) -> Response:
     engine = engine_of(http)
     model, truncate = served_model(engine, body.model, "reranker"), body.truncate is not False
     found = engine.rerank(body.query, documents, model, truncate=truncate, raw=body.raw_scores)
-    warnings.warn(*found.warnings)
-    note(http, f"{found.model}: {found.prompt_tokens} tokens in {len(documents)} pairs")
-    meters_of(http).embedded.labels(found.model).inc(found.prompt_tokens)
+    account(http, found, f"{len(documents)} pairs")
     ranked = sorted(enumerate(found.scores), key=lambda each: -each[1])[: body.top_n or None]
 
     def text(index: int) -> Json:
@@ -78,6 +75,4 @@ def rerank(body: RerankBody, http: Request) -> Response:
         {"index": i, "relevance_score": score, **({"document": text(i)} if text(i) else {})}
         for i, score in ranked
     ]
-    usage = {"prompt_tokens": found.prompt_tokens, "total_tokens": found.prompt_tokens}
-    reply = {"id": f"rerank-{secrets.token_hex(12)}", "object": "list", "model": found.model}
-    return JsonResponse(reply | {"results": results, "usage": usage} | warnings.field())
+    return listing(found, id=f"rerank-{secrets.token_hex(12)}", results=results)

@@ -1,7 +1,10 @@
-"""Every router of the API. To add a route, put it in one of these, or list its new router here."""
+"""Every router of the API. To add a route, put it in one of these, or list its new router here.
+
+It then needs the key, until server/http/open_routes.py lists it.
+"""
 
 from keepwarm.server.api import anthropic, rerank
-from keepwarm.server.api.admin import health, metrics, sessions
+from keepwarm.server.api.admin import sessions, status
 from keepwarm.server.api.llama import adapters, completion, utilities
 from keepwarm.server.api.ollama import embedding, generating
 from keepwarm.server.api.ollama import models as ollama_models
@@ -22,6 +25,5 @@ ROUTERS = (
     embedding.router,
     ollama_models.router,
     sessions.router,
-    health.router,
-    metrics.router,
+    status.router,
 )

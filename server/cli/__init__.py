@@ -1,16 +1,14 @@
 """The `keepwarm` command. A command's module imports what is slow only once it runs."""
 
-import argparse
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
 
 from keepwarm.engine.types.errors import EngineError
-from keepwarm.server.cli.common import CommandError
+from keepwarm.server.cli.common import CommandError, Parser
 from keepwarm.server.config.load import ConfigError, load_config
 
 COMMANDS = (
@@ -20,17 +18,11 @@ COMMANDS = (
 OLLAMAS_NAMES = {"run": "chat", "list": "models", "ls": "models"}
 
 
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        """The usage would fill a phone's screen, and hide the message."""
-        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     words = [*(OLLAMAS_NAMES.get(word, word) for word in words[:1]), *words[1:]]
     parser = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
-    arguments = parse(parser, words)
+    arguments = parser.parse_words(words)
     if arguments.version:
         from importlib.metadata import version
 
@@ -41,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     # PID 1 never sees a signal that has no handler.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    start_logging(arguments.log_format, arguments.verbose)
+    logging.basicConfig(format=arguments.log_format, datefmt="%H:%M:%S")
+    logging.getLogger("keepwarm").setLevel(logging.DEBUG if arguments.verbose else logging.INFO)
     try:
         arguments.run(arguments, load_config(vars(arguments)))
         sys.stdout.flush()
@@ -69,21 +62,6 @@ def build_parser(names: Sequence[str]) -> Parser:
     for name in names:
         import_module(f"{__name__}.{name}").register(commands)
     return parser
-
-
-def parse(parser: Parser, words: Sequence[str]) -> argparse.Namespace:
-    """argparse leaves over the positional words that follow a flag: `chat MODEL -c PROMPT`."""
-    arguments, rest = parser.parse_known_args(words)
-    if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
-        getattr(arguments, "parser", parser).error(f"unrecognised: {' '.join(rest)}")
-    if rest:
-        arguments.words = [*arguments.words, *rest]
-    return arguments
-
-
-def start_logging(layout: str, verbose: bool) -> None:
-    logging.basicConfig(format=layout, datefmt="%H:%M:%S")
-    logging.getLogger("keepwarm").setLevel(logging.DEBUG if verbose else logging.INFO)
 
 
 def fail(message: str) -> int:

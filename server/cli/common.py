@@ -2,17 +2,22 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias, get_args
+from typing import NoReturn, TypeAlias, get_args
 
 from keepwarm.engine.models.naming import printable
 from keepwarm.engine.types.settings import Bytes, Seconds, Settings
 from keepwarm.server.config import options
+from keepwarm.server.config.load import Config
 from keepwarm.server.config.options import Option
 
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+Names = Sequence[str]
+Run = Callable[[argparse.Namespace, Config], None]
 
+OWNER_SETTINGS = ("models", "state", "api_key")  # of a command that uses the engine or its server
 PLACEHOLDERS = {int: "N", float: "X", Path: "PATH", Bytes: "SIZE", Seconds: "TIME"}
 
 
@@ -20,10 +25,33 @@ class CommandError(Exception):
     """A command cannot go on. The message says why, and what to do."""
 
 
-def add_command(commands: Commands, name: str, summary: str) -> argparse.ArgumentParser:
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The usage would fill a phone's screen, and hide the message."""
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+    def parse_words(self, words: Sequence[str]) -> argparse.Namespace:
+        """argparse leaves over the positional words that follow a flag: `chat MODEL -c PROMPT`."""
+        arguments, rest = self.parse_known_args(words)
+        if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
+            getattr(arguments, "parser", self).error(f"unrecognised: {' '.join(rest)}")
+        if rest:
+            arguments.words = [*arguments.words, *rest]
+        return arguments
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    summary: str,
+    run: Run | None = None,
+    settings: Names = (),
+) -> Parser:
     # An abbreviated flag would stop working as soon as a new setting began the same way.
     parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-    parser.set_defaults(parser=parser)
+    parser.set_defaults(parser=parser, run=run)
+    if settings:
+        add_settings(parser, *settings)
     return parser
 
 
@@ -38,19 +66,13 @@ def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:
 def add_flags(group: argparse._ActionsContainer, chosen: Iterable[Option]) -> None:
     # With no default, a flag before a subcommand is not overwritten by its twin after it.
     for option in chosen:
+        add = partial(group.add_argument, option.flag, default=argparse.SUPPRESS)
         if option.kind is bool:
-            is_negative = option.name.startswith("no_")
-            group.add_argument(
-                option.flag,
-                action="store_true" if is_negative else argparse.BooleanOptionalAction,
-                default=argparse.SUPPRESS,
-                help=option.about.help,
-            )
+            switch = argparse.BooleanOptionalAction  # gives --NAME and --no-NAME
+            add(action="store_true" if option.name == "no_key" else switch, help=option.about.help)
         else:
-            group.add_argument(
-                option.flag,
+            add(
                 action="append" if option.many else "store",
-                default=argparse.SUPPRESS,
                 metavar=PLACEHOLDERS.get(option.kind) or "|".join(get_args(option.kind)) or None,
                 help=option.about.help + " (repeatable)" * option.many,
             )
@@ -69,9 +91,8 @@ def confirm(question: str, yes: bool, *, default: bool) -> None:
         return
     if not sys.stdin.isatty():
         raise CommandError(f"{question} There is no terminal to ask in, so add --yes.")
-    print(
-        printable(question), "[Y/n] " if default else "[y/N] ", end="", file=sys.stderr, flush=True
-    )
+    choices = "[Y/n] " if default else "[y/N] "
+    print(printable(question), choices, end="", file=sys.stderr, flush=True)
     line = sys.stdin.readline()
     if not (line.strip().lower() in ("y", "yes") or (default and line.isspace())):
         raise CommandError("Nothing was changed.")

@@ -2,17 +2,16 @@
 
 from argparse import Namespace
 
-from keepwarm.server.cli.common import Commands, add_command, add_settings
+from keepwarm.server.cli.common import Commands, add_command
 from keepwarm.server.cli.pull import destination
 from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "export", "make an ExecuTorch .pte of a Llama checkpoint")
+    summary = "make an ExecuTorch .pte of a Llama checkpoint"
+    parser = add_command(commands, "export", summary, run, ["models", "context"])
     parser.add_argument("source", metavar="ORG/REPO|FOLDER", help="a Hugging Face model")
     parser.add_argument("--bits", type=int, choices=(4, 8), help="quantise the weights")
-    add_settings(parser, "models", "context")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:

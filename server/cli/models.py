@@ -11,9 +11,9 @@ from keepwarm.engine import ModelStatus, StateLockedError
 from keepwarm.engine.types.model_info import RUNNABLE
 from keepwarm.engine.types.units import format_count, format_size
 from keepwarm.server.cli.common import (
+    OWNER_SETTINGS,
     Commands,
     add_command,
-    add_settings,
     print_table,
     require_model_folders,
 )
@@ -27,10 +27,8 @@ FIELDS = (
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "models", "list the models")
+    parser = add_command(commands, "models", "list the models", run, OWNER_SETTINGS)
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_settings(parser, "models", "state", "api_key")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:

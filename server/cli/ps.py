@@ -4,17 +4,22 @@ import json
 from argparse import Namespace
 from dataclasses import asdict
 
+from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.types.units import format_size
-from keepwarm.server.cli.common import Commands, add_command, add_settings, print_table
+from keepwarm.server.cli.common import (
+    OWNER_SETTINGS,
+    Commands,
+    add_command,
+    print_table,
+)
 from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "ps", "show the loaded models, and their requests")
+    summary = "show the loaded models, and their requests"
+    parser = add_command(commands, "ps", summary, run, OWNER_SETTINGS)
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_settings(parser, "models", "state", "api_key")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:
@@ -33,18 +38,11 @@ def run(arguments: Namespace, config: Config) -> None:
         for m in loaded
     ]
     print_table(("MODEL", "STATE", "BACKEND", "SIZE", "CONTEXT", "REQUESTS"), models)
-    requests = [
-        (
-            m.info.id,
-            r.stage,
-            f"{r.prefilled}/{r.prompt_tokens}",
-            r.generated,
-            f"{r.seconds:.0f} s",
-            r.label,
-        )
-        for m in loaded
-        for r in m.running
-    ]
-    if requests:
+    if requests := [(m.info.id, *row(request)) for m in loaded for request in m.running]:
         print()
         print_table(("MODEL", "STAGE", "PROMPT", "REPLY", "TIME", "CHAT"), requests)
+
+
+def row(request: RequestStatus) -> tuple[object, ...]:
+    prompt = f"{request.prefilled}/{request.prompt_tokens}"
+    return request.stage, prompt, request.generated, f"{request.seconds:.0f} s", request.label

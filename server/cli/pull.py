@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from keepwarm.engine.types.settings import Settings
-from keepwarm.server.cli.common import CommandError, Commands, add_command, add_settings
+from keepwarm.server.cli.common import CommandError, Commands, add_command
 from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "pull", "download a model from Hugging Face")
+    summary = "download a model from Hugging Face"
+    parser = add_command(commands, "pull", summary, run, ["models", "max_memory"])
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument(
         "reference",
@@ -21,8 +22,6 @@ def register(commands: Commands) -> None:
     what.add_argument(
         "--starter", action="store_true", help="a small chat model, unless there is one already"
     )
-    add_settings(parser, "models", "max_memory")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:

@@ -11,18 +11,8 @@ from urllib.parse import quote
 
 import httpx
 
-from keepwarm.engine import (
-    ContextLengthError,
-    DiskUsage,
-    Event,
-    ModelInfo,
-    ModelStatus,
-    NotFoundError,
-    Request,
-    Saved,
-    Session,
-)
-from keepwarm.engine.types.status import RequestStatus
+from keepwarm.engine import ContextLengthError, Event, ModelInfo, NotFoundError, Request
+from keepwarm.engine.types.status import DiskUsage, ModelStatus, RequestStatus, Saved, Session
 from keepwarm.server.cli.chunks import body_of, events_of
 from keepwarm.server.cli.common import CommandError
 

@@ -11,24 +11,28 @@ from keepwarm.engine.types.model_info import ModelInfo, ModelKind
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.units import format_size
 from keepwarm.server.cli import naming
-from keepwarm.server.cli.common import CommandError, Commands, add_command, add_settings, confirm
+from keepwarm.server.cli.common import (
+    OWNER_SETTINGS,
+    CommandError,
+    Commands,
+    add_command,
+    confirm,
+)
 from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "rm", "delete a model's files")
+    parser = add_command(commands, "rm", "delete a model's files", run, OWNER_SETTINGS)
     parser.add_argument("model", metavar="MODEL", help="its name, a part of that, or its file")
     naming.add_yes(parser, "delete it")
-    add_settings(parser, "models", "state", "api_key")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:
     logging.getLogger("keepwarm.models").setLevel(logging.ERROR)  # it may well be a damaged one
     with owner(config) as host:
         info = choose(host, arguments.model, config.engine)
-        if info.owner:
+        if info.owner:  # before the question, which would be asked in vain
             raise CommandError(f"{info.id} is {info.owner}'s, so delete it there.")
         what = info.files[0] if info.files else info.id
         confirm(f"Delete {what} ({format_size(info.size)})?", arguments.yes, default=False)
@@ -67,10 +71,7 @@ def at_path(path: Path, ours: list[ModelInfo], listed: dict[str, ModelInfo]) -> 
             for file in info.files
         )
         known = listed.get(info.id)
-        if (
-            is_there
-            and known
-            and (known.size, int(known.modified)) == (info.size, int(info.modified))
-        ):
+        is_same = known and (known.size, int(known.modified)) == (info.size, int(info.modified))
+        if is_there and is_same:
             return info
     raise CommandError(f"{path} is not one of the models. Name one as `keepwarm models` does.")

@@ -11,7 +11,8 @@ PROGRAM = "ggml-rpc-server"
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "rpc", "lend this machine to a server that is run with --rpc")
+    summary = "lend this machine to a server that is run with --rpc"
+    parser = add_command(commands, "rpc", summary, run)
     # Not the settings of these names: KEEPWARM_HOST must not expose this port, which has no key.
     parser.add_argument(
         "--host",
@@ -23,7 +24,6 @@ def register(commands: Commands) -> None:
     parser.add_argument("--threads", dest="count", metavar="N", type=int, help="CPU threads")
     parser.add_argument("--device", help="such as CPU or Vulkan0; by default every GPU, else CPU")
     parser.add_argument("--cache", action="store_true", help="keep received weights on disk")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, _: Config) -> None:

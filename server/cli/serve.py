@@ -16,7 +16,7 @@ FLAG_GROUPS = {
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "serve", "run the server")
+    parser = add_command(commands, "serve", "run the server", run)
     parser.usage = "%(prog)s [MODEL ...] [options]"
     parser.add_argument(
         "words",
@@ -39,13 +39,10 @@ def register(commands: Commands) -> None:
     parser.add_argument("--verbose", action="store_true", help="log more")
     for title, group in FLAG_GROUPS.items():
         add_flags(parser.add_argument_group(title), group.values())
-    parser.set_defaults(run=run, log_format="%(asctime)s %(message)s")
+    parser.set_defaults(log_format="%(asctime)s %(message)s")
 
 
 def run(arguments: Namespace, config: Config) -> None:
     from keepwarm.server.cli.serving import serve
 
-    aliases = [
-        name.strip() for given in arguments.alias for name in given.split(",") if name.strip()
-    ]
-    serve(arguments.words, config, starter=arguments.starter, aliases=aliases, yes=arguments.yes)
+    serve(arguments, config)

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import filterfalse
@@ -14,38 +15,34 @@ from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.state.key import new_key, owners_key
 from keepwarm.engine.types.settings import ModelSettings, Settings
 from keepwarm.engine.types.status import ModelStatus
-from keepwarm.server.cli.common import CommandError, require_model_folders
+from keepwarm.server.cli.common import require_model_folders
 from keepwarm.server.cli.greeting import greeting
 from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.cli.owner import advertised
 from keepwarm.server.cli.pull import ensure_chat_model
 from keepwarm.server.config.load import Config
-from keepwarm.server.listener import Listener, ListenError
+from keepwarm.server.listener import Listener
 
 log = logging.getLogger("keepwarm.serve")
 
 
-def serve(
-    named: Sequence[str], config: Config, *, starter: bool, aliases: Sequence[str], yes: bool
-) -> None:
+def serve(arguments: Namespace, config: Config) -> None:
+    named, yes = arguments.words, arguments.yes
     files = [Path(model) for model in named if is_path(model)]
     check_files(files)
-    try:
-        listener = Listener(config.server)
-    except ListenError as error:
-        raise CommandError(str(error)) from None
-    if starter:
+    listener = Listener(config.server)
+    if arguments.starter:
         ensure_chat_model(files, config.engine)
     require_model_folders(config.engine)
     catalog = Catalog(config.engine, files)
     found = {n: find_or_pull(catalog, n, config.engine, yes) for n in filterfalse(is_path, named)}
     check_models(found.values())
     named = [found[name].id if name in found else name for name in named]
+    aliases = [name.strip() for name in ",".join(arguments.alias).split(",") if name.strip()]
     if aliases:
         first = model_id(Path(named[0]).name) if named and is_path(named[0]) else "".join(named[:1])
-        config = replace(
-            config, engine=with_aliases(config.engine, catalog.model(first).info.id, aliases)
-        )
+        settings = with_aliases(config.engine, catalog.model(first).info.id, aliases)
+        config = replace(config, engine=settings)
 
     stop: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe inside a signal handler
     for number in signal.SIGINT, signal.SIGTERM:

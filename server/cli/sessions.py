@@ -2,30 +2,29 @@
 
 import json
 import time
-from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Callable
+from argparse import SUPPRESS, Namespace
 from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from keepwarm.engine.state.files import open_private
 from keepwarm.engine.types.status import Session
 from keepwarm.engine.types.units import format_size
-from keepwarm.server.cli.common import Commands, add_command, add_settings, print_table
+from keepwarm.server.cli.common import (
+    OWNER_SETTINGS,
+    Commands,
+    add_command,
+    print_table,
+)
 from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
-Run = Callable[[Namespace, Config], None]
 ID_HELP = "a session's id, or its beginning"
 
 
 def register(commands: Commands) -> None:
-    def add(to: Commands, name: str, summary: str, run: Run) -> ArgumentParser:
-        parser = add_command(to, name, summary)
-        add_settings(parser, "state", "models", "api_key")
-        parser.set_defaults(run=run)
-        return parser
-
+    add = partial(add_command, settings=OWNER_SETTINGS)
     sessions = add(commands, "sessions", "list and manage the stored conversations", show)
     actions = sessions.add_subparsers(title="actions", metavar="ACTION")
     for parser in sessions, add(actions, "list", "list them (the default)", show):

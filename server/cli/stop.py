@@ -6,16 +6,15 @@ from contextlib import suppress
 from keepwarm.engine.types.errors import NotFoundError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.server.cli import naming
-from keepwarm.server.cli.common import Commands, add_command, add_settings
+from keepwarm.server.cli.common import OWNER_SETTINGS, Commands, add_command
 from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "stop", "end a model's requests, and unload it")
+    summary = "end a model's requests, and unload it"
+    parser = add_command(commands, "stop", summary, run, OWNER_SETTINGS)
     parser.add_argument("model", metavar="MODEL", help="its name, or a part of that")
-    add_settings(parser, "models", "state", "api_key")
-    parser.set_defaults(run=run)
 
 
 def run(arguments: Namespace, config: Config) -> None:

@@ -4,7 +4,9 @@ import hmac
 import logging
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
@@ -24,10 +26,14 @@ IS_OWNER = "keepwarm.is_owner"
 
 def guards(settings: ServerSettings, key: str) -> list[Middleware]:
     """Outermost first: CORS sees only allowed origins, and a preflight needs no key."""
+
+    def admit(http: Request) -> None:
+        http.scope[IS_OWNER] = _has_key(http, key)
+        _check_host(http, settings)
+        _check_origin(http, settings)
+
     return [
-        Middleware(_Guard, _identify, key),
-        Middleware(_Guard, _check_host, settings),
-        Middleware(_Guard, _check_origin, settings),
+        Middleware(_Guard, admit),
         Middleware(
             CORSMiddleware,
             allow_origins=["*"],
@@ -35,7 +41,7 @@ def guards(settings: ServerSettings, key: str) -> list[Middleware]:
             allow_headers=["*"],
             expose_headers=["*"],
         ),
-        Middleware(_Guard, _check_key, settings),
+        Middleware(_Guard, partial(_check_key, settings=settings)),
     ]
 
 
@@ -57,28 +63,27 @@ def warn_if_open(settings: ServerSettings) -> None:
         )
 
 
+@dataclass
 class _Guard:
-    def __init__(self, app: ASGIApp, check: Callable[..., None], against: object) -> None:
-        self.app = app
-        self.check = check
-        self.against = against
+    app: ASGIApp
+    check: Callable[[Request], None]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self.app
         if scope["type"] == "http":
             http = Request(scope)
             try:
-                self.check(http, self.against)
+                self.check(http)
             except ApiError as refusal:
                 app = await error_response(http, refusal)
         await app(scope, receive, send)
 
 
-def _identify(http: Request, key: str) -> None:
+def _has_key(http: Request, key: str) -> bool:
     scheme, _, token = http.headers.get("authorization", "").partition(" ")
     bearer = token.strip() if scheme.lower() == "bearer" else ""
     offers = (offer.encode("latin-1") for offer in (bearer, http.headers.get("x-api-key", "")))
-    http.scope[IS_OWNER] = any(o and hmac.compare_digest(o, os.fsencode(key)) for o in offers)
+    return any(offer and hmac.compare_digest(offer, os.fsencode(key)) for offer in offers)
 
 
 def _check_host(http: Request, settings: ServerSettings) -> None:

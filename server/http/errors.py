@@ -41,18 +41,16 @@ class ApiError(Exception):
         self.message = message
         self.param = param
 
-    def for_openai(self) -> Json:
+    def for_client(self, http: Request) -> Json:
+        if is_ollamas(http):
+            return {"error": self.message}
+        if http.scope["path"].startswith("/v1/messages"):
+            # Anthropic's clients know an overlong prompt by these words, and compact it.
+            opening = "prompt is too long: " if self.code == "context_length_exceeded" else ""
+            kind = self._type(on_our_side="api_error")
+            return {"type": "error", "error": {"type": kind, "message": opening + self.message}}
         detail = {"message": self.message, "param": self.param, "code": self.code}
         return {"error": detail | {"type": self._type(on_our_side="server_error")}}
-
-    def for_anthropic(self) -> Json:
-        # Anthropic's clients know an overlong prompt by these words, and compact it.
-        opening = "prompt is too long: " if self.code == "context_length_exceeded" else ""
-        detail = {"type": self._type(on_our_side="api_error"), "message": opening + self.message}
-        return {"type": "error", "error": detail}
-
-    def for_ollama(self) -> Json:
-        return {"error": self.message}
 
     def for_log(self) -> str:
         """A refusal's message may quote the prompt, so only a failure's is logged."""
@@ -64,6 +62,13 @@ class ApiError(Exception):
         if self.status >= 500:
             return on_our_side
         return ERROR_TYPES.get(self.status, "invalid_request_error")
+
+
+def is_ollamas(http: Request) -> bool:
+    return bool(http.scope["path"].startswith("/api/"))
+
+
+EXPECTED = (ApiError, errors.EngineError, RequestValidationError, HTTPException, ClientDisconnect)
 
 
 def invalid(param: str | None, problem: str) -> ApiError:
@@ -89,37 +94,30 @@ def from_engine(error: errors.EngineError) -> ApiError:
 async def error_response(http: Request, exception: Exception) -> Response:
     if isinstance(exception, ClientDisconnect):
         return Response(status_code=400)  # the client has gone, so nobody reads this
-    error = _explain(http, exception)
-    note(http, error.for_log())
-    shapes = {"/v1/messages": error.for_anthropic, "/api/": error.for_ollama, "": error.for_openai}
-    body = next(shape() for start, shape in shapes.items() if http.scope["path"].startswith(start))
+    error = noted(http, exception)
     own_headers = exception.headers if isinstance(exception, HTTPException) else None
-    return JsonResponse(body, error.status, own_headers or HEADERS.get(error.status))
+    headers = own_headers or HEADERS.get(error.status)
+    return JsonResponse(error.for_client(http), error.status, headers)
 
 
-HANDLED = (
-    ApiError,
-    errors.EngineError,
-    RequestValidationError,
-    HTTPException,
-    ClientDisconnect,
-    Exception,
-)
-
-
-def _explain(http: Request, exception: Exception) -> ApiError:
+def noted(http: Request, exception: Exception) -> ApiError:
+    """What the client is told of a failure. The request's line in the log gets it too."""
     match exception:
         case ApiError():
-            return exception
+            error = exception
         case errors.EngineError():
-            return from_engine(exception)
+            error = from_engine(exception)
         case RequestValidationError():
-            return _from_validation(exception)
+            error = _from_validation(exception)
         case HTTPException():
             problem = f"There is no route {http.method} {http.scope['path']}."
             remedy = "OpenAI clients need a base URL that ends in /v1, and others one without."
-            return ApiError(exception.status_code, "unknown_route", f"{problem} {remedy}")
-    return ApiError(500, "server_error", "keepwarm failed on this request. Its log has the cause.")
+            error = ApiError(exception.status_code, "unknown_route", f"{problem} {remedy}")
+        case _:
+            problem = "keepwarm failed on this request. Its log has the cause."
+            error = ApiError(500, "server_error", problem)
+    note(http, error.for_log())
+    return error
 
 
 def _from_validation(exception: RequestValidationError) -> ApiError:

@@ -1,6 +1,7 @@
 """One line a request. Routes add what they know with `note`, which is never prompt text."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 
@@ -12,6 +13,8 @@ logger = logging.getLogger(__name__)
 NOTES, ARRIVAL = "keepwarm.notes", "keepwarm.arrival"
 ROUTINE = ("/health", "/metrics", "/page/")  # their lines would bury everything else
 LONGEST_PART = 300
+# A stored response's id, or the key from a link whose # a terminal has escaped.
+SECRET = re.compile(r"(?<=resp_[0-9a-f]{6})[0-9a-f]+|(?<=key=).+")
 
 # Hears each request's status, which is None after a hang-up, and its seconds.
 OnEnd = Callable[[Scope, int | None, float], None]
@@ -51,7 +54,7 @@ class RequestLog:
             seconds = time.perf_counter() - began
             self.on_end(scope, None if hung_up else status, seconds)
             outcome = f"{'hung up' if hung_up else status} in {seconds:.2f} s"
-            request = f"{scope['method']} {printable(scope['path'])}"
+            request = f"{scope['method']} {printable(SECRET.sub('...', scope['path']))}"
             line = "; ".join([f"{request} {outcome}", *map(printable, notes)])
             routine = scope["path"].startswith(ROUTINE) and status < 400
             logger.log(logging.DEBUG if routine else logging.INFO, "%s", line)

@@ -34,12 +34,8 @@ def field() -> Json:
 
 
 def left_out(what: str, names: Iterable[str]) -> None:
-    warn(
-        *(
-            f"The {what} {name[:100]!r} is left out, as keepwarm does not support it."
-            for name in names
-        )
-    )
+    for name in names:
+        warn(f"The {what} {name[:100]!r} is left out, as keepwarm does not support it.")
 
 
 @lru_cache(maxsize=1024)

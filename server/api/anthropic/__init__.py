@@ -8,23 +8,20 @@ from keepwarm.server.api.common.frames import whole
 from keepwarm.server.api.common.generation import Generation
 from keepwarm.server.api.common.naming import for_served_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
-from keepwarm.server.api.common.waiting import kept_alive, waits_for_model
-from keepwarm.server.http.errors import ApiError
+from keepwarm.server.api.common.waiting import generates, waits_for_model
 from keepwarm.server.http.jsontext import Json
 
 router = APIRouter(prefix="/v1/messages", route_class=JsonRoute)
 
 
 @router.post("")
+@generates
 async def create_message(body: MessagesBody, http: Request) -> Response:
-    async def respond() -> Response:
-        generation = await Generation.start(http, [body.to_request()])
-        reply = MessageReply(generation)
-        if body.stream:
-            return generation.stream(reply.events(), ApiError.for_anthropic)
-        return await whole(reply.events(), reply.message)
-
-    return await kept_alive(http, respond(), body.stream, ApiError.for_anthropic)
+    generation = await Generation.start(http, [body.to_request()])
+    reply = MessageReply(generation)
+    if body.stream:
+        return generation.stream(reply.events())
+    return await whole(reply.events(), reply.message)
 
 
 @router.post("/count_tokens")

@@ -1,7 +1,7 @@
 """A Messages request, and the engine request that it means."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -19,7 +19,7 @@ from keepwarm.server.api.common.content import (
 )
 from keepwarm.server.api.common.options import Options, OutputFormat
 from keepwarm.server.api.common.tools import ToolChoice, parameters_of, with_tools
-from keepwarm.server.api.common.wire import Count, Many, Name, ToolName, Tools, Wire
+from keepwarm.server.api.common.wire import Count, Ignored, Many, Name, ToolName, Tools, Wire
 from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json, dump
 
@@ -105,7 +105,6 @@ class MessagesTool(Wire):
     description: str = ""
     input_schema: object = None
     input_examples: Many[Json] = Field(default_factory=list)
-    strict: bool = False
 
     @property
     def is_the_clients_own(self) -> bool:
@@ -115,9 +114,7 @@ class MessagesTool(Wire):
     def to_tool(self) -> Tool:
         examples = [f"Example input: {dump(example)}" for example in self.input_examples]
         description = "\n".join([self.description, *examples])
-        return Tool(
-            self.name, description, parameters_of(self.name, self.input_schema), self.strict
-        )
+        return Tool(self.name, description, parameters_of(self.name, self.input_schema))
 
 
 class MessagesToolChoice(Wire):
@@ -142,7 +139,7 @@ class OutputConfig(Wire):
 
 
 class MessagesBody(Options):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+    ignored: ClassVar[Ignored] = {
         **Options.ignored,
         "container": (),
         "mcp_servers": ([],),
@@ -163,6 +160,7 @@ class MessagesBody(Options):
             messages.insert(0, Message("system", system))
         config = self.output_config or OutputConfig()
         output = config.format or self.output_format
+        schema = output.to_schema("output_config.format") if output else self.guided_schema()
         # This API thinks only when asked to: its clients take the first block for the answer.
         thinks = self.thinking is not None and self.thinking.type != "disabled"
         base = self.base_request(config.effort if thinks else "none")
@@ -171,9 +169,7 @@ class MessagesBody(Options):
             base,
             messages=messages,
             max_tokens=self.max_tokens,
-            json_schema=output.to_schema("output_config.format")
-            if output
-            else self.guided_schema(),
+            json_schema=schema,
             thinking=thinks if base.thinking is None else base.thinking,
             thinking_budget=base.thinking_budget if budget is None else budget,
             continue_final_message=messages[-1].role == "assistant" and not messages[-1].tool_calls,

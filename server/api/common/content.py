@@ -73,23 +73,17 @@ def as_part(part: Any) -> Any:
                 warnings.left_out("content of type", [kind])
         case {"medium": "image" | "audio", "data": str()}:  # as a response was stored
             return part
+        case dict():
+            return {name: value for name, value in part.items() if name not in ("medium", "data")}
         case _:
-            is_object = isinstance(part, dict)
-            return (
-                {k: v for k, v in part.items() if k not in ("medium", "data")}
-                if is_object
-                else part
-            )
+            return part
     return {"type": "text", "text": text}
 
 
 def as_result(content: Any) -> Any:
     """A tool's result may be any JSON value."""
-    if (
-        isinstance(content, dict)
-        and re.search("image|audio", str(content.get("type")))
-        and file_in(content)
-    ):
+    kind = str(content.get("type")) if isinstance(content, dict) else ""
+    if re.search("image|audio", kind) and file_in(content):
         return [content]
     is_value = isinstance(content, dict | int | float)
     return jsontext.dump(content) if is_value else content

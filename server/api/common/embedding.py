@@ -8,15 +8,15 @@ from typing import Annotated
 from pydantic import Field
 from starlette.requests import Request
 
-from keepwarm.engine import Embeddings
-from keepwarm.server.api.common.naming import served_model
+from keepwarm.engine import Embeddings, Ranking
+from keepwarm.server.api.common.naming import served_status
 from keepwarm.server.api.common.prompts import Prompts, text_or_ids
 from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.api.common.wire import Name, Wire, also
-from keepwarm.server.http import limits
+from keepwarm.server.http import limits, warnings
 from keepwarm.server.http.errors import invalid
+from keepwarm.server.http.jsontext import JsonResponse
 from keepwarm.server.http.log import note
-from keepwarm.server.http.warnings import warn
 
 
 class EmbeddingOptions(Wire):
@@ -29,17 +29,25 @@ class EmbeddingOptions(Wire):
         if len(self.input) > limits.EMBEDDING_INPUTS:
             raise invalid("input", f"should have at most {limits.EMBEDDING_INPUTS} items")
         engine = engine_of(http)
-        model = (
-            served_model(engine, self.model, "embedding") or engine.model(kind="embedding").info.id
-        )
+        model = served_status(engine, self.model, "embedding").info.id
         texts = [text_or_ids(engine, model, prompt) for prompt in self.input]
         found = engine.embed(texts, model, truncate=self.truncate)
-        warn(*found.warnings)
-        note(http, f"{found.model}: {found.prompt_tokens} tokens in {len(texts)} inputs")
-        meters_of(http).embedded.labels(found.model).inc(found.prompt_tokens)
+        account(http, found, f"{len(texts)} inputs")
         if self.dimensions is None:
             return found
         return replace(found, vectors=[_shortened(each, self.dimensions) for each in found.vectors])
+
+
+def account(http: Request, found: Embeddings | Ranking, what: str) -> None:
+    warnings.warn(*found.warnings)
+    note(http, f"{found.model}: {found.prompt_tokens} tokens in {what}")
+    meters_of(http).embedded.labels(found.model).inc(found.prompt_tokens)
+
+
+def listing(found: Embeddings | Ranking, **fields: object) -> JsonResponse:
+    usage = {"prompt_tokens": found.prompt_tokens, "total_tokens": found.prompt_tokens}
+    reply = {"object": "list", "model": found.model, **fields, "usage": usage}
+    return JsonResponse(reply | warnings.field())
 
 
 def _shortened(vector: Sequence[float], dimensions: int) -> Sequence[float]:

@@ -1,7 +1,7 @@
 """The engine's work for one HTTP request: its events merged, kept alive, and ended on a hang-up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,25 +11,15 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from keepwarm.engine import (
-    Engine,
-    EngineError,
-    Event,
-    Finished,
-    Reply,
-    Request,
-    Started,
-    Stream,
-    gather,
-)
-from keepwarm.server.api.common.frames import Frame, event_stream
+from keepwarm.engine import Engine, Event, Finished, Reply, Request, Started, Stream, gather
+from keepwarm.server.api.common.frames import Frame, OnError, streamed
 from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.report import summary
 from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.api.common.waiting import KEEP_ALIVE_SECONDS, until_hang_up
 from keepwarm.server.http import limits
 from keepwarm.server.http.access import is_owner
-from keepwarm.server.http.errors import ApiError, from_engine, invalid
+from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.log import ARRIVAL, note
 from keepwarm.server.http.warnings import warn
 from keepwarm.server.metrics.meters import ReplyWatch
@@ -104,25 +94,13 @@ class Generation:
                 events[index].append(event)
         return [gather(own) for own in events]
 
-    def stream(
-        self,
-        frames: AsyncIterator[Frame],
-        on_error: Callable[[ApiError], Frame],
-        send: Callable[[AsyncIterator[Frame]], Response] = event_stream,
-    ) -> Response:
-        async def frames_or_error() -> AsyncIterator[Frame]:
-            try:
-                async for frame in frames:
-                    self._break_silence()
-                    yield frame
-            except EngineError as failure:
-                error = from_engine(failure)
-                note(self.http, error.for_log())
-                yield on_error(error)
-            except ClientDisconnect:
-                pass
+    def stream(self, frames: AsyncIterator[Frame], on_error: OnError = None) -> Response:
+        async def watched() -> AsyncIterator[Frame]:
+            async for frame in frames:
+                self._break_silence()
+                yield frame
 
-        return send(frames_or_error())
+        return streamed(self.http, watched(), on_error)
 
     async def _next(self) -> tuple[int, Event]:
         item = await self._queue.get()

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from keepwarm.engine import Engine, NotFoundError, Request
+from keepwarm.engine import Engine, ModelStatus, NotFoundError, Request
 from keepwarm.engine.types.model_info import ModelKind
 from keepwarm.server.http.warnings import warn
 
@@ -18,6 +18,10 @@ HOSTED = re.compile(
 
 def for_served_model(engine: Engine, request: Request) -> Request:
     return replace(request, model=served_model(engine, request.model))
+
+
+def served_status(engine: Engine, name: str, kind: ModelKind = "chat") -> ModelStatus:
+    return engine.model(served_model(engine, name, kind), kind=kind)
 
 
 def served_model(engine: Engine, name: str | None, kind: ModelKind = "chat") -> str | None:

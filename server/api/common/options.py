@@ -1,11 +1,10 @@
 """The fields that every generating route takes, whichever API it speaks."""
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
+from pydantic import AliasPath, BeforeValidator, Field
 
 from keepwarm.engine import Request
 from keepwarm.engine.types.request import Reuse
@@ -13,6 +12,7 @@ from keepwarm.server.api.common.sampling import LogitBias, SamplingFields
 from keepwarm.server.api.common.wire import (
     Count,
     CountOrAll,
+    Ignored,
     Many,
     Name,
     Schema,
@@ -56,7 +56,7 @@ class CacheFields(Wire):
     cache_salt: Annotated[Name, Field(min_length=1)] | None = None
     reuse: Reuse | None = None
     prompt_cache_key: Name | None = None
-    user: Any = Field(None, validation_alias=AliasChoices("user", AliasPath("metadata", "user_id")))
+    user: Any = also("user", AliasPath("metadata", "user_id"))
 
     def over(self, request: Request) -> Request:
         """The fields that are given replace the request's."""
@@ -71,7 +71,7 @@ class CacheFields(Wire):
 
 
 class Options(SamplingFields, Guide, CacheFields):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+    ignored: ClassVar[Ignored] = {
         # llama-server's
         "grammar_lazy": (False,),
         "n_indent": (0,),
@@ -89,9 +89,7 @@ class Options(SamplingFields, Guide, CacheFields):
     logit_bias: LogitBias = Field(default_factory=list)
     ignore_eos: bool = False
     min_tokens: Count = 0
-    stop_token_ids: Annotated[list[Count], Field(max_length=limits.STOP_STRINGS)] = Field(
-        default_factory=list
-    )
+    stop_token_ids: list[Count] = Field(default_factory=list, max_length=limits.STOP_STRINGS)
     n_probs: TopLogprobs = 0
     post_sampling_probs: bool = False
     structured_outputs: Guide | None = None
@@ -137,11 +135,8 @@ class Options(SamplingFields, Guide, CacheFields):
 
     def guided_schema(self) -> Json | None:
         guide = self.structured_outputs or self
-        return (
-            {"type": "object"}
-            if guide.json_object and guide.definition is None
-            else guide.definition
-        )
+        any_object = guide.json_object and guide.definition is None
+        return {"type": "object"} if any_object else guide.definition
 
     def alternatives(self, wanted: bool, count: int = 0) -> int | None:
         """How many tokens to report beside each one. None: no log probabilities."""

@@ -37,6 +37,10 @@ Prompt = Annotated[str | Mixed, BeforeValidator(_as_text)]
 Prompts = Annotated[Many[Prompt], Field(min_length=1), BeforeValidator(_as_several)]
 
 
+def text_of(engine: Engine, model: str | None, ids: Sequence[int]) -> str:
+    return b"".join(engine.tokenize(ids, model).pieces).decode(errors="replace")
+
+
 def text_or_ids(
     engine: Engine, model: str | None, prompt: str | Sequence[int | str]
 ) -> str | list[int]:
@@ -45,9 +49,8 @@ def text_or_ids(
         return prompt
     ids: list[int] = []
     for index, part in enumerate(prompt):
-        ids += (
-            [part]
-            if isinstance(part, int)
-            else engine.tokenize(part, model, add_special=not index).ids
-        )
+        if isinstance(part, int):
+            ids.append(part)
+        else:
+            ids += engine.tokenize(part, model, add_special=not index).ids
     return ids

@@ -116,11 +116,7 @@ class SamplingFields(Wire):
         return replace(given, seed=seed, samplers=self._known_samplers())
 
     def stops(self) -> list[str]:
-        return [
-            text
-            for text in ([self.stop] if isinstance(self.stop, str) else self.stop or [])
-            if text
-        ]
+        return list(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or []))
 
     def _known_samplers(self) -> list[str] | None:
         written = [name.strip().lower().replace("-", "_") for name in self.samplers or ()]

@@ -1,5 +1,6 @@
 """Which tools a request offers, and which of them the reply may or must call."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from keepwarm.engine import Request, Tool
+from keepwarm.engine import Request, Tool, ToolCall
 from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.http import jsontext, limits
 from keepwarm.server.http.errors import invalid
@@ -36,12 +37,10 @@ class Function(Wire):
     name: Name
     description: str = ""
     parameters: object = Field(default_factory=dict)
-    strict: bool = False
+    strict: bool = False  # every schema is enforced anyway
 
     def to_tool(self) -> Tool:
-        return Tool(
-            self.name, self.description, parameters_of(self.name, self.parameters), self.strict
-        )
+        return Tool(self.name, self.description, parameters_of(self.name, self.parameters))
 
 
 @dataclass(frozen=True)
@@ -57,13 +56,7 @@ def with_tools(
         warn("A tool without a name is left out.")
     tools = [tool for tool in tools if tool.name]
     names = Counter(tool.name for tool in tools)
-    warn(
-        *(
-            f"Of the tools named {n!r}, only the last is kept."
-            for n, count in names.items()
-            if count > 1
-        )
-    )
+    warn(*(f"Of the tools named {n!r}, only the last is kept." for n in names if names[n] > 1))
     tools = list({tool.name: tool for tool in tools}.values())
     if unknown := [name for name in choice.among or () if name not in names]:
         raise invalid("tool_choice", f"{unknown[0]!r} is not one of the request's tools")
@@ -84,6 +77,12 @@ def with_tools(
         required_tool=required,
         parallel_tool_calls=parallel,
     )
+
+
+def call_of(call_id: str, name: str, arguments: object) -> ToolCall:
+    """A history may have the arguments as JSON text, or as its value."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(call_id, name, text)
 
 
 def parse_arguments(text: str) -> jsontext.Json:

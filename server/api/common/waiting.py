@@ -12,12 +12,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
 from keepwarm.engine import Cancellation, EngineError
-from keepwarm.server.api.common.frames import NEVER, Frame, event_stream, json_lines
-from keepwarm.server.http.errors import ApiError, from_engine
-from keepwarm.server.http.log import note
+from keepwarm.server.api.common.frames import OnError, streamed
+from keepwarm.server.http.errors import is_ollamas
 
 Result = TypeVar("Result")
-Send = Callable[[AsyncIterator[Frame]], Response]
 
 PATIENCE = 3.0  # seconds before a stream begins, though a refusal may yet come; httpx waits 5
 KEEP_ALIVE_SECONDS = 2.0
@@ -57,12 +55,18 @@ def waits_for_model(route: Callable[..., Result]) -> Callable[..., Coroutine[Any
     return waiting
 
 
+def generates(route: Callable[..., Awaitable[Response]]) -> Callable[..., Awaitable[Response]]:
+    """For a route whose body may ask for a stream."""
+
+    @wraps(route)
+    async def responding(body: Any, http: Request) -> Response:
+        return await kept_alive(http, route(body, http), body.stream)
+
+    return responding
+
+
 async def kept_alive(
-    http: Request,
-    responding: Awaitable[Response],
-    is_streamed: bool,
-    on_error: Callable[[ApiError], Frame],
-    send: Send = event_stream,
+    http: Request, responding: Awaitable[Response], is_streamed: bool, on_error: OnError = None
 ) -> Response:
     """If a stream is slow to begin, it begins with what its client passes over."""
     if not is_streamed:
@@ -71,20 +75,11 @@ async def kept_alive(
     if (await asyncio.wait([task], timeout=PATIENCE))[0]:
         return task.result()
 
-    async def refusal(error: ApiError) -> AsyncIterator[Frame]:
-        note(http, error.for_log())
-        yield on_error(error)
-
     async def chunks() -> AsyncIterator[Any]:
         while not task.done():
-            yield " " if send is json_lines else ServerSentEvent(comment="loading", sep="\n")
+            yield " " if is_ollamas(http) else ServerSentEvent(comment="loading", sep="\n")
             await asyncio.wait([task], timeout=KEEP_ALIVE_SECONDS)
-        try:
-            response = task.result()
-        except (ApiError, EngineError) as error:
-            response = send(refusal(error if isinstance(error, ApiError) else from_engine(error)))
-        except ClientDisconnect:
-            return
+        response = task.result()
         if isinstance(response, StreamingResponse | EventSourceResponse):
             async for chunk in response.body_iterator:
                 yield chunk
@@ -92,6 +87,4 @@ async def kept_alive(
             yield response.body
 
     task.add_done_callback(lambda _: task.cancelled() or task.exception())  # if nobody asks
-    if send is json_lines:
-        return StreamingResponse(chunks(), media_type="application/x-ndjson")
-    return EventSourceResponse(chunks(), ping=NEVER)
+    return streamed(http, chunks(), on_error)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import (
     AfterValidator,
     AliasChoices,
+    AliasPath,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,6 +18,7 @@ from keepwarm.server.http import jsontext, limits, warnings
 from keepwarm.server.http.errors import invalid
 
 T = TypeVar("T")
+Ignored = Mapping[str, Sequence[object]]
 
 INT32_MAX = 2**31 - 1
 ROLES = {
@@ -34,7 +36,7 @@ class Wire(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     # Fields that would change the reply and are not implemented, with the values that do nothing.
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {}
+    ignored: ClassVar[Ignored] = {}
     # Fields without which the request makes no sense, and what to send instead.
     refused: ClassVar[Mapping[str, str]] = {}
 
@@ -68,7 +70,7 @@ def _few_alternatives(count: int) -> int:
     return min(count, limits.TOP_LOGPROBS)
 
 
-def also(*names: str) -> Any:
+def also(*names: str | AliasPath) -> Any:
     """An optional field that goes by any of these names. The first one given counts."""
     return Field(None, validation_alias=AliasChoices(*names))
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request
 
-from keepwarm.server.api.common.naming import served_model
+from keepwarm.server.api.common.naming import served_model, served_status
 from keepwarm.server.api.common.options import Lora
 from keepwarm.server.api.common.routing import JsonListRoute, engine_of
 from keepwarm.server.api.common.wire import Many
@@ -13,7 +13,7 @@ router = APIRouter(route_class=JsonListRoute)
 
 @router.get("/lora-adapters")
 def list_adapters(http: Request, model: str = "") -> list[Json]:
-    adapters = engine_of(http).model(served_model(engine_of(http), model)).adapters
+    adapters = served_status(engine_of(http), model).adapters
     return [{"id": n, "path": a.path.name, "scale": a.scale} for n, a in enumerate(adapters)]
 
 

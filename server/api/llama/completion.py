@@ -1,7 +1,7 @@
 """llama-server's /completion and /infill."""
 
 import math
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict, replace
 from typing import Annotated, Any, ClassVar
 
@@ -17,17 +17,17 @@ from keepwarm.server.api.common.options import Options, limit
 from keepwarm.server.api.common.prompts import Prompts, text_or_ids
 from keepwarm.server.api.common.report import report, token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
-from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
-from keepwarm.server.api.common.wire import CountOrAll, Many, Name, Schema, Wire, also
+from keepwarm.server.api.common.waiting import generates, in_own_thread
+from keepwarm.server.api.common.wire import CountOrAll, Ignored, Many, Name, Schema, Wire, also
 from keepwarm.server.http import limits
-from keepwarm.server.http.errors import ApiError, invalid
+from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json, JsonResponse
 
 router = APIRouter(route_class=JsonRoute)
 
 
 class NativeOptions(Options):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+    ignored: ClassVar[Ignored] = {
         **Options.ignored,
         "n": (1,),
         "n_cmpl": (1,),
@@ -90,7 +90,7 @@ class Completion:
 
     async def respond(self) -> Response:
         if self._options.stream:
-            return self._generation.stream(self._chunks(), ApiError.for_openai)
+            return self._generation.stream(self._chunks())
         results = [
             self._last(index, reply.finished, reply.message.content, reply.logprobs)
             for index, reply in enumerate(await self._generation.replies())
@@ -129,8 +129,11 @@ class Completion:
     def _last(self, index: int, end: Finished, content: str, tokens: Sequence[Logprob]) -> Json:
         request, started = self._requests[index], self._generation.started[index]
         counts = end.statistics
-        settings = {
-            name: value for name, value in asdict(request.sampling).items() if value is not None
+        settings = _given(asdict(request.sampling)) | {
+            "n_predict": -1 if request.max_tokens is None else request.max_tokens,
+            "stop": request.stop,
+            "ignore_eos": request.ignore_eos,
+            "logit_bias": [{"token": token, "bias": bias} for token, bias in request.logit_bias],
         }
         last = self._chunk(index, content, tokens) | report(started, end)
         last |= {
@@ -144,22 +147,14 @@ class Completion:
             "tokens_predicted": counts.completion_tokens,
             "tokens_evaluated": counts.prompt_tokens,
             "tokens_cached": counts.prompt_tokens + counts.decode_steps,
-            "generation_settings": settings
-            | {
-                "n_predict": -1 if request.max_tokens is None else request.max_tokens,
-                "stop": request.stop,
-                "ignore_eos": request.ignore_eos,
-                "logit_bias": [
-                    {"token": token, "bias": bias} for token, bias in request.logit_bias
-                ],
-            },
+            "generation_settings": settings,
         }
         wanted = self._options.response_fields
-        return (
-            {path: value for path in wanted if (value := at(last, path)) is not None}
-            if wanted
-            else last
-        )
+        return _given({path: at(last, path) for path in wanted}) if wanted else last
+
+
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def with_probs(token: Json) -> Json:
@@ -175,12 +170,10 @@ def at(value: Any, path: str) -> Any:
     return value
 
 
+@generates
 async def complete(body: CompletionBody | InfillBody, http: HttpRequest) -> Response:
-    async def respond() -> Response:
-        requests = await in_own_thread(http, lambda: body.to_requests(engine_of(http)))
-        return await Completion(body, requests, await Generation.start(http, requests)).respond()
-
-    return await kept_alive(http, respond(), body.stream, ApiError.for_openai)
+    requests = await in_own_thread(http, lambda: body.to_requests(engine_of(http)))
+    return await Completion(body, requests, await Generation.start(http, requests)).respond()
 
 
 @router.post("/completion")

@@ -5,10 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Request
 from pydantic import AliasChoices, Field
 
-from keepwarm.engine import ModelStatus
 from keepwarm.server.api.common.embedding import EmbeddingOptions
-from keepwarm.server.api.common.naming import served_model
-from keepwarm.server.api.common.prompts import Prompts, TokenId
+from keepwarm.server.api.common.naming import served_model, served_status
+from keepwarm.server.api.common.prompts import Prompts, TokenId, text_of
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.api.common.wire import Name, Wire
@@ -39,21 +38,17 @@ class NativeEmbeddingBody(EmbeddingOptions):
 @waits_for_model
 def tokenize(body: TokenizeBody, http: Request) -> Json:
     engine, options = engine_of(http), body.to_json({"add_special", "parse_special"})
-    ids, pieces = vars(
-        engine.tokenize(body.content, served_model(engine, body.model), **options)
-    ).values()
-    described = [
-        {"id": id_, "piece": _text_or_bytes(piece)} for id_, piece in zip(ids, pieces, strict=True)
-    ]
-    return {"tokens": described if body.with_pieces else ids, **warnings.field()}
+    found = engine.tokenize(body.content, served_model(engine, body.model), **options)
+    described = list(map(_described, found.ids, found.pieces))
+    return {"tokens": described if body.with_pieces else found.ids, **warnings.field()}
 
 
 @router.post("/detokenize")
 @waits_for_model
 def detokenize(body: DetokenizeBody, http: Request) -> Json:
     engine = engine_of(http)
-    pieces = engine.tokenize(body.tokens, served_model(engine, body.model)).pieces
-    return {"content": b"".join(pieces).decode(errors="replace"), **warnings.field()}
+    text = text_of(engine, served_model(engine, body.model), body.tokens)
+    return {"content": text, **warnings.field()}
 
 
 @router.post("/embedding")
@@ -68,7 +63,7 @@ def embed(body: NativeEmbeddingBody, http: Request) -> list[Json]:
 
 @router.get("/props")
 def props(http: Request, model: str = "") -> Json:
-    status = _status(http, model)
+    status = served_status(engine_of(http), model)
     return {
         "default_generation_settings": {"n_ctx": status.context, "params": {}},
         "total_slots": status.parallel,
@@ -88,19 +83,15 @@ def props(http: Request, model: str = "") -> Json:
 @router.get("/slots")
 def slots(http: Request, model: str = "") -> list[Json]:
     """Requests have no fixed slots here, so this tells only how many are busy."""
-    status = _status(http, model)
+    status = served_status(engine_of(http), model)
     return [
         {"id": number, "n_ctx": status.context, "is_processing": number < status.requests}
         for number in range(status.parallel)
     ]
 
 
-def _status(http: Request, model: str) -> ModelStatus:
-    return engine_of(http).model(served_model(engine_of(http), model))
-
-
-def _text_or_bytes(piece: bytes) -> str | list[int]:
+def _described(token: int, piece: bytes) -> Json:
     try:
-        return piece.decode()
+        return {"id": token, "piece": piece.decode()}
     except UnicodeDecodeError:
-        return list(piece)
+        return {"id": token, "piece": list(piece)}

@@ -1,21 +1,29 @@
 """Ollama's chat and generate requests, and the engine requests that they mean."""
 
-import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from keepwarm.engine import Message, Request, ToolCall
+from keepwarm.engine import Engine, Message, Request
 from keepwarm.server.api.common.content import Images, holding, joined, parts_of
 from keepwarm.server.api.common.options import CacheFields
 from keepwarm.server.api.common.prompts import TokenId
 from keepwarm.server.api.common.sampling import SamplingFields
-from keepwarm.server.api.common.tools import Function, ToolChoice, with_tools
-from keepwarm.server.api.common.wire import Many, Name, Role, Schema, Tools, TopLogprobs, Wire
+from keepwarm.server.api.common.tools import Function, ToolChoice, call_of, with_tools
+from keepwarm.server.api.common.wire import (
+    Ignored,
+    Many,
+    Name,
+    Role,
+    Schema,
+    Tools,
+    TopLogprobs,
+    Wire,
+)
 from keepwarm.server.http import jsontext
 from keepwarm.server.http.jsontext import Json
 
@@ -46,13 +54,13 @@ class ModelBody(Wire):
     model: Name = ""
     keep_alive: Annotated[float | None, BeforeValidator(_seconds)] = None
 
-    @property
-    def keep_for(self) -> float | None:
-        return math.inf if self.keep_alive and self.keep_alive < 0 else self.keep_alive
+    def keep(self, engine: Engine, model: str) -> None:
+        if self.keep_alive is not None:
+            engine.keep_loaded(model, math.inf if self.keep_alive < 0 else self.keep_alive)
 
 
 class RunOptions(SamplingFields, CacheFields):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {"tfs_z": (1,)}
+    ignored: ClassVar[Ignored] = {"tfs_z": (1,)}
 
     num_predict: Annotated[int, Field(le=2**31 - 1)] = -1
     num_ctx: int = 0
@@ -95,11 +103,6 @@ class Call(Wire):
     id: str = ""
     function: Called
 
-    def to_call(self) -> ToolCall:
-        given = self.function.arguments
-        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-        return ToolCall(self.id, self.function.name, arguments)
-
 
 class ChatMessage(Wire):
     role: Role
@@ -111,7 +114,7 @@ class ChatMessage(Wire):
     tool_call_id: str = ""
 
     def to_message(self) -> Message:
-        calls = [call.to_call() for call in self.tool_calls]
+        calls = [call_of(c.id, c.function.name, c.function.arguments) for c in self.tool_calls]
         message = Message(self.role, "", self.thinking, calls, self.tool_call_id, self.tool_name)
         return holding(message, self.images, self.content)
 
@@ -136,7 +139,7 @@ class ChatBody(Generating):
 
 
 class GenerateBody(Generating):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {"template": ("",)}
+    ignored: ClassVar[Ignored] = {"template": ("",)}
 
     prompt: str = ""
     suffix: str = ""

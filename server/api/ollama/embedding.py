@@ -25,8 +25,7 @@ class EmbedBody(EmbeddingOptions, ModelBody):
 
     def embed_and_keep(self, http: Request) -> Embeddings:
         found = self.embed(http)
-        if self.keep_for is not None:
-            engine_of(http).keep_loaded(found.model, self.keep_for)
+        self.keep(engine_of(http), found.model)
         return found
 
 

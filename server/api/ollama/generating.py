@@ -20,17 +20,15 @@ from keepwarm.engine import (
     Request,
     gather,
 )
-from keepwarm.server.api.common.frames import json_lines
 from keepwarm.server.api.common.generation import Generation, Silence
-from keepwarm.server.api.common.naming import served_model
+from keepwarm.server.api.common.naming import served_status
 from keepwarm.server.api.common.report import report, token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.tools import parse_arguments
-from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
+from keepwarm.server.api.common.waiting import generates, in_own_thread
 from keepwarm.server.api.ollama import context
 from keepwarm.server.api.ollama.body import ChatBody, GenerateBody, Generating
 from keepwarm.server.http import warnings
-from keepwarm.server.http.errors import ApiError
 from keepwarm.server.http.jsontext import Json, JsonResponse
 from keepwarm.server.http.log import ARRIVAL
 from keepwarm.server.http.warnings import warn
@@ -68,47 +66,31 @@ class Exchange:
         self._engine = engine_of(http)
 
     async def respond(self, request: Request | None, *, with_context: bool = False) -> Response:
-        responding = self._respond(request, with_context)
-        is_streamed = self._body.stream
-        return await kept_alive(
-            self._http, responding, is_streamed, ApiError.for_ollama, json_lines
-        )
-
-    async def _respond(self, request: Request | None, with_context: bool) -> Response:
         self._model = await run_in_threadpool(self._choose_model)
         if request is None:
             return JsonResponse(await in_own_thread(self._http, self._load_or_unload))
         generation = await Generation.start(self._http, [replace(request, model=self._model)])
-        self._loaded_at, self._request, self._with_context = (
-            time.perf_counter(),
-            request,
-            with_context,
-        )
-        if self._body.keep_for is not None:
-            await run_in_threadpool(self._keep_loaded)
+        self._loaded_at = time.perf_counter()
+        self._context = request.messages if with_context else None
+        if self._body.keep_alive is not None:
+            await run_in_threadpool(self._body.keep, self._engine, self._model)
         if self._body.stream:
-            return generation.stream(self._lines(generation), ApiError.for_ollama, json_lines)
+            return generation.stream(self._lines(generation))
         (reply,) = await generation.replies()
         return JsonResponse(self._line(reply.message, list(reply.logprobs)) | self._ending(reply))
 
     def _choose_model(self) -> str:
-        status = self._engine.model(served_model(self._engine, self._body.model))
+        status = served_status(self._engine, self._body.model)
         if 0 < status.context < self._body.options.num_ctx:
             warn(f"num_ctx is left at {status.context}. Start keepwarm with a larger --context.")
         return status.info.id
 
     def _load_or_unload(self) -> Json:
-        unloads = self._body.keep_for == 0
+        unloads = self._body.keep_alive == 0
         (self._engine.unload if unloads else self._engine.load)(self._model)
-        self._keep_loaded()
-        return self._line(NOTHING, []) | {
-            "done": True,
-            "done_reason": "unload" if unloads else "load",
-        }
-
-    def _keep_loaded(self) -> None:
-        if self._body.keep_for is not None:
-            self._engine.keep_loaded(self._model, self._body.keep_for)
+        self._body.keep(self._engine, self._model)
+        reason = "unload" if unloads else "load"
+        return self._line(NOTHING, []) | {"done": True, "done_reason": reason}
 
     async def _lines(self, generation: Generation) -> AsyncIterator[Json]:
         """Calls come whole, as in Ollama."""
@@ -157,8 +139,8 @@ class Exchange:
             "eval_duration": nanoseconds(counts.decode_seconds),
             **report(reply.started, reply.finished),
         }
-        if self._with_context:
-            ending["context"] = context.pack([*self._request.messages, reply.message])
+        if self._context is not None:
+            ending["context"] = context.pack([*self._context, reply.message])
             ending |= warnings.field()
         return ending
 
@@ -169,11 +151,13 @@ def nanoseconds(seconds: float) -> int:
 
 
 @router.post("/chat")
+@generates
 async def chat(body: ChatBody, http: HttpRequest) -> Response:
     return await Exchange(body, http, as_chat).respond(body.to_request())
 
 
 @router.post("/generate")
+@generates
 async def generate(body: GenerateBody, http: HttpRequest) -> Response:
     request = body.to_request(context.unpack(body.context))
     return await Exchange(body, http, as_text).respond(request, with_context=body.is_chat)

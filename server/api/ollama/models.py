@@ -9,12 +9,11 @@ from datetime import UTC, datetime
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from keepwarm.engine import Engine, EngineError, ModelError, ModelInfo, NotFoundError
-from keepwarm.server.api.common.frames import json_lines
+from keepwarm.engine import Engine, ModelError, ModelInfo, NotFoundError
+from keepwarm.server.api.common.frames import streamed
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.wire import Name, Wire, also
 from keepwarm.server.http.access import is_owner
-from keepwarm.server.http.errors import from_engine
 from keepwarm.server.http.jsontext import Json, JsonResponse
 
 # Clients compare this with the Ollama releases that brought the features which they use.
@@ -104,12 +103,9 @@ async def pull(body: Named, http: Request) -> Response:
         while not work.done():
             yield {"status": f"pulling {body.model}", **progress}
             await asyncio.wait([work], timeout=PROGRESS_EVERY)
-        try:
-            yield work.result()
-        except EngineError as error:
-            yield from_engine(error).for_ollama()
+        yield work.result()
 
-    return json_lines(lines()) if body.stream else JsonResponse(await asyncio.shield(work))
+    return streamed(http, lines()) if body.stream else JsonResponse(await asyncio.shield(work))
 
 
 def _pull(engine: Engine, name: str, progress: Json) -> Json:

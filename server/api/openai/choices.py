@@ -29,7 +29,7 @@ from keepwarm.server.api.common.report import report, truncation
 from keepwarm.server.api.common.sampling import SEEDS
 from keepwarm.server.api.common.wire import CountOrAll, Schema, Wire, also
 from keepwarm.server.http import limits
-from keepwarm.server.http.errors import ApiError, invalid
+from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json, JsonResponse
 
 
@@ -94,7 +94,7 @@ class Choices(ABC):
     async def respond(self, extra: Json | None = None) -> Response:
         """`extra` is for a reply that is not streamed."""
         if self._options.stream:
-            return self._generation.stream(self._chunks(), ApiError.for_openai)
+            return self._generation.stream(self._chunks())
         replies = await self._generation.replies()
         choices = [
             self._choice(i, self.whole(i, reply.message), reply.logprobs, reply.finished.reason)

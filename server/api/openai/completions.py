@@ -1,7 +1,7 @@
 """OpenAI's text completions: a raw prompt, with `suffix` to fill in the middle."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -12,14 +12,14 @@ from keepwarm.engine import ContentDelta, Delta, Engine, Logprob, Message, Reque
 from keepwarm.server.api.common.generation import Generation
 from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.options import limit
-from keepwarm.server.api.common.prompts import Prompts, text_or_ids
+from keepwarm.server.api.common.prompts import Prompts, text_of, text_or_ids
 from keepwarm.server.api.common.report import token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
-from keepwarm.server.api.common.waiting import in_own_thread, kept_alive
-from keepwarm.server.api.common.wire import TopLogprobs
+from keepwarm.server.api.common.waiting import generates, in_own_thread
+from keepwarm.server.api.common.wire import Ignored, TopLogprobs
 from keepwarm.server.api.openai.choices import ChoiceOptions, Choices
 from keepwarm.server.http import limits
-from keepwarm.server.http.errors import ApiError, invalid
+from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json
 
 DEFAULT_MAX_TOKENS = 16  # OpenAI's: a base model may never stop by itself
@@ -28,7 +28,7 @@ router = APIRouter(route_class=JsonRoute)
 
 
 class CompletionBody(ChoiceOptions):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {**ChoiceOptions.ignored, "best_of": (1,)}
+    ignored: ClassVar[Ignored] = {**ChoiceOptions.ignored, "best_of": (1,)}
 
     prompt: Prompts
     suffix: str = ""
@@ -55,9 +55,7 @@ class CompletionBody(ChoiceOptions):
     def echoed(self, engine: Engine, request: Request) -> str:
         if not self.echo or isinstance(request.prompt, str | None):
             return self.echo * str(request.prompt)
-        return b"".join(engine.tokenize(request.prompt, request.model).pieces).decode(
-            errors="replace"
-        )
+        return text_of(engine, request.model, request.prompt)
 
 
 class TextChoices(Choices):
@@ -102,12 +100,9 @@ class TextChoices(Choices):
 
 
 @router.post("/v1/completions")
+@generates
 async def create_completion(body: CompletionBody, http: HttpRequest) -> Response:
     engine = engine_of(http)
-
-    async def respond() -> Response:
-        requests = await in_own_thread(http, lambda: body.to_requests(engine))
-        echoed = await in_own_thread(http, lambda: [body.echoed(engine, each) for each in requests])
-        return await TextChoices(body, await Generation.start(http, requests), echoed).respond()
-
-    return await kept_alive(http, respond(), body.stream, ApiError.for_openai)
+    requests = await in_own_thread(http, lambda: body.to_requests(engine))
+    echoed = await in_own_thread(http, lambda: [body.echoed(engine, each) for each in requests])
+    return await TextChoices(body, await Generation.start(http, requests), echoed).respond()

@@ -7,12 +7,10 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from keepwarm.server.api.common.embedding import EmbeddingOptions
+from keepwarm.server.api.common.embedding import EmbeddingOptions, listing
 from keepwarm.server.api.common.routing import JsonRoute
 from keepwarm.server.api.common.waiting import waits_for_model
-from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import invalid
-from keepwarm.server.http.jsontext import JsonResponse
 
 router = APIRouter(route_class=JsonRoute)
 
@@ -34,9 +32,7 @@ def create_embeddings(body: EmbeddingBody, http: Request) -> Response:
         {"object": "embedding", "index": index, "embedding": encode(vector)}
         for index, vector in enumerate(found.vectors)
     ]
-    usage = {"prompt_tokens": found.prompt_tokens, "total_tokens": found.prompt_tokens}
-    reply = {"object": "list", "model": found.model, "data": data, "usage": usage}
-    return JsonResponse(reply | warnings.field())
+    return listing(found, data=data)
 
 
 def _base64(vector: Sequence[float]) -> str:

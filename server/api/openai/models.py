@@ -12,6 +12,12 @@ from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.jsontext import Json
 
+OF_THE_FILE = (
+    *("id", "kind", "architecture", "quantization", "parameters", "size"),
+    *("trained_context", "problem", "owner"),
+)
+OF_THE_PROCESS = ("context", "state", "progress", "backend", "threads", "pid", "requests")
+
 router = APIRouter()
 
 
@@ -25,16 +31,9 @@ def list_models(http: Request, all: bool = False) -> Json:
     data = [_describe(http, model, default) for model in usable]
     # Zed reads `architecture` as llama-server's object, and fails on our string.
     if http.scope["path"] == "/models" or http.headers.get("user-agent", "").startswith("Zed/"):
-        data = [
-            model
-            | {
-                "architecture": {
-                    "input_modalities": model["input_modalities"],
-                    "output_modalities": ["text"],
-                }
-            }
-            for model in data
-        ]
+        for model in data:
+            inputs = model["input_modalities"]
+            model["architecture"] = {"input_modalities": inputs, "output_modalities": ["text"]}
     return {"object": "list", "data": data}
 
 
@@ -79,20 +78,12 @@ def _describe(http: Request, model: ModelStatus, default: str | None) -> Json:
     info = model.info
     hidden = {} if is_owner(http) else {"label": ""}  # it has a chat's first words
     return {
-        "id": info.id,
+        **{name: getattr(info, name) for name in OF_THE_FILE},
+        **{name: getattr(model, name) for name in OF_THE_PROCESS},
         "object": "model",
         "created": int(info.modified),
         "owned_by": "keepwarm",
-        "kind": info.kind,
         "input_modalities": ["text", *model.modalities],
-        "architecture": info.architecture,
-        "quantization": info.quantization,
-        "parameters": info.parameters,
-        "size": info.size,
-        "trained_context": info.trained_context,
-        "problem": info.problem,
-        "owner": info.owner,
-        "context": model.context,
         "context_length": model.context,
         "meta": {
             "n_ctx": model.context,
@@ -102,12 +93,6 @@ def _describe(http: Request, model: ModelStatus, default: str | None) -> Json:
             "n_params": info.parameters,
             "size": info.size,
         },
-        "state": model.state,
-        "progress": model.progress,
-        "backend": model.backend,
-        "threads": model.threads,
-        "pid": model.pid,
-        "requests": model.requests,
         "running": [asdict(reply) | hidden for reply in model.running],
         "needless_misses": model.needless_misses,
         "default": info.id == default,

@@ -17,9 +17,9 @@ STOPPED, NOT_INSTALLED = 3, 4  # the exit statuses of `systemctl status`
 
 
 def register(commands: Commands) -> None:
-    parser = add_command(commands, "service", "keep the server running in the background")
+    parser = add_command(commands, "service", "keep the server running in the background", status)
     # An empty config, so that a broken one cannot keep the service from being stopped.
-    parser.set_defaults(run=status, config=os.devnull)
+    parser.set_defaults(config=os.devnull)
     actions = parser.add_subparsers(title="actions", metavar="ACTION")
     # No word can begin with NUL, so serve's flags reach us as they were typed.
     installer = actions.add_parser(
@@ -40,7 +40,7 @@ def register(commands: Commands) -> None:
         (status, "say whether it is running (the default)"),
         (remove, "stop it for good; models and sessions stay"),
     ):
-        add_command(actions, run.__name__, summary).set_defaults(run=run)
+        add_command(actions, run.__name__, summary, run)
 
 
 def install(arguments: Namespace, _: Config) -> None:
@@ -49,7 +49,7 @@ def install(arguments: Namespace, _: Config) -> None:
     if {"-h", "--help"} & set(arguments.flags):
         arguments.parser.print_help()
         return
-    job, manager = plan(arguments.flags, arguments.parser), find_manager()
+    job, manager = plan(arguments.flags), find_manager()
     manager.install(job)
     print(f"Wrote {manager.definition}")
     if job.environment:

@@ -2,14 +2,14 @@
 
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from itertools import filterfalse
 from pathlib import Path
 
 from keepwarm.engine.models.catalog import Catalog, check_files, is_path
 from keepwarm.server.cli import serve
-from keepwarm.server.cli.common import require_model_folders
+from keepwarm.server.cli.common import Parser, require_model_folders
 from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.cli.service.manager import Job
 from keepwarm.server.config import options
@@ -24,10 +24,12 @@ VARIABLES = (
 PATH_SETTINGS = ("config", *(name for name, option in options.ALL.items() if option.kind is Path))
 
 
-def plan(words: Sequence[str], parser: ArgumentParser) -> Job:
+def plan(words: Sequence[str]) -> Job:
     """A mistake is refused here, since in a service it would show only in the log."""
     words = words or ["--starter"]
-    flags = parse(words, parser)
+    parser = Parser(prog="keepwarm")
+    serve.register(parser.add_subparsers())
+    flags = parser.parse_words(["serve", *words])
     config = load_config(vars(flags))
     files = [Path(model) for model in flags.words if is_path(model)]
     check_files(files)
@@ -43,16 +45,6 @@ def plan(words: Sequence[str], parser: ArgumentParser) -> Job:
         folder=Path.cwd() if needs_this_folder else Path.home(),
         environment=environment,
     )
-
-
-def parse(words: Sequence[str], parser: ArgumentParser) -> Namespace:
-    root = type(parser)(prog="keepwarm")
-    serve.register(root.add_subparsers())
-    flags, rest = root.parse_known_args(["serve", *words])
-    if unknown := [word for word in rest if word.startswith("-")]:
-        flags.parser.error(f"unrecognised: {' '.join(unknown)}")
-    flags.words = [*flags.words, *rest]
-    return flags
 
 
 def has_relative_path(flags: Namespace, words: Sequence[str]) -> bool:

@@ -8,11 +8,10 @@ from fastapi import APIRouter, Request, Response
 from keepwarm.server.api.common.generation import Generation
 from keepwarm.server.api.common.naming import for_served_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
-from keepwarm.server.api.common.waiting import in_own_thread, kept_alive, waits_for_model
+from keepwarm.server.api.common.waiting import generates, in_own_thread, waits_for_model
 from keepwarm.server.api.openai.chat.body import ChatBody
 from keepwarm.server.api.openai.chat.reply import ChatChoices, FunctionChoices
 from keepwarm.server.http import warnings
-from keepwarm.server.http.errors import ApiError
 from keepwarm.server.http.jsontext import Json
 
 logger = logging.getLogger(__name__)
@@ -21,18 +20,16 @@ router = APIRouter(route_class=JsonRoute)
 
 @router.post("/v1/chat/completions")
 @router.post("/chat/completions")
+@generates
 async def create_chat_completion(body: ChatBody, http: Request) -> Response:
-    async def respond() -> Response:
-        requests = body.to_requests()
-        generation = await Generation.start(http, requests)
-        choices = (FunctionChoices if body.is_legacy else ChatChoices)(body, generation)
-        if body.stream or not (body.verbose or logger.isEnabledFor(logging.DEBUG)):
-            return await choices.respond()
-        asked = replace(requests[0], model=generation.started[0].model)
-        prompt = await in_own_thread(http, lambda: engine_of(http).render(asked))
-        return await choices.respond({"__verbose": {"prompt": prompt}})
-
-    return await kept_alive(http, respond(), body.stream, ApiError.for_openai)
+    requests = body.to_requests()
+    generation = await Generation.start(http, requests)
+    choices = (FunctionChoices if body.is_legacy else ChatChoices)(body, generation)
+    if body.stream or not (body.verbose or logger.isEnabledFor(logging.DEBUG)):
+        return await choices.respond()
+    asked = replace(requests[0], model=generation.started[0].model)
+    prompt = await in_own_thread(http, lambda: engine_of(http).render(asked))
+    return await choices.respond({"__verbose": {"prompt": prompt}})
 
 
 @router.post("/v1/chat/completions/input_tokens")

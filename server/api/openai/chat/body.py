@@ -1,17 +1,25 @@
 """A chat completion request, and the engine requests that it means."""
 
-import json
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from keepwarm.engine import Message, Request, ToolCall
+from keepwarm.engine import Message, Request
 from keepwarm.server.api.common.content import Content, Images, Part, as_result, holding, media_part
 from keepwarm.server.api.common.options import limit
-from keepwarm.server.api.common.tools import Function, Mode, ToolChoice, with_tools
-from keepwarm.server.api.common.wire import Count, Many, Name, Role, Tools, TopLogprobs, Wire, also
+from keepwarm.server.api.common.tools import Function, Mode, ToolChoice, call_of, with_tools
+from keepwarm.server.api.common.wire import (
+    Count,
+    Ignored,
+    Many,
+    Name,
+    Role,
+    Tools,
+    TopLogprobs,
+    Wire,
+    also,
+)
 from keepwarm.server.api.openai.choices import ChoiceOptions
 from keepwarm.server.http import warnings
 from keepwarm.server.http.errors import invalid
@@ -25,12 +33,6 @@ class CalledFunction(Wire):
 class ChatToolCall(Wire):
     id: str = ""
     function: CalledFunction = Field(validation_alias=AliasChoices("function", "custom"))
-
-    def to_call(self) -> ToolCall:
-        arguments = self.function.arguments or "{}"
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        return ToolCall(self.id, self.function.name, arguments)
 
 
 class ChatMessage(Wire):
@@ -60,13 +62,9 @@ class ChatMessage(Wire):
     def to_message(self) -> Message:
         audio = [Part(**media_part("audio", self.audio))] if self.audio else []
         calls = self.tool_calls or [ChatToolCall(function=c) for c in [self.function_call] if c]
-        message = Message(
-            role=self.role,
-            reasoning=self.reasoning_content or "",
-            tool_calls=[call.to_call() for call in calls],
-            tool_call_id=self.tool_call_id,
-            name=self.name,
-        )
+        made = [call_of(c.id, c.function.name, c.function.arguments or "{}") for c in calls]
+        reasoning = self.reasoning_content or ""
+        message = Message(self.role, "", reasoning, made, self.tool_call_id, self.name)
         return holding(message, self.images, audio, self.content or self.refusal)
 
 
@@ -109,7 +107,7 @@ class AllowedToolsChoice(Wire):
 
 
 class ChatBody(ChoiceOptions):
-    ignored: ClassVar[Mapping[str, Sequence[object]]] = {
+    ignored: ClassVar[Ignored] = {
         **ChoiceOptions.ignored,
         "audio": (),
         "echo": (False,),
@@ -143,9 +141,8 @@ class ChatBody(ChoiceOptions):
 
     def to_requests(self) -> list[Request]:
         asked = self.thinking
-        effort, budget = (
-            (asked.to_effort(), asked.budget) if isinstance(asked, Thinking) else (asked, None)
-        )
+        effort = asked.to_effort() if isinstance(asked, Thinking) else asked
+        budget = asked.budget if isinstance(asked, Thinking) else None
         base = self.base_request(effort if effort is False else self.reasoning_effort or effort)
         request = replace(
             base,

@@ -1,9 +1,10 @@
-"""Whether the server is up, and how far its models have loaded. It needs no key."""
+"""Whether the server is up and how far its models have loaded, and the metrics for Prometheus."""
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
-from keepwarm.server.api.common.routing import engine_of
+from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.http.jsontext import Json
+from keepwarm.server.metrics.scrape import CONTENT_TYPE, scrape
 
 router = APIRouter()
 
@@ -20,3 +21,8 @@ async def health(http: Request) -> Json:
             for m in models
         ],
     }
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(http: Request) -> Response:
+    return Response(scrape(engine_of(http), meters_of(http)), media_type=CONTENT_TYPE)
