@@ -181,3 +181,12 @@ def test_an_open_address_without_a_key_is_warned_of(caplog, host, no_key, warned
     with caplog.at_level(logging.WARNING):
         access.warn_if_open(ServerSettings(host=host, no_key=no_key))
     assert ("--no-key" in caplog.text) == warned
+
+
+def test_the_log_keeps_no_secret_that_a_path_holds(caplog):
+    client = TestClient(Starlette(middleware=[Middleware(RequestLog)]))
+    with caplog.at_level(logging.INFO, "keepwarm"):
+        client.get(f"/%23key={KEY}")
+        client.get(f"/v1/responses/resp_{'ab' * 16}")
+    logged = [line.split()[1] for name, _, line in caplog.record_tuples if "keepwarm" in name]
+    assert logged == ["/#key=...", "/v1/responses/resp_ababab..."]
