@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 Modality = Literal["image", "audio"]
 Reuse = Literal["exact", "loose"]
@@ -53,38 +53,59 @@ class Tool:
     strict: bool = False  # changes nothing: every schema is enforced as far as it can be
 
 
+@dataclass(frozen=True)
+class About:
+    """What a setting is for, and the least and greatest values that it takes."""
+
+    help: str
+    minimum: float | None = None
+    maximum: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
     """None falls back to the model's setting, then its file's value, then llama.cpp's default."""
 
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    typical_p: float | None = None
-    repeat_penalty: float | None = None
-    repeat_last_n: int | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    seed: int | None = None
-    dry_multiplier: float | None = None
-    dry_base: float | None = None
-    dry_allowed_length: int | None = None
-    dry_penalty_last_n: int | None = None
-    dry_sequence_breakers: Sequence[str] | None = None
-    xtc_probability: float | None = None
-    xtc_threshold: float | None = None
-    mirostat: int | None = None
-    mirostat_tau: float | None = None
-    mirostat_eta: float | None = None
-    dynatemp_range: float | None = None
-    dynatemp_exponent: float | None = None
-    top_n_sigma: float | None = None
-    adaptive_target: float | None = None
-    adaptive_decay: float | None = None
-    min_keep: int | None = None
-    samplers: Sequence[str] | None = None  # their order
-    max_tokens: int | None = None  # for a request that sets no limit
+    temperature: Annotated[float | None, About("randomness; 0 takes the likeliest token", 0)] = None
+    top_k: Annotated[int | None, About("choose among this many tokens; 0 all", 0)] = None
+    top_p: Annotated[float | None, About("choose within this much probability", 0, 1)] = None
+    min_p: Annotated[float | None, About("drop tokens below this share of the top", 0, 1)] = None
+    typical_p: Annotated[float | None, About("locally typical sampling; 1 off", 0, 1)] = None
+    repeat_penalty: Annotated[
+        float | None, About("divide the logits of repeated tokens by this; 1 off", 0)
+    ] = None
+    repeat_last_n: Annotated[int | None, About("tokens that penalties look back over", 0)] = None
+    presence_penalty: Annotated[float | None, About("taken off a token that has appeared")] = None
+    frequency_penalty: Annotated[float | None, About("taken off for each appearance")] = None
+    seed: Annotated[int | None, About("seed of the random choices", 0, 2**32 - 1)] = None
+    dry_multiplier: Annotated[
+        float | None, About("DRY's penalty on repeated phrases; 0 off", 0)
+    ] = None
+    dry_base: Annotated[float | None, About("how fast it grows with a phrase's length", 1)] = None
+    dry_allowed_length: Annotated[int | None, About("tokens that may repeat without it", 0)] = None
+    dry_penalty_last_n: Annotated[int | None, About("tokens that it looks back over", 0)] = None
+    dry_sequence_breakers: Annotated[Sequence[str] | None, About("ends a phrase for DRY")] = None
+    xtc_probability: Annotated[
+        float | None, About("how often XTC leaves out the likeliest tokens; 0 off", 0, 1)
+    ] = None
+    xtc_threshold: Annotated[float | None, About("how likely a token must be for that", 0)] = None
+    mirostat: Annotated[
+        int | None, About("version of Mirostat, which replaces the other samplers; 0 off", 0, 2)
+    ] = None
+    mirostat_tau: Annotated[float | None, About("the entropy that Mirostat aims at", 0)] = None
+    mirostat_eta: Annotated[float | None, About("how fast it learns", 0)] = None
+    dynatemp_range: Annotated[
+        float | None, About("how far the temperature follows the entropy; 0 off", 0)
+    ] = None
+    dynatemp_exponent: Annotated[float | None, About("the curve by which it does", 0)] = None
+    top_n_sigma: Annotated[
+        float | None, About("keep logits within this many deviations of the highest; 0 off", 0)
+    ] = None
+    adaptive_target: Annotated[float | None, About("probability to favour; negative off")] = None
+    adaptive_decay: Annotated[float | None, About("how long that remembers", 0)] = None
+    min_keep: Annotated[int | None, About("tokens that each sampler leaves at least", 0)] = None
+    samplers: Annotated[Sequence[str] | None, About("a sampler's name, in their order")] = None
+    max_tokens: Annotated[int | None, About("limit of a reply that sets none", 1)] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NewType, TypeVar
 
-from keepwarm.engine.types.request import Reuse, Sampling
+from keepwarm.engine.types.request import About, Reuse, Sampling
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -25,14 +25,6 @@ def split_scale(adapter: str) -> tuple[str, str]:
     """FILE:SCALE as FILE and :SCALE, which may be empty."""
     scale = re.search(r":[-+]?(\d{1,9}\.?\d*|\.\d+)([eE][-+]?\d\d?)?$", adapter)
     return (adapter[: scale.start()], scale[0]) if scale else (adapter, "")
-
-
-@dataclass(frozen=True)
-class About:
-    """What a setting is for, and the least value that it takes."""
-
-    help: str
-    minimum: float | None = None
 
 
 def xdg_folder(variable: str, fallback: str) -> Path:

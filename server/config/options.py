@@ -8,51 +8,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from keepwarm.engine.types.request import Sampling
-from keepwarm.engine.types.settings import About, ModelSettings, Settings, split_scale
+from keepwarm.engine.types.request import About, Sampling
+from keepwarm.engine.types.settings import ModelSettings, Settings, split_scale
 from keepwarm.server.config.settings import ServerSettings
 from keepwarm.server.config.values import ExpectedError, parse
 
-# Requests carry `Sampling` too, so its fields have no `About` of their own.
-SAMPLING_ABOUT = {
-    "temperature": About("randomness; 0 always takes the likeliest token", 0),
-    "top_k": About("choose among this many tokens; 0 all", 0),
-    "top_p": About("choose among the tokens that make up this probability", 0),
-    "min_p": About("leave out tokens below this share of the likeliest", 0),
-    "typical_p": About("locally typical sampling; 1 off", 0),
-    "repeat_penalty": About("divide the logits of repeated tokens by this; 1 off", 0),
-    "repeat_last_n": About("tokens that the penalties look back over", 0),
-    "presence_penalty": About("subtract this from tokens that have appeared"),
-    "frequency_penalty": About("subtract this for each time that a token has appeared"),
-    "seed": About("seed of the random choices", 0),
-    "dry_multiplier": About("strength of the DRY penalty on repeated phrases; 0 off", 0),
-    "dry_base": About("how fast that penalty grows with a phrase's length", 1),
-    "dry_allowed_length": About("tokens that may repeat without it", 0),
-    "dry_penalty_last_n": About("tokens that it looks back over", 0),
-    "dry_sequence_breakers": About("a text that ends a phrase for DRY"),
-    "xtc_probability": About("how often XTC leaves out the likeliest tokens; 0 off", 0),
-    "xtc_threshold": About("how likely a token must be for that", 0),
-    "mirostat": About("version of Mirostat, which replaces the other samplers; 0 off", 0),
-    "mirostat_tau": About("the entropy that Mirostat aims at", 0),
-    "mirostat_eta": About("how fast it learns", 0),
-    "dynatemp_range": About("how far the temperature follows the entropy; 0 off", 0),
-    "dynatemp_exponent": About("the curve by which it does", 0),
-    "top_n_sigma": About("keep logits within this many deviations of the highest; 0 off", 0),
-    "adaptive_target": About("favour tokens of about this probability; negative off"),
-    "adaptive_decay": About("how long that remembers", 0),
-    "min_keep": About("tokens that each sampler leaves at least", 0),
-    "samplers": About("a sampler's name, in the order to run them"),
-    "max_tokens": About("most tokens of a reply whose request sets no limit", 1),
-}
-MAXIMA = {
-    "port": 65535,
-    "top_p": 1,
-    "min_p": 1,
-    "typical_p": 1,
-    "xtc_probability": 1,
-    "mirostat": 2,
-    "seed": 2**32 - 1,
-}
 LARGEST_COUNT = 2**31 - 1  # llama.cpp takes 32-bit integers
 
 
@@ -92,7 +52,7 @@ class Option:
         return [item for item in text.split(os.pathsep if self.kind is Path else ",") if item]
 
     def in_range(self, value: Any) -> Any:
-        most = MAXIMA.get(self.name, LARGEST_COUNT if self.kind is int else math.inf)
+        most = self.about.maximum or (LARGEST_COUNT if self.kind is int else math.inf)
         if self.about.minimum is not None and value < self.about.minimum:
             raise ExpectedError(f"at least {self.about.minimum}")
         if isinstance(value, int | float) and value > most:
@@ -106,13 +66,9 @@ def options_of(settings: type[Any]) -> dict[str, Option]:
     """The fields that hold a value, not a table of further settings."""
     options = {}
     for field in fields(settings):
-        kind: Any = field.type
-        if get_origin(kind) is Annotated:
-            kind, about = get_args(kind)
-        elif settings is Sampling:
-            about = SAMPLING_ABOUT[field.name]
-        else:
+        if get_origin(field.type) is not Annotated:
             continue
+        kind, about = get_args(field.type)
         if get_origin(kind) in (Union, types.UnionType):
             kind = get_args(kind)[0]
         if many := get_origin(kind) is Sequence:

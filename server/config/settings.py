@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Annotated
 
-from keepwarm.engine.types.settings import About
+from keepwarm.engine.types.request import About
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings:
     host: Annotated[str, About("address to listen on")] = "127.0.0.1"
-    port: Annotated[int, About("port to listen on; 0 takes a free one", 0)] = 8080
+    port: Annotated[int, About("port to listen on; 0 takes a free one", 0, 65535)] = 8080
     api_key: Annotated[str | None, About("key that every client must send")] = field(
         default=None, repr=False
     )
