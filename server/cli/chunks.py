@@ -49,16 +49,17 @@ def content_of(message: Message) -> str | list[dict[str, str]]:
 
 def events_of(lines: Iterable[str]) -> Iterator[Event]:
     chunks = (json.loads(line[6:]) for line in lines if line.startswith("data: {"))
-    dropped, started, reason = 0, False, None
+    dropped, session, started, reason = 0, None, False, None
     for chunk in chunks:
         dropped = chunk.get("dropped_messages", dropped)
+        session = chunk.get("cache", {}).get("session", session)
         match chunk:
             case {"error": {"message": message}}:
                 raise WorkerError(message)
             case {"prompt_progress": progress}:
                 if not started:  # no earlier chunk has the prompt's length
                     started = True
-                    yield Started(chunk["model"], progress["total"], dropped)
+                    yield Started(chunk["model"], progress["total"], dropped, session=session)
                 yield Progress(progress["processed"], progress["cache"], progress["total"])
             case {"choices": [{"delta": {"reasoning_content": text}}]}:
                 yield ReasoningDelta(text)
@@ -81,4 +82,5 @@ def statistics_of(chunk: dict[str, Any]) -> Statistics:
         decode_seconds=timings["predicted_ms"] / 1000,
         cache_source=chunk["cache"]["source"],
         cache_reason=chunk["cache"]["reason"],
+        session=chunk["cache"]["session"],
     )
