@@ -1,3 +1,9 @@
+import os
+import ssl
+import sys
+from functools import cache
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -5,6 +11,17 @@ from keepwarm import Engine, ModelSettings, Settings
 from keepwarm.engine.supervisor import tuned
 from tests.standins import standin
 from tests.user import User
+
+pytest_plugins = ["tests.quick"]
+
+# Without bytecode, each of the many processes that the tests start compiles keepwarm anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+# Each `httpx.get` would read every certificate on the machine, which takes longer than its request.
+ssl.create_default_context = cache(ssl.create_default_context)
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).with_name("steady")), os.environ.get("PYTHONPATH")])
+)
 
 pytest.register_assert_rewrite(
     "tests.engine.supervisor.backends.checks", "tests.engine.sessions.logits"

@@ -1,7 +1,12 @@
-"""No schema, grammar, template or text keeps a model from its other requests."""
+"""No schema, grammar, template or text keeps a model from its other requests.
+
+The limits are in processor time. Whatever else a request costs depends on the machine, so that is
+measured in what it took to start the worker.
+"""
 
 import json
 import random
+import subprocess
 from contextlib import suppress
 
 import psutil
@@ -10,6 +15,18 @@ import pytest
 from keepwarm import ContextLengthError, InvalidRequestError, Message, Request
 from tests.standins import standin
 
+LIMITS = 0.2 + 0.75 + 1 + 8 * 0.15  # seconds: for a schema, its grammar, and eight tokens
+RENDERING_LIMIT = 10
+NO_PROCESSOR_TIME = """
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec * now) {
+    *now = (struct timespec){1, 0};
+    return clock == CLOCK_THREAD_CPUTIME_ID ? 0 : syscall(SYS_clock_gettime, clock, now);
+}
+"""
 HELLO = [Message("user", "Hello")]
 DOUBLING = {
     "$ref": "#/$defs/d0",
@@ -47,7 +64,7 @@ def test_a_hostile_constraint_is_handled_or_refused(start_engine, options):
     before = processor_seconds(engine)
     with suppress(InvalidRequestError):
         engine.generate(Request(messages=HELLO, max_tokens=8, **options))
-    assert processor_seconds(engine) - before < 5  # it was minutes
+    assert processor_seconds(engine) - before < LIMITS + 2 * before
     assert engine.generate(Request(messages=HELLO, max_tokens=2)).finished.reason == "length"
 
 
@@ -56,11 +73,11 @@ def test_an_endless_template_holds_up_nobody_and_ends_with_its_request(start_eng
     engine = start_engine(standin("tiny-dense"), defaults={"template": template})
     polite = Request(messages=HELLO, max_tokens=2)
     engine.generate(polite)
-    before = processor_seconds(engine)
     for _ in range(8):  # more than there are threads to render
+        before = processor_seconds(engine)
         with engine.stream(Request(messages=[Message("user", "spin")])):
             assert engine.generate(polite).finished.reason == "length"
-    assert processor_seconds(engine) - before < 9, "one of them ran to its limit"
+        assert processor_seconds(engine) - before < RENDERING_LIMIT - 1, "one ran to its limit"
 
 
 def test_a_message_of_four_million_spaces_is_refused(start_engine):
@@ -69,16 +86,27 @@ def test_a_message_of_four_million_spaces_is_refused(start_engine):
     before = processor_seconds(engine)
     with pytest.raises(ContextLengthError):
         engine.generate(Request(messages=[Message("user", " " * 4_000_000 + "a")]))
-    assert processor_seconds(engine) - before < 2
+    assert processor_seconds(engine) - before < 3 * before
+
+
+@pytest.fixture
+def no_limits(tmp_path, monkeypatch):
+    """A worker's threads seem to take no time, so that a slow machine relaxes no schema."""
+    compiler = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library := tmp_path / "clock.so"]
+    subprocess.run(compiler, input=NO_PROCESSOR_TIME, text=True, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library))
 
 
 @pytest.mark.parametrize(
     "values", [["a", "ab", "aé", "aè", 1, 12, None], None], ids=["odd", "long"]
 )
-def test_a_long_enum_is_enforced(start_engine, values):
+def test_a_long_enum_is_enforced(start_engine, no_limits, values):
     rng, engine = random.Random(0), start_engine(standin("tiny-dense"))
     values = values or ["".join(rng.choices("abcdefghij", k=8)) for _ in range(2500)]
     schema = {"type": "array", "items": {"enum": values}, "minItems": 4, "maxItems": 4}
+    engine.generate(Request(messages=HELLO, max_tokens=1))
+    before = processor_seconds(engine)
     reply = engine.generate(Request(messages=HELLO, json_schema=schema, max_tokens=200))
+    assert processor_seconds(engine) - before < 5 * before
     assert not reply.started.warnings
     assert all(value in values for value in json.loads(reply.message.content))

@@ -3,7 +3,6 @@
 import io
 import os
 import signal
-import time
 from dataclasses import replace
 
 import pytest
@@ -30,6 +29,7 @@ from tests.engine.sessions.logits import (
 )
 from tests.serving import wait_until
 from tests.standins import standin
+from tests.workers import patched_workers
 
 MARKUP = 20  # tokens, at most, around a message and before a reply
 QUANTISED_TOLERANCE = 0.1  # a rounding that falls the other way is a step of the quantiser
@@ -158,33 +158,52 @@ def test_a_new_chat_with_the_same_system_prompt_and_tools(chats):
     chats.check([history[0], user(5, 77)], read=5, tools=tools)
 
 
-@pytest.mark.parametrize("ending", ["cancel", "kill"])
-def test_a_long_prefill_goes_on_from_where_it_stopped(chats, ending):
+def test_a_long_prefill_goes_on_from_where_it_was_cancelled(chats):
     messages = [user(3800, 3)]
     with chats.engine.stream(chats.request(messages)) as stream:
         done = next(e.done for e in stream if isinstance(e, Progress) and e.done > 500)
-        if ending == "kill":
-            # Saves are timed, so let it seem that the prefill is slow.
-            worker = chats.engine.model(chats.name).pid
-            os.kill(worker, signal.SIGSTOP)
-            wait_until(iter([False] * 220 + [True]).__next__)
-
-            def is_stored_after_a_moment():
-                os.kill(worker, signal.SIGCONT)
-                time.sleep(0.001)  # the whole prefill takes little over 0.1 s
-                os.kill(worker, signal.SIGSTOP)
-                ends = [session.tokens for session in chats.engine.sessions()]
-                if chats.name == "tiny-hybrid":
-                    ends = [parse(file.name).position for file in chats.state.rglob("*.ckpt")]
-                return max(ends, default=0) > done
-
-            wait_until(is_stored_after_a_moment)
-            chats.kill_worker()
-            with pytest.raises(WorkerError, match="SIGKILL"):
-                gather(stream)
     wait_until(lambda: any(session.tokens >= done for session in chats.engine.sessions()))
     chats.engine.reset()
     assert chats.check(messages, read=3800).cached_tokens >= done
+
+
+# Saves are timed. For this worker a minute passes at token 600 and none otherwise, and it hangs
+# before token 1,000, where a hybrid would get a checkpoint whatever the time.
+SLOW_PREFILL = """
+import threading, time
+from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
+
+now, step = 1000.0, LlamaRuntime.step
+time.monotonic = lambda: now
+
+def timed(runtime, entries):
+    global now
+    start, end = entries[0].start, entries[0].start + len(entries[0].tokens)
+    now += 60 if start < 600 <= end else 0
+    if end >= 1000:
+        threading.Event().wait()
+    return step(runtime, entries)
+
+LlamaRuntime.step = timed
+"""
+
+
+def test_a_long_prefill_goes_on_from_where_it_was_killed(chats):
+    def stored():
+        if chats.name == "tiny-hybrid":
+            return [parse(file.name).position for file in chats.state.rglob("*.ckpt")]
+        return [session.tokens for session in chats.engine.sessions()]
+
+    messages = [user(1200, 3)]
+    chats.engine.unload(chats.name)
+    with patched_workers(SLOW_PREFILL), chats.engine.stream(chats.request(messages)) as stream:
+        try:
+            wait_until(lambda: max(stored(), default=0) >= 600)
+        finally:
+            chats.kill_worker()
+        with pytest.raises(WorkerError, match="SIGKILL"):
+            gather(stream)
+    assert 600 <= chats.check(messages, read=1200).cached_tokens < 1000
 
 
 def test_the_reply_is_read_ahead_as_the_template_will_rewrite_it(chats):

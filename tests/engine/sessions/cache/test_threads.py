@@ -1,8 +1,10 @@
 """The store on its real threads, with a disk that is slow."""
 
+import itertools
 import random
 import threading
 import time
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -11,6 +13,7 @@ from keepwarm.engine.sessions.cache import restore
 from keepwarm.engine.state import files
 from tests.fake import SPECS, Rig, opening, unbroken, words
 
+PATIENCE = 120  # seconds, after which a test has hung
 SMALL_FILES = mock.patch("keepwarm.engine.sessions.format.segment_file.FILE_SIZE", 4096)
 STREAMING = mock.patch("keepwarm.engine.worker.scheduler.save_policy.STREAM_SIZE", 4096)
 
@@ -21,7 +24,7 @@ def kind(request):
 
 
 def turn_until(rig, condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         rig.scheduler.turn()
         assert time.monotonic() < deadline
@@ -35,7 +38,7 @@ def test_a_write_that_hangs_holds_up_only_its_own_last_event(kind, tmp_path):
     )
 
     def hanging(path, chunks, **options):
-        assert "00000a-" not in path.name or may_write.wait(30)
+        assert "00000a-" not in path.name or may_write.wait(PATIENCE)
         return write(path, chunks, **options)
 
     with mock.patch.object(files, "write_atomically", hanging):
@@ -58,27 +61,51 @@ def test_rows_go_to_disk_while_the_prompt_and_the_reply_are_under_way(tmp_path):
         rig.scheduler.turn()
 
 
-@pytest.mark.parametrize("rate", [None, 2000])
-def test_a_disk_slower_than_prefill_is_met_half_way(kind, tmp_path, rate):
+@pytest.fixture
+def hurried(monkeypatch):
+    """Each time that a restore looks at the clock, a second has passed."""
+    monkeypatch.setattr(restore, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+
+
+def test_a_disk_slower_than_prefill_is_met_half_way(kind, tmp_path, hurried):
     prompt, read = opening(390, 1), restore.read_chunk
     Rig(kind, tmp_path).chat(prompt)
-    in_page_cache, disk = set(), threading.Lock()
+    has_stepped, is_half_read, has_ended = (threading.Event() for _ in range(3))
 
-    def slowly(folder, chunk, *rest):
-        if chunk.start not in in_page_cache:
-            with disk:
-                time.sleep(0.02)  # 400 tokens a second
-            in_page_cache.add(chunk.start)
+    def slow_in_its_first_half(folder, chunk, *rest):
+        if chunk.start < 200 <= chunk.end:
+            is_half_read.set()
+            has_ended.wait(PATIENCE)
+        elif chunk.end < 200:
+            has_stepped.wait(PATIENCE)
         return read(folder, chunk, *rest)
 
-    rig = Rig(kind, tmp_path, executor=None, prefill_rate=rate)
-    rig.runtime.during_step = lambda: time.sleep(0.02)
-    with mock.patch.object(restore, "read_chunk", slowly):
+    def during_step():
+        has_stepped.set()
+        assert is_half_read.wait(PATIENCE)
+
+    rig = Rig(kind, tmp_path, executor=None, prefill_rate=2000)
+    rig.runtime.during_step = during_step
+    with mock.patch.object(restore, "read_chunk", slow_in_its_first_half):
         asked = rig.chat(prompt)
+        has_ended.set()
     assert asked.reply == unbroken(kind, prompt, 4)
-    assert ("the disk was slower" in asked.statistics.cache_reason) == bool(rate)
-    assert (asked.statistics.cached_tokens < 389) == bool(rate)
-    assert asked.statistics.cached_tokens > 0 or kind == "hybrid"
+    assert "the disk was slower" in asked.statistics.cache_reason
+    assert 389 - 200 - 2 * 16 < asked.statistics.cached_tokens <= 389 - 200
+
+
+def test_a_slow_disk_is_waited_for_until_the_rate_of_prefill_is_known(kind, tmp_path, hurried):
+    prompt, read, may_read = opening(390, 1), restore.read_chunk, threading.Event()
+    Rig(kind, tmp_path).chat(prompt)
+    rig = Rig(kind, tmp_path, executor=None)
+    with mock.patch.object(restore, "read_chunk", lambda *a: may_read.wait(PATIENCE) and read(*a)):
+        asked = rig.ask(prompt)
+        for _ in range(5):
+            rig.scheduler.turn()
+        may_read.set()
+        rig.drain()
+    assert (asked.statistics.cached_tokens, asked.reply) == (389, unbroken(kind, prompt, 4))
+    assert "the disk was slower" not in asked.statistics.cache_reason
 
 
 def test_replies_go_on_during_a_slow_restore_which_can_be_cancelled(kind, tmp_path):
@@ -86,7 +113,7 @@ def test_replies_go_on_during_a_slow_restore_which_can_be_cancelled(kind, tmp_pa
     rig, read, may_read = Rig(kind, tmp_path, executor=None), restore.read_chunk, threading.Event()
 
     def hanging(folder, chunk, *rest):
-        assert chunk.start < 100 or may_read.wait(30)
+        assert chunk.start < 100 or may_read.wait(PATIENCE)
         return read(folder, chunk, *rest)
 
     with mock.patch.object(restore, "read_chunk", hanging):

@@ -1,15 +1,15 @@
-"""SmolVLM, whose tiles take long enough to watch."""
+"""SmolVLM: a real model, which cuts a picture into tiles."""
 
-import time
+from itertools import takewhile
 
-import psutil
 import pytest
 from PIL import Image
 
-from keepwarm import ContentDelta, Media, Message, Progress, Request, Sampling
+from keepwarm import Media, Message, Progress, Request, Sampling
 from tests.companions import saved
 from tests.real_models import smolvlm
 from tests.serving import wait_until
+from tests.workers import patched_workers
 
 
 @pytest.fixture
@@ -28,21 +28,35 @@ def test_it_tells_red_from_blue(engine):
         assert colour in engine.generate(about(colour)).message.content.lower()
 
 
-def test_encoding_shows_progress_lets_others_on_and_can_be_cancelled(engine):
-    with engine.stream(about("red", (512, 512))) as seeing:
+# The first tile is encoded, but not handed over until it has been cancelled.
+HELD_ENCODING = """
+import pathlib, time
+from keepwarm.engine.runtimes.llama.media.projector import Encoding
+
+run = Encoding._run
+
+def held(encoding, encode):
+    def until_cancelled():
+        embeddings = encode()
+        while not encoding._is_cancelled:
+            time.sleep(0.01)
+        pathlib.Path({cancelled!r}).touch()
+        return embeddings
+
+    return run(encoding, until_cancelled)
+
+Encoding._run = held
+"""
+
+
+def test_encoding_shows_progress_lets_others_on_and_can_be_cancelled(engine, tmp_path):
+    held = HELD_ENCODING.format(cancelled=str(cancelled := tmp_path / "cancelled"))
+    with patched_workers(held), engine.stream(about("red", (512, 512))) as seeing:
         progress = (event.done for event in seeing if isinstance(event, Progress))
-        first_tile = [next(progress) for _ in range(6)]
+        first_tile = list(takewhile(lambda done: done < 50, progress))  # of its 64 rows
         assert first_tile == sorted(set(first_tile))
-        assert first_tile[-1] < 64
         text = Request(messages=[Message("user", "Hello.")], max_tokens=3)
         assert engine.generate(text).message.content
-        assert not any(isinstance(event, ContentDelta) for event in list(seeing._items))
-    worker = psutil.Process(engine.model().pid)
-
-    def is_idle():
-        before = worker.cpu_times().user
-        time.sleep(0.2)
-        return worker.cpu_times().user - before < 0.05
-
-    wait_until(is_idle)
-    assert max(each.tokens for each in engine.sessions()) < 1000  # of 17 tiles of 64 rows
+        assert not cancelled.exists()
+    wait_until(cancelled.exists)
+    assert max(each.tokens for each in engine.sessions()) < 64
