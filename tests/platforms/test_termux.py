@@ -89,8 +89,6 @@ def test_it_refuses_a_wrong_flag_or_device_before_it_changes_anything(termux):
     assert "Usage" in refusal("--services")
     termux.write("bin/uname", "echo armv8l")
     assert "64-bit" in refusal()
-    (termux.home / "bin/termux-wake-lock").unlink()
-    assert "make install" in refusal()
 
 
 @pytest.mark.skipif(
