@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from keepwarm.server.cli.common import Commands, add_command
-from keepwarm.server.cli.owner import key_of
+from keepwarm.server.cli.owner import key_of, running_server
 from keepwarm.server.config.load import Config
 
 
@@ -13,4 +13,6 @@ def register(commands: Commands) -> None:
 
 
 def run(_: Namespace, config: Config) -> None:
+    if server := running_server(config):  # it may have been given another with --api-key
+        server.call("GET", "/v1/sessions", params={"limit": 1})
     print(key_of(config))

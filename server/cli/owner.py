@@ -49,13 +49,16 @@ def advertised(state: Path, address: str) -> Iterator[None]:
         yield
 
 
-def live_address(state: Path) -> str | None:
+def running_server(config: Config) -> "Remote | None":
     """Another program may have taken a killed server's port, and must not be sent the key."""
-    with suppress(FileNotFoundError), (state / ADDRESS_FILE).open() as file:
+    address = config.engine.state / ADDRESS_FILE
+    with suppress(FileNotFoundError), address.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return file.read()
+            from keepwarm.server.cli.remote import Remote
+
+            return Remote(file.read(), key_of(config))
     return None
 
 
@@ -68,14 +71,13 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
     try:
         engine = Engine(*model_files, settings=config.engine if evict else uncapped)
     except StateLockedError as error:
-        if not (address := live_address(config.engine.state)):
+        if not (server := running_server(config)):
             raise StateLockedError(
                 f"{error} To use several commands at once, start `keepwarm serve` first."
             ) from None
     else:
         with engine:
+            (config.engine.state / ADDRESS_FILE).unlink(missing_ok=True)  # a killed server left it
             yield engine
         return
-    from keepwarm.server.cli.remote import Remote
-
-    yield Remote(address, key_of(config))
+    yield server

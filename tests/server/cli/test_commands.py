@@ -103,11 +103,11 @@ def test_models_lists_every_file_with_and_without_a_server(user):
     assert listed == {"tiny-dense": ("chat", 256, "ready"), "page": ("invalid", None, "unloaded")}
 
 
-@pytest.mark.parametrize("key", [None, "sesame"])
-def test_the_greeting_has_a_curl_line_that_works(user, key):
+@pytest.mark.parametrize(("key", "host"), [("", ""), ("sesame", ""), ("", "0.0.0.0")])
+def test_the_greeting_has_a_curl_line_that_works(user, key, host):
     user.add_model("tiny-dense")
     (user.models / "zoe's parrot.gguf").symlink_to(standin("parrot-chat"))
-    user.env |= {"KEEPWARM_API_KEY": key or "", "no_proxy": "127.0.0.1"}
+    user.env |= {"KEEPWARM_API_KEY": key, "KEEPWARM_HOST": host, "no_proxy": "127.0.0.1"}
     with user.serving("ZOE'S parrot", "--backend", "cpu") as server:
         lines = takewhile(lambda line: not line.startswith("Try it"), server.stdout)
         greeting, curl = [" ".join(line.split()) for line in lines], server.stdout.readline()
@@ -116,7 +116,7 @@ def test_the_greeting_has_a_curl_line_that_works(user, key):
     assert greeting[2].startswith("Models zoe's parrot (chat, ")
     assert greeting[3].startswith("tiny-dense (chat, ")
     assert greeting[4] == "Backend cpu"
-    assert "sesame" not in curl
+    assert (key or user.run("key").strip()) not in curl
     assert reply["choices"][0]["message"]["content"].endswith("story told.")
     assert "WARNING" not in server.log
     assert "tiny-dense" not in server.log

@@ -26,6 +26,11 @@ def test_the_key_is_private_lasts_and_stays_out_of_a_log(user):
     assert user.run("key", "--api-key", "sesame") == "sesame\n"
 
 
+def test_a_key_that_the_running_server_would_refuse_is_not_printed(user):
+    with user.serving("--api-key", "sesame"):
+        assert "--api-key" in user.refusal("key")
+
+
 def test_callers_that_come_together_get_one_key_even_after_a_kill_left_it_empty(tmp_path):
     (tmp_path / "key").touch(0o644)
     with ThreadPoolExecutor(8) as threads:
