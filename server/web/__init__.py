@@ -12,9 +12,9 @@ from starlette.staticfiles import StaticFiles
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.http.jsontext import Json
-from keepwarm.server.web import markdown
 from keepwarm.server.web.download import Download
 
+MOST_CHARACTERS = 2**18  # of Markdown
 POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -42,7 +42,7 @@ router = APIRouter(route_class=JsonRoute, include_in_schema=False)
 
 
 class MarkdownBody(Wire):
-    text: Annotated[str, Field(max_length=markdown.MOST_CHARACTERS)]
+    text: Annotated[str, Field(max_length=MOST_CHARACTERS)]
 
 
 class DownloadBody(Wire):
@@ -63,6 +63,8 @@ async def get_file(name: str, http: Request) -> Response:
 
 @router.post("/page/markdown")
 def render_markdown(body: MarkdownBody) -> Json:
+    from keepwarm.server.web import markdown  # slow to import
+
     return asdict(markdown.render(body.text))
 
 

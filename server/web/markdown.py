@@ -16,11 +16,11 @@ from markdown_it.renderer import RendererHTML
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
+from markdown_it.utils import EnvType
 
 from keepwarm.server.http.errors import invalid
-from keepwarm.server.web import syntax, tex
+from keepwarm.server.web import formulas, syntax
 
-MOST_CHARACTERS = 2**18
 MOST_TOKENS = 100_000
 MOST_NESTING = 90  # at 100, markdown-it drops the text without a word
 # Of the processor's time. markdown-it reads text again for each level of brackets or quotation
@@ -54,15 +54,20 @@ class _Renderer(RendererHTML):
         address = str(tokens[idx].attrs["src"])
         return f"{_anchor(address)}{escapeHtml(tokens[idx].content or address)}</a>"
 
-    def formula(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
-        token = tokens[idx]
-        mathml = tex.to_mathml(token.content, display=token.block)
-        return mathml or f"<code>{escapeHtml(token.markup)}</code>"
+    def formula(self, tokens: Sequence[Token], idx: int, _: object, env: EnvType) -> str:
+        _check_time(env)
+        opening, source = tokens[idx].markup, tokens[idx].content
+        mathml = formulas.to_mathml(source, display=opening in syntax.DISPLAY_ENDS)
+        return mathml or f"<code>{escapeHtml(opening + source + syntax.ENDS[opening])}</code>"
 
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:  # noqa: N802
         return SAFE_LINK.match(url) is not None
+
+    def normalizeLinkText(self, link: str) -> str:  # noqa: N802
+        """As it was written: decoded, an address can look like another's."""
+        return link
 
 
 def _refuse_too_much(state: StateBlock, *_: object) -> bool:
@@ -75,9 +80,13 @@ def _refuse_too_much(state: StateBlock, *_: object) -> bool:
 
 
 def _refuse_too_slow(state: StateBlock | StateInline, *_: object) -> bool:
-    if time.thread_time() > state.env["deadline"]:
-        raise invalid("text", "it takes too long to render.")
+    _check_time(state.env)
     return False
+
+
+def _check_time(env: EnvType) -> None:
+    if time.thread_time() > env["deadline"]:
+        raise invalid("text", "it takes too long to render.")
 
 
 _parser = _Parser("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
@@ -90,7 +99,8 @@ syntax.extend(_parser)
 
 
 def render(text: str) -> Rendering:
-    tokens = _parser.parse(text, {"deadline": time.thread_time() + MOST_SECONDS})
+    env = {"deadline": time.thread_time() + MOST_SECONDS}
+    tokens = _parser.parse(text, env)
     for token in tokens:
         if style := token.attrs.pop("style", None):  # the page's policy forbids inline styles
             token.attrs["class"] = str(style).removeprefix("text-align:")
@@ -98,7 +108,7 @@ def render(text: str) -> Rendering:
         i: token.map[0] for i, token in enumerate(tokens) if token.map and not token.level
     }
     blocks = [
-        _parser.renderer.render(tokens[start:end], _parser.options, {})
+        _parser.renderer.render(tokens[start:end], _parser.options, env)
         for start, end in pairwise([*first_lines, len(tokens)])
     ]
     settled = max(0, len(blocks) - OPEN_BLOCKS)

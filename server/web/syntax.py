@@ -2,50 +2,43 @@
 
 import re
 
+from linkify_it import LinkifyIt
+from linkify_it.main import Match
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
+from mdit_py_plugins.texmath.index import RuleDictType, make_inline_func
 
-SCHEME = re.compile(r"(?<![a-z0-9])https?\Z", re.IGNORECASE)
-# Brackets belong to an address only in pairs, and the punctuation after it never does.
-AFTER_SCHEME = re.compile(
-    r"://(?=[\w\[])(?:[^\s<>()\[\]`\"\u2018-\u201f\u3000-\u303f\uff00-\uff20]"
-    r"|\([^\s<>()]{0,200}\)|\[[^\s<>\[\]]{0,200}\]){1,2000}(?<![.,:;!?'*_~\\])"
-)
+# linkify-it would read on through code, quotation marks and Chinese punctuation.
+ADDRESS = re.compile(r"[^\s`\u2018-\u201f\u3000-\u303f\uff00-\uff20]{0,2000}")
 BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
-# A formula's length is bounded, so that many unclosed ones take linear time.
-FORMULA = re.compile(
-    r"\\\((?P<inline>(?:(?!\\\().){1,1000}?)\\\)"
-    r"|\\\[(?P<display>(?:(?!\\\[).){1,2000}?)\\\]"
-    r"|\$\$(?P<display_dollars>[^$]{1,2000})\$\$"
-    # Pandoc's rule, which leaves "$5 or $6" alone; nor is "$HOME/$USER" a formula.
-    r"|(?<![\w$])\$(?P<dollars>(?!\s)[^$`\n]{1,500})(?<![\s\\])\$(?![a-zA-Z0-9_{(])",
-    re.DOTALL,
-)
+# By their opening. texmath's own patterns take "$HOME/$USER" for a formula, and miss one that is
+# displayed within a line. Lengths are bounded, so that many unclosed ones take linear time.
+FORMULAS = {
+    r"\(": r"\\\(((?:(?!\\\().){1,1000}?)\\\)",
+    r"\[": r"\\\[((?:(?!\\\[).){1,2000}?)\\\]",
+    "$$": r"\$\$([^$]{1,2000})\$\$",
+    "$": r"(?<![\w$])\$((?!\s)[^$`\n]{1,500})(?<![\s\\])\$(?![a-zA-Z0-9_{(])",  # Pandoc's rule
+}
 DISPLAY_ENDS = {r"\[": r"\]", "$$": "$$"}
+ENDS = {**DISPLAY_ENDS, r"\(": r"\)", "$": "$"}
+
+
+class _Addresses(LinkifyIt):  # type: ignore[misc]
+    def match_at_start(self, text: str) -> Match | None:
+        found = ADDRESS.match(text)
+        return super().match_at_start(found[0].rstrip("*_~") if found else "")
 
 
 def extend(parser: MarkdownIt) -> None:
-    for rule in _address, _break, _formula:
-        parser.inline.ruler.before("escape", rule.__name__, rule)
+    parser.options["linkify"], parser.linkify = True, _Addresses()
+    parser.core.ruler.disable("linkify")  # it takes "main.py" for an address, and has no deadline
+    parser.inline.ruler.before("escape", "break", _break)
+    for opening, pattern in FORMULAS.items():
+        rex = re.compile(pattern, re.DOTALL)
+        rule = RuleDictType(name="formula", rex=rex, tag=opening, tmpl="")
+        parser.inline.ruler.before("escape", opening, make_inline_func(rule))
     parser.block.ruler.before("fence", "formula", _formula_block, {"alt": ["paragraph"]})
-
-
-def _address(state: StateInline, silent: bool) -> bool:
-    """Rules run at punctuation, so the scheme has already been taken as text."""
-    if silent or state.linkLevel:
-        return False
-    scheme = SCHEME.search(state.pending[-6:])
-    rest = scheme and AFTER_SCHEME.match(state.src, state.pos, state.posMax)
-    if not (scheme and rest):
-        return False
-    address = scheme[0] + rest[0]
-    state.pending = state.pending.removesuffix(scheme[0])
-    state.push("link_open", "a", 1).attrs["href"] = state.md.normalizeLink(address)
-    state.push("text", "", 0).content = address
-    state.push("link_close", "a", -1)
-    state.pos = rest.end()
-    return True
 
 
 def _break(state: StateInline, silent: bool) -> bool:
@@ -53,17 +46,6 @@ def _break(state: StateInline, silent: bool) -> bool:
         return False
     if not silent:
         state.push("hardbreak", "br", 0)
-    state.pos = match.end()
-    return True
-
-
-def _formula(state: StateInline, silent: bool) -> bool:
-    if not (match := FORMULA.match(state.src, state.pos, state.posMax)):
-        return False
-    if not silent:
-        kind = str(match.lastgroup)
-        token = state.push("formula", "math", 0)
-        token.content, token.markup, token.block = match[kind], match[0], "display" in kind
     state.pos = match.end()
     return True
 

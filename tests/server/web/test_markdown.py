@@ -1,6 +1,8 @@
 """The renderer and the page's routes, without a browser."""
 
 import re
+import subprocess
+import sys
 import time
 from html.parser import HTMLParser
 
@@ -10,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.server.http.errors import ApiError
-from keepwarm.server.web import markdown
+from keepwarm.server.web import MOST_CHARACTERS, markdown
 from tests.server.common import refusal
 from tests.server.web.script import ATTACK, TEXT
 
@@ -32,14 +34,19 @@ texts = st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join)
 
 TAGS = re.compile("a|blockquote|br|code|em|h[1-6r]|li|[ou]l|p|pre|s|strong|t(able|body|head|[dhr])")
 MATH_TAGS = re.compile(
-    "m(ath|[ino]|row|text|space|frac|sqrt|root|sub|sup|subsup|under|over|underover|table|t[dr])"
+    "m(ath|[ino]|row|text|space|frac|sqrt|root|sub|sup|subsup|under|over|underover|table|t[dr]"
+    "|style|padded|phantom|enclose)"
 )
-MATH_ATTRIBUTES = {"accent", "class", "display", "linethickness", "lspace", "movablelimits"}
-MATH_ATTRIBUTES |= {"rspace", "stretchy", "width"}
+MATH_ATTRIBUTES = {"accent", "display", "linethickness", "lspace", "movablelimits", "rspace"}
+MATH_ATTRIBUTES |= {"stretchy", "width", "columnalign", "displaystyle", "form", "mathvariant"}
+MATH_ATTRIBUTES |= {"maxsize", "minsize", "notation", "scriptlevel"}
 FORMULA_PARTS = (
     *("x", "12", "^", "_", "{", "}", "&", "<", '"', "[", "]", "\\\\", "\\", r"\frac", r"\sqrt"),
     *(r"\left", r"\right", r"\text{", r"\begin{cases}", r"\end{cases}", r"\mathbb", ATTACK),
+    *(r"\href{javascript:a}", r"\style{color:red}", r"\class{notice}", r"\unicode{x3c}", "&#x3c;"),
+    *(r"\hspace{", r"\color{", r"\verb|", "|", r"\operatorname{", r"\tag{", r"\hbox{", "$"),
 )
+FRACTIONS = "$$" + r"\frac12" * 250 + "$$\n\n"
 
 
 class Harmless(HTMLParser):
@@ -78,6 +85,9 @@ def test_any_text_gives_only_harmless_tags(text):
         "[a](/v1/sessions) [b](//a.example) [c]() ![d]()",
         "![a](data:image/png;base64,AAAA)",
         '![" onload="a](https://a.example/"><b>)',
+        r"\(\href{javascript:alert(1)}{a} \style{position:fixed}{b} \class{notice}{c}\)",
+        r"\(\text{<img src=x onerror=alert(1)>} \text{&lt;b&gt;&#x3c;b&#x3e;} \verb|<b>|\)",
+        r'\(\color{a" onclick="b}c \hspace{1" onclick="b} \unicode{x3c}b\unicode{x3e}\)',
         '```"><script>\n</pre><script>\n```',
     ],
 )
@@ -105,17 +115,38 @@ def test_any_formula_gives_only_harmless_tags(source):
         ("$5 or $6, and $HOME/$USER", "<p>$5 or $6, and $HOME/$USER</p>"),
         (r"$\frac12$", "<mfrac><mn>1</mn><mn>2</mn></mfrac>"),
         (r"\(a_i^{2.5}\)", "<msubsup><mi>a</mi><mi>i</mi><mrow><mn>2.5</mn></mrow></msubsup>"),
-        (r"$$\sqrt[3]\pi$$", "<mroot><mi>π</mi><mrow><mn>3</mn></mrow></mroot>"),
+        (r"$$\sqrt[3]\pi$$", "<mroot><mi>π</mi><mn>3</mn></mroot>"),
         (r"\[\sum_i \text{if a}\]", "</munder><mtext>if\N{NO-BREAK SPACE}a</mtext>"),
-        ("So:\n\\[\na\n+ b\n\\]", '<math display="block"><mrow><mi>a</mi><mo stretchy="false">+'),
-        (r"\(\begin{pmatrix}a&b\\c&d\end{pmatrix}\)", "<mi>b</mi></mrow></mtd></mtr><mtr>"),
+        ("So:\n\\[\na\n+ b\n\\]", '<math display="block"><mrow><mi>a</mi><mo>+'),
+        (r"\(\begin{pmatrix}a&b\\c&d\end{pmatrix}\)", "<mi>b</mi></mtd></mtr><mtr>"),
         (r"\(\unheard{of} < 1\)", r"<code>\(\unheard{of} &lt; 1\)</code>"),
-        (rf"\({'{' * 400}{'}' * 400}\)", r"<code>\({{{"),
+        (rf"\[{'{' * 990}{'}' * 990}\]", r"<code>\[{{{"),
+        (r"$\frac{a}$ $a^{b$", r"<code>$\frac{a}$</code> <code>$a^{b$</code>"),
+        (r"\(\def\a{\a\a}\a\)", r"<code>\(\def"),
+        (r"$5% + x$", "<mn>5</mn><mi>%</mi><mo>+</mo><mi>x</mi>"),
+        (r"$\text{<b>50\%&amp;}$", "<mtext>&lt;b&gt;50%&amp;amp;</mtext>"),
+        (r"$\hspace{999em}\rule{1em}{999em}$", '<mspace></mspace><mspace width="1em"></mspace>'),
+        (r"$\begin{aligned}a&=b\\c&=d\end{aligned}$", '</mtr><mtr><mtd columnalign="right"><mi>c'),
+        (r"$a\\b$", "<mtr><mtd><mi>a</mi></mtd></mtr><mtr>"),
+        (
+            r"$\mathrm{d}\sin x$",
+            '"normal">d</mi></mrow></mrow><mo lspace="0.1em" rspace="0.15em">sin',
+        ),
+        ("main.py, a@b.example, ftp://a.example", "<p>main.py, a@b.example, ftp://a.example</p>"),
+        ("https://a.example/%41\N{IDEOGRAPHIC FULL STOP}b", ">https://a.example/%41</a>"),
+        ("_https://a.example/b_", '<em><a href="https://a.example/b">'),
     ],
     ids=lambda text: text[:20],
 )
 def test_what_models_write_beyond_commonmark(text, wanted):
     assert wanted in "".join(blocks(text))
+
+
+def test_the_server_starts_without_the_renderers_libraries():
+    code = "import sys, keepwarm.server.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "keepwarm.server.web" in loaded
+    assert not {"latex2mathml", "linkify_it", "markdown_it", "mdit_py_plugins"} & set(loaded)
 
 
 def test_only_the_last_blocks_come_again():
@@ -126,10 +157,10 @@ def test_only_the_last_blocks_come_again():
 @pytest.mark.parametrize(
     "text",
     [
-        "a" * (markdown.MOST_CHARACTERS + 1),
+        "a" * (MOST_CHARACTERS + 1),
         ("a|" * 200 + "\n" + "-|" * 200 + "\na" * 200 + "\n\n") * 99,
         "> " * 120 + "lost",
-        "[" * markdown.MOST_CHARACTERS,
+        "[" * MOST_CHARACTERS,
     ],
     ids=["long", "vast-tables", "deep", "slow"],
 )
@@ -140,14 +171,14 @@ def test_text_past_the_limits_is_refused(server, text):
 
 @pytest.mark.parametrize(
     "piece",
-    ["[", "![", "http://a[", "[ http://a ", "\\[\n", ">" * 80 + "a\n" + "b\n" * 100],
+    ["[", "![", "http://a[", "[ http://a ", "\\[\n", ">" * 80 + "a\n" + "b\n" * 100, FRACTIONS],
     ids=lambda piece: piece[:12],
 )
 def test_slow_text_is_refused_in_time(monkeypatch, piece):
     monkeypatch.setattr(markdown, "MOST_SECONDS", 0.05)
     began = time.thread_time()
     with pytest.raises(ApiError, match="too long"):
-        markdown.render(piece * (markdown.MOST_CHARACTERS // len(piece)))
+        markdown.render(piece * (MOST_CHARACTERS // len(piece)))
     assert time.thread_time() - began < 1
 
 
