@@ -1,12 +1,10 @@
 // The server's HTTP API: the key, errors and event streams.
 
 import { ofBrowser } from "./preferences.js";
-import { signal } from "./signal.js";
 
 const LONGEST_SILENCE_MS = 30_000; // a live stream sends something every two seconds
 
-/** Emits whether a key had been sent. */
-export const keyRefused = signal();
+export const NEEDS_KEY = "invalid_api_key";
 
 export class ApiError extends Error {
   constructor({ message, code }) {
@@ -17,24 +15,29 @@ export class ApiError extends Error {
 
 const unreachable = () => new ApiError({ message: "The connection was lost.", code: "unreachable" });
 const lost = () => Promise.reject(unreachable());
-/** Under /api an error is only a text. */
-const toError = (error, status) =>
-  new ApiError(typeof error === "string" ? { message: error, code: status === 401 ? "invalid_api_key" : undefined } : error);
 
-let key = ofBrowser.get("key");
+/** Under /api an error is only a text. */
+function toError(error, status) {
+  const { message, code } = typeof error === "string" ? { message: error } : error;
+  return new ApiError({ message, code: status === 401 ? NEEDS_KEY : code });
+}
+
+let ownKey = ""; // for a browser that keeps nothing
+
+/** Another tab may have been given it. */
+export const currentKey = () => ofBrowser.get("key") || ownKey;
 
 export function useKey(given) {
-  key = String.fromCharCode(...new TextEncoder().encode(given)); // a header holds bytes
-  ofBrowser.set("key", key);
+  ownKey = String.fromCharCode(...new TextEncoder().encode(given)); // a header holds bytes
+  ofBrowser.set("key", ownKey);
 }
 
 async function request(method, path, content, signal) {
-  const sent = key;
   const [body, type] = content instanceof Blob ? [content, "octet-stream"] : [JSON.stringify(content), "json"];
-  const headers = { "Content-Type": `application/${type}`, "X-Api-Key": sent };
+  const headers = { "Content-Type": `application/${type}` };
+  if (currentKey()) headers.Authorization = `Bearer ${currentKey()}`;
   const response = await fetch(path, { method, headers, body, signal }).catch(lost);
   if (response.ok) return response;
-  if (response.status === 401 && sent === key) keyRefused.emit(sent !== "");
   const refusal = await response.json().catch(() => null); // a proxy's is not JSON
   throw refusal?.error ? toError(refusal.error, response.status) : unreachable();
 }

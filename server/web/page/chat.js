@@ -1,5 +1,6 @@
 // One chat: what can be done to it, and saving it as it changes.
 
+import { sessionsOf } from "./erasing.js";
 import { newCacheKey, newId } from "./ids.js";
 import { needsRendering, noHtml, render } from "./markdown.js";
 import { Pacer } from "./pace.js";
@@ -19,7 +20,8 @@ const blank = () => ({
   title: "",
   messages: [],
   tip: null,
-  // Older records lack these two.
+  // Older records lack these three.
+  sessions: [], // the ids of all that it has made on the server
   settings: ofNewChat(),
   cacheKey: newCacheKey(), // or chats that open alike would share a session, and so an export
 });
@@ -36,6 +38,7 @@ export class Chat {
   writing = null;
   writtenElsewhere = false;
   saveFailed = false;
+  isDeletedElsewhere = false;
   #changes = 0;
   #changesStored = 0;
   #ownReply = null; // the last that this tab wrote
@@ -59,7 +62,7 @@ export class Chat {
     return this.writing !== null || this.writtenElsewhere;
   }
 
-  /** The id of the server's session, once a reply has ended by itself. */
+  /** The id of the server's session of the branch that is shown. */
   get session() {
     return this.thread.findLast(({ stats }) => stats?.session)?.stats.session;
   }
@@ -202,7 +205,13 @@ export class Chat {
       this.#change();
       this.#renderer.soon();
     };
-    await writeReply(this.thread, this.record, writing.controller.signal, report);
+    const started = (session) => {
+      this.record.sessions = [...new Set([...sessionsOf(this.record), session])].filter(Boolean);
+      reply.stats.session = session ?? undefined;
+      this.#change();
+      this.save();
+    };
+    await writeReply(this.thread, this.record, writing.controller.signal, { started, report });
     this.writing = null;
     this.#change();
     this.renderMarkdown();

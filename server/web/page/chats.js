@@ -1,6 +1,8 @@
 // All the chats: one object for each that this tab has opened, kept in step with other tabs.
 
 import { Chat, deletedElsewhere, saved } from "./chat.js";
+import { dropStaleDrafts } from "./drafts.js";
+import { erase, owe, sessionsOf } from "./erasing.js";
 import { signal } from "./signal.js";
 import * as storage from "./storage.js";
 
@@ -46,21 +48,39 @@ export async function list() {
   return [...byId.values()].sort((a, b) => b.updated - a.updated);
 }
 
+/** From this browser. Returns the ids of its sessions, which are still to be erased. */
 export async function remove(id) {
-  forget(id);
-  await storage.remove(id);
+  const own = forget(id)?.record;
+  const sessions = [...new Set([own, await storage.read(id).catch(() => null)].filter(Boolean).flatMap(sessionsOf))];
+  owe(sessions); // first, in case the tab is closed
+  await storage.remove(id).catch((error) => own?.revision === 0 || Promise.reject(error)); // it was never stored
+  await dropDrafts();
   otherTabs.postMessage({ id, deleted: true });
   saveAll(); // there may be room now
   listChanged.emit();
+  return sessions;
 }
 
 const saveAll = () => opened.forEach((chat) => chat.save());
+
+export const dropDrafts = () => dropStaleDrafts([...opened].map(({ record }) => record));
 
 function forget(id) {
   const chat = find(id);
   opened.delete(chat);
   chat?.discard();
   removed.emit(id);
+  return chat;
+}
+
+/** A reply that this tab was writing may have made a session that the other did not know of. */
+function followDeletion(id) {
+  const chat = find(id);
+  if (chat) chat.isDeletedElsewhere = true;
+  if (chat?.writing || chat?.unsaved) erase(sessionsOf(chat.record)).catch(() => {}); // they stay owed
+  forget(id);
+  dropDrafts();
+  listChanged.emit();
 }
 
 saved.listen((chat) => {
@@ -68,10 +88,7 @@ saved.listen((chat) => {
   listChanged.emit();
 });
 
-deletedElsewhere.listen((chat) => {
-  forget(chat.id);
-  listChanged.emit();
-});
+deletedElsewhere.listen(({ id }) => followDeletion(id));
 
 /** A tab that is writing may be closed without a word, so it is believed only for a while. */
 function follow(chat, record, writing, believedMs = ANSWER_MS) {
@@ -88,7 +105,7 @@ setInterval(() => {
 otherTabs.onmessage = async ({ data: { id, writing, asking, deleted } }) => {
   const chat = find(id);
   if (asking) return chat?.writing && otherTabs.postMessage({ id, writing: true });
-  if (deleted) forget(id);
+  if (deleted) return followDeletion(id);
   const record = chat && (await storage.read(id).catch(() => null));
   // A chat with changes of its own keeps them, and forks when it saves.
   if (record && !chat.writing && !chat.unsaved && record.revision >= chat.record.revision) follow(chat, record, writing);

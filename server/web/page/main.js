@@ -1,14 +1,15 @@
 // The page: shows the view that the address names, and draws it again when anything changes.
 // The modules beside this one hold the state, and know nothing of those in views/.
 
-import { keyRefused } from "./api.js";
 import { changed, finished, forked } from "./chat.js";
 import * as chats from "./chats.js";
+import { eraseOwed } from "./erasing.js";
+import { keyGiven, takeKeyFromAddress, whenKeyIsNeeded } from "./key.js";
 import { downloadChanged, followDownload } from "./pull.js";
 import { listModels, server, watch } from "./server.js";
 import { listingChanged, openListing, refreshListing } from "./sessions.js";
 import { showComposer } from "./views/composer.js";
-import { askForKeyOnce } from "./views/dialogs.js";
+import { askForKey, askForKeyOnce } from "./views/dialogs.js";
 import { $, onceAFrame } from "./views/dom.js";
 import { forgetRemark, showNotices, tell } from "./views/notices.js";
 import { showModelNotice } from "./views/model-notice.js";
@@ -23,9 +24,9 @@ let chat = null; // none in the status view
 let addressed = null; // the id of the chat that the address names
 let entries = [];
 
+// The tab's title never names the chat: the browser's history would keep it after a deletion.
 const draw = onceAFrame(() => {
   document.body.dataset.view = chat ? "chat" : "status";
-  document.title = chat?.record.title ? `${chat.record.title} · keepwarm` : "keepwarm";
   showSidebar(entries, chat?.id ?? "status");
   showNotices();
   if (!chat) return showStatus();
@@ -38,6 +39,7 @@ const draw = onceAFrame(() => {
 
 /** "#chat/CHAT[/MESSAGE]" or "#status[/SESSION]". Anything else is a new chat. */
 async function route() {
+  takeKeyFromAddress();
   const { hash } = location;
   const [view, id, message] = hash.split("/");
   const opened = view === "#status" ? null : await chats.open(id);
@@ -83,11 +85,17 @@ function fitAboveKeyboard() {
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 visualViewport.addEventListener("resize", fitAboveKeyboard);
-keyRefused.listen(askForKeyOnce);
+whenKeyIsNeeded(askForKey);
+server.locked.listen(askForKeyOnce);
+for (const follow of [listModels, refresh, eraseOwed]) keyGiven.listen(follow);
 for (const change of [server.changed, listingChanged, downloadChanged]) change.listen(draw);
-server.returned.listen(refresh);
+for (const follow of [refresh, eraseOwed]) server.returned.listen(follow);
 chats.listChanged.listen(relist);
-chats.removed.listen((id) => id === chat?.id && location.replace("#"));
+chats.removed.listen((id) => {
+  $("announcer").textContent = "";
+  if (!$("settings-dialog").open) $("settings").reset();
+  if (id === chat?.id) location.replace("#");
+});
 changed.listen((which) => {
   if (which !== chat) return;
   keepAddress();
@@ -105,4 +113,6 @@ forked.listen(() => {
 
 await route();
 relist();
+chats.dropDrafts();
+eraseOwed();
 watch();

@@ -1,5 +1,7 @@
 // Small things to remember. The page works without them, in a browser that keeps nothing.
 
+const PREFIX = "keepwarm.";
+
 function memory(area) {
   const attempt = (use) => {
     try {
@@ -8,11 +10,15 @@ function memory(area) {
       return null;
     }
   };
+  const full = (name) => PREFIX + name;
+  /** Null or "" leaves nothing behind. */
+  const set = (name, text) => attempt((store) => (text ? store.setItem(full(name), text) : store.removeItem(full(name))));
   return {
-    get: (name) => attempt((store) => store.getItem(`keepwarm.${name}`)) ?? "",
-    set: (name, text) => attempt((store) => store.setItem(`keepwarm.${name}`, text)),
-    getJson: (name) => attempt((store) => JSON.parse(store.getItem(`keepwarm.${name}`))),
-    setJson: (name, value) => attempt((store) => store.setItem(`keepwarm.${name}`, JSON.stringify(value))),
+    names: () => (attempt(Object.keys) ?? []).filter((key) => key.startsWith(PREFIX)).map((key) => key.slice(PREFIX.length)),
+    get: (name) => attempt((store) => store.getItem(full(name))) ?? "",
+    set,
+    getJson: (name) => attempt((store) => JSON.parse(store.getItem(full(name)))),
+    setJson: (name, value) => set(name, value === null ? null : JSON.stringify(value)),
   };
 }
 

@@ -24,11 +24,11 @@ export function promptName(thread, { system = "", thinking } = {}, model) {
 }
 
 /**
- * Writes the last message of `thread`, going on from any text that it has. `report` gets the
- * progress until the first token. The message's `end` is left as "stop", "limit" (of tokens),
- * "length" (of the context), "stopped" or "failed".
+ * Writes the last message of `thread`, going on from any text that it has. `started` gets its
+ * session's id, and `report` the progress until the first token. The message's `end` is left as
+ * "stop", "limit" (of tokens), "length" (of the context), "stopped" or "failed".
  */
-export async function writeReply(thread, { settings = {}, cacheKey }, signal, report) {
+export async function writeReply(thread, { settings = {}, cacheKey }, signal, { started, report }) {
   const reply = thread.at(-1);
   const history = sentPart(thread).filter((m) => m.content || m.pictures?.length || (m === reply && m.reasoning));
   const prompt = () => promptName(thread, settings, reply.model);
@@ -43,7 +43,8 @@ export async function writeReply(thread, { settings = {}, cacheKey }, signal, re
     await settleModel(reply, signal);
     const count = counter(reply, prompt());
     const chunks = stream("v1/chat/completions", { model: reply.model, ...body }, signal);
-    await whileLoading(chunks.next()); // the first holds only the role
+    const { value: first } = await whileLoading(chunks.next()); // it holds no text
+    started(first?.cache?.session);
     let progress = {};
     for await (const chunk of chunks) {
       const hasText = take(reply, chunk);

@@ -1,6 +1,7 @@
 // What the page knows of the server: whether it is up, its models, and how far they have loaded.
 
-import { call } from "./api.js";
+import { call, currentKey, NEEDS_KEY } from "./api.js";
+import { asOwner } from "./key.js";
 import { sleep } from "./pace.js";
 import { ofBrowser } from "./preferences.js";
 import { signal } from "./signal.js";
@@ -15,6 +16,7 @@ export const server = {
   models: null, // every model file, damaged ones too, once the server has listed them
   loaded: [], // from /health
   changed: signal(),
+  locked: signal(), // it answers nothing without the key
   returned: signal(), // it can be used again, after an outage or a refusal
 };
 
@@ -41,13 +43,15 @@ export const stageOf = (id) => server.loaded.find((model) => model.id === id);
 const readyModels = () => server.loaded.map((model) => model.state === "ready" && model.id).join();
 
 export async function listModels(signal) {
-  const refused = server.refusal;
+  const [refused, key] = [server.refusal, currentKey()];
   try {
     server.models = (await call("GET", "v1/models?all=true", undefined, signal)).data;
     server.refusal = null;
     if (refused) server.returned.emit();
   } catch (error) {
+    if (key !== currentKey()) return; // the new key's own request will tell
     if (error.code !== "unreachable") server.refusal = error;
+    if (error.code === NEEDS_KEY) server.locked.emit();
   }
   server.changed.emit();
 }
@@ -85,7 +89,7 @@ export async function whileLoading(pending) {
 export const manage = (id, action) =>
   whileLoading(call("POST", `v1/models/${encodeURIComponent(id)}/${action}`));
 
-export const removeModel = (id) => call("DELETE", "api/delete", { model: id }).finally(listModels);
+export const removeModel = (id) => asOwner(() => call("DELETE", "api/delete", { model: id })).finally(listModels);
 
 export async function watch() {
   document.addEventListener("visibilitychange", () => document.hidden || check().then(() => listModels()));

@@ -1,12 +1,15 @@
 // The server's stored sessions, in an order that holds still while the user looks at them.
 
-import { call } from "./api.js";
+import { call, NEEDS_KEY } from "./api.js";
+import { asOwner } from "./key.js";
 import { signal } from "./signal.js";
 
 const PAGE = 30;
 
 /** As from /v1/sessions, once it has answered. */
 export let listing = null;
+/** Whether the server gives it only for the key. */
+export let isLocked = false;
 export const listingChanged = signal();
 /** The `id` that a chat's link names, and whether it is `gone`. */
 export let wanted = {};
@@ -15,7 +18,7 @@ let order = []; // ids
 let mostShown = PAGE;
 let pinning = Promise.resolve();
 
-const pathOf = (id) => `v1/sessions/${encodeURIComponent(id)}`;
+export const pathOf = (id) => `v1/sessions/${encodeURIComponent(id)}`;
 
 /** Starts again from the server's order. */
 export function openListing(id) {
@@ -24,8 +27,10 @@ export function openListing(id) {
 
 export async function refreshListing() {
   await pinning;
-  const fresh = await call("GET", `v1/sessions?limit=${mostShown}`).catch(() => null); // the notices say why
-  if (!fresh) return;
+  const fresh = await call("GET", `v1/sessions?limit=${mostShown}`).catch((error) => ({ error }));
+  isLocked = fresh.error?.code === NEEDS_KEY;
+  if (isLocked) listing = null;
+  if (fresh.error) return listingChanged.emit(); // the notices say why
   const sought = wanted;
   if (sought.id && !fresh.data.some(({ id }) => id === sought.id)) {
     await call("GET", pathOf(sought.id)).then(
@@ -49,7 +54,7 @@ export function togglePin(id) {
   const session = listing.data.find((each) => each.id === id);
   const pinned = (session.pinned = !session.pinned);
   listingChanged.emit();
-  const sent = pinning.then(() => call("PATCH", pathOf(id), { pinned }));
+  const sent = pinning.then(() => asOwner(() => call("PATCH", pathOf(id), { pinned })));
   pinning = sent.catch(() => {
     session.pinned = !pinned;
     listingChanged.emit();
@@ -59,5 +64,5 @@ export function togglePin(id) {
 
 export async function removeSession(id) {
   if (id === wanted.id) wanted = {};
-  await call("DELETE", pathOf(id)).finally(refreshListing);
+  await asOwner(() => call("DELETE", pathOf(id))).finally(refreshListing);
 }

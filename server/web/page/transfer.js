@@ -3,12 +3,14 @@
 import { fetchFile, sendFile } from "./api.js";
 import { pack, unpack } from "./archive.js";
 import * as chats from "./chats.js";
+import { asOwner } from "./key.js";
+import { pathOf } from "./sessions.js";
 
 /** The `file`, whether it holds a session, and any `error` that kept the session out. */
 export async function exportChat({ record, session }) {
   if (!session) return { file: pack(record), withSession: false };
   try {
-    return { file: pack(record, await fetchFile(`v1/sessions/${encodeURIComponent(session)}/export`)), withSession: true };
+    return { file: pack(record, await asOwner(() => fetchFile(`${pathOf(session)}/export`))), withSession: true };
   } catch (error) {
     return { file: pack(record), withSession: false, error };
   }
@@ -20,7 +22,7 @@ export async function importChat(file) {
   let error;
   if (session.size) {
     try {
-      const { id } = await sendFile("v1/sessions/import", session);
+      const { id } = await asOwner(() => sendFile("v1/sessions/import", session));
       record.messages.find((message) => message.id === record.tip).stats.session = id;
     } catch (failure) {
       error = failure;

@@ -71,10 +71,15 @@ class Visitor:
 
 @pytest.fixture
 def visit(browser):
-    """With `failures`, the browser may log requests that failed."""
+    """With `failures`, the browser may log requests that failed. With `key`, it is the owner's."""
     visitors = []
 
-    def visit(server, device=PHONE, failures=False, **options):
+    def visit(server, device=PHONE, failures=False, key=True, **options):
+        if key:
+            kept = [{"name": "keepwarm.key", "value": server.key}]
+            options["storage_state"] = {
+                "origins": [{"origin": address(server), "localStorage": kept}]
+            }
         visitors.append((Visitor(browser, address(server), **device, **options), failures))
         return visitors[-1][0]
 

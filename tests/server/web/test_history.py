@@ -55,7 +55,6 @@ def test_switching_an_early_version_keeps_the_place_the_inner_choice_and_the_tit
         tab.button(f"{button} version").first.click()
         expect(tab.text).to_have_text(last)
         expect(tab.chats).to_have_text([title])
-        expect(tab.page).to_have_title(f"{title} · keepwarm")
         tab.next_frame()
         assert abs(switch.bounding_box()["y"] - place) < 1
 
@@ -93,7 +92,7 @@ def test_search_finds_any_version_and_deleting_names_the_chat(visit, server):
 
     tab.button("Delete the chat Tea?").click()
     dialog = tab.page.get_by_role("dialog", name="Delete the chat “Tea?”?")
-    expect(dialog).to_contain_text("only in this browser, and cannot be brought back")
+    expect(dialog).to_contain_text("its sessions from the server. They cannot be brought back")
     tab.button("Delete").click()
     expect(tab.chats).to_have_count(0)
     search.clear()

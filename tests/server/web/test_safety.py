@@ -57,7 +57,7 @@ def test_the_page_asks_for_the_key_and_remembers_it(visit):
     key = "cl\N{LATIN SMALL LETTER E WITH ACUTE} \N{KEY}"
     args = ["--threads", "1", "--context", "512", "--api-key", key, "--allow-host", HOST]
     with serve(standin("parrot-chat"), args=args) as locked:
-        tab = visit(locked, failures=True).open()
+        tab = visit(locked, failures=True, key=False).open()
         field = tab.page.get_by_label("API key")
         field.fill("wrong")
         field.press("Enter")

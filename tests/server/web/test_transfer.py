@@ -50,7 +50,7 @@ def test_a_chat_leads_to_its_session_and_moves_with_it(visit, server):
     expect(row).to_be_in_viewport()
     row.get_by_role("button", name="Delete").click()
     dialog = tab.page.get_by_role("dialog", name="Delete the session “Moving day.")
-    expect(dialog).to_contain_text("The chat's messages stay")
+    expect(dialog).to_contain_text("own copy of the messages stays")
     tab.button("Delete").click()
     expect(row).to_have_count(0)
     tab.page.go_back()

@@ -1,5 +1,6 @@
 // The field for the next message. Its draft outlasts a reload.
 
+import { draftName } from "../drafts.js";
 import { ofTab } from "../preferences.js";
 import { whyUnusable } from "../server.js";
 import { attached, attachmentsChanged, isReading, setAttached, showAttachments } from "./attachments.js";
@@ -14,14 +15,15 @@ const [draft, send, stop] = [$("draft"), $("send"), $("stop")];
 let chat;
 let justTapped = false; // Send and Stop take each other's place, under the finger
 
-const draftKey = () => `draft.${chat.record.tip ? chat.id : "new"}`;
 const hasMessage = () => draft.value.trim() !== "" || attached().length > 0;
 const canSend = () => !chat.busy && !isReading() && hasMessage() && !whyUnusable(pickedModel());
 
 export function showComposer(shown) {
   if (chat !== shown) {
+    // What was typed here is not lost because another tab deleted the chat.
+    const orphaned = chat?.isDeletedElsewhere && !shown.record.tip ? draft.value : "";
     chat = shown;
-    draft.value = ofTab.get(draftKey());
+    draft.value = [ofTab.get(draftName(chat.record)), orphaned].filter(Boolean).join("\n\n");
     fit(draft);
     if (hasKeyboard()) draft.focus();
   }
@@ -49,13 +51,13 @@ attachmentsChanged.listen(showButtons);
 
 draft.addEventListener("input", () => {
   showButtons();
-  ofTab.set(draftKey(), draft.value);
+  ofTab.set(draftName(chat.record), draft.value);
 });
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
   if (!canSend()) return;
-  ofTab.set(draftKey(), "");
+  ofTab.set(draftName(chat.record), "");
   chat.send({ content: draft.value, pictures: attached() }, pickedModel());
   draft.value = "";
   setAttached([]);

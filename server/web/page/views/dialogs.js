@@ -1,10 +1,11 @@
 // The two questions that the page asks: the key, and whether to delete.
 
-import { useKey } from "../api.js";
-import { listModels } from "../server.js";
+import { currentKey } from "../api.js";
+import { giveKey } from "../key.js";
 import { $ } from "./dom.js";
 
 let keyDeclined = false;
+let askingForKey = null;
 
 function ask(dialog) {
   dialog.returnValue = "";
@@ -12,21 +13,27 @@ function ask(dialog) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
-export function confirmDeletion(title, effect) {
+export async function confirmDeletion(title, effect) {
   $("delete-title").textContent = title;
   $("delete-effect").textContent = effect;
-  return ask($("delete-dialog"));
+  const isConfirmed = await ask($("delete-dialog"));
+  if (!$("delete-dialog").open) $("delete-title").textContent = "";
+  return isConfirmed;
 }
 
-export async function askForKey(wasWrong) {
-  if ($("key-dialog").open) return;
-  $("key-wrong").hidden = !wasWrong;
-  $("key").value = "";
+/** Resolves to whether the user gave one. A key that the page holds has been refused. */
+export const askForKey = () => (askingForKey ??= readKey());
+
+async function readKey() {
+  $("key-wrong").hidden = !currentKey();
   keyDeclined = !(await ask($("key-dialog")));
-  if (keyDeclined) return;
-  useKey($("key").value.trim());
-  listModels();
+  askingForKey = null;
+  if (!keyDeclined) giveKey($("key").value.trim());
+  $("key").value = "";
+  return !keyDeclined;
 }
 
 /** Once the user has declined, a notice offers it instead. */
-export const askForKeyOnce = (wasWrong) => keyDeclined || askForKey(wasWrong);
+export const askForKeyOnce = () => keyDeclined || askForKey();
+
+$("decline-key").onclick = () => $("key-dialog").close();

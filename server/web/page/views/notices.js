@@ -16,7 +16,7 @@ export const notice = (text, label, onclick) =>
 const show = filler($("notices"), ({ up, refusal, unsaved, remark }) => [
   !up && notice("The server is not answering."),
   up && refusal?.code === "invalid_api_key"
-    ? notice("This server needs its key.", "Enter it", () => askForKey(false))
+    ? notice("This server needs its key.", "Enter it", () => askForKey())
     : up && refusal && notice(refusal.message),
   unsaved && notice("This browser's storage is full or off, so a chat is not saved. Delete old chats, or download it.", "Download", download),
   remark && notice(remark, "Dismiss", () => tell(null)),

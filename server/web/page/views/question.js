@@ -1,5 +1,6 @@
 // A message of the user's, and its editor, whose text outlasts a reload.
 
+import { editName } from "../drafts.js";
 import { ofTab } from "../preferences.js";
 import { filler, h } from "./dom.js";
 import { fit, makeMessageField } from "./field.js";
@@ -9,7 +10,7 @@ import { versionSwitch } from "./versions.js";
 
 export function questionView(chat, message) {
   const [edit, switcher, gap] = [iconButton("edit", "Edit", startEditing), h("div"), h("div")];
-  const draftKey = `edit.${message.id}`;
+  const draftKey = editName(message);
   const said = h("div.said", {}, edit, message.content && h("p.bubble", { dir: "auto" }, message.content));
   const { pictures = [] } = message;
   const shown = pictures.map((src, index) => h("li", {}, h("img", { src, alt: `Picture ${index + 1}` })));
@@ -31,7 +32,7 @@ export function questionView(chat, message) {
 
   function openEditor(text) {
     const oninput = () => ofTab.setJson(draftKey, field.value);
-    field = h("textarea", { "aria-label": "Your message", dir: "auto", rows: 1, oninput }, text);
+    field = h("textarea", { "aria-label": "Your message", dir: "auto", rows: 1, autocomplete: "off", oninput }, text);
     const close = () => {
       ofTab.setJson(draftKey, null);
       field = null;

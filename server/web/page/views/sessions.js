@@ -1,8 +1,8 @@
 // The status view's list of sessions: pinning and deleting them.
 
 import * as format from "../format.js";
-import { listing, removeSession, showMore, togglePin, wanted } from "../sessions.js";
-import { confirmDeletion } from "./dialogs.js";
+import { isLocked, listing, removeSession, showMore, togglePin, wanted } from "../sessions.js";
+import { askForKey, confirmDeletion } from "./dialogs.js";
 import { filler, h } from "./dom.js";
 import { facts, isUsable, whyUnlisted } from "./facts.js";
 import { iconButton } from "./icons.js";
@@ -11,10 +11,12 @@ import { reportFailure } from "./notices.js";
 export const sessionList = h("ul.card");
 let scrolledTo;
 
-const show = filler(sessionList, ({ shown, more, none, gone }) => [
+const show = filler(sessionList, ({ shown, more, none, gone, locked }) => [
   gone && h("li", { "aria-current": true }, "That chat's session is no longer stored. The model will read the chat again when it goes on."),
   ...shown.map(row),
-  shown.length === 0 && h("li.none", {}, none),
+  locked
+    ? h("li", {}, h("div", {}, "Only the server's owner sees its sessions."), h("button", { onclick: () => askForKey(), "data-key": "key" }, "Enter the key"))
+    : shown.length === 0 && h("li.none", {}, none),
   more > 0 && h("li.none", {}, h("button", { onclick: showMore, "data-key": "more" }, `Show more (${format.count(more)})`)),
 ]);
 
@@ -22,7 +24,7 @@ export function showSessions() {
   const present = (s) => ({ ...s, used: format.ago(s.last_used), linked: s.id === wanted.id, usable: isUsable() });
   const shown = (listing?.data ?? []).map(present);
   const none = listing ? "None yet. Each chat is stored as it goes." : whyUnlisted();
-  show({ shown, more: listing && listing.total - shown.length, none, gone: wanted.gone });
+  show({ shown, more: listing && listing.total - shown.length, none, gone: wanted.gone, locked: isLocked && isUsable() });
   const linked = sessionList.querySelector("[aria-current]");
   if (!linked || scrolledTo === wanted) return;
   scrolledTo = wanted;
@@ -44,6 +46,6 @@ function row({ id, label, model, tokens, size, used, pinned, linked, usable }) {
 }
 
 async function remove(id, name) {
-  const effect = "The server erases the model's cache of this chat. The chat's messages stay where they are, and the model reads them again if it goes on.";
+  const effect = "The server erases all that it holds of this chat. An app's own copy of the messages stays, and the model reads them again if it goes on.";
   if (await confirmDeletion(`Delete the session “${name}”?`, effect)) await removeSession(id).catch(reportFailure);
 }

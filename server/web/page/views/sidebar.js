@@ -1,13 +1,17 @@
 // The list of chats: a column on a wide screen, and a drawer on a narrow one.
 
 import * as chats from "../chats.js";
+import { erase } from "../erasing.js";
+import { asOwner } from "../key.js";
 import { Pacer } from "../pace.js";
 import { search } from "../search.js";
+import { refreshListing } from "../sessions.js";
 import { confirmDeletion } from "./dialogs.js";
 import { $, filler, h } from "./dom.js";
 import { icon, iconButton } from "./icons.js";
-import { reportFailure } from "./notices.js";
+import { reportFailure, tell } from "./notices.js";
 import { importFrom } from "./transfer.js";
+import { inPlainWords } from "./wording.js";
 
 const SEARCH_REST_MS = 200;
 
@@ -44,10 +48,16 @@ const searcher = new Pacer(async () => {
 }, SEARCH_REST_MS);
 
 async function remove(id, title) {
-  const effect =
-    "Its messages are kept only in this browser, and cannot be brought back. " +
-    "The model's cache of them stays on the server, under Models and sessions.";
-  if (await confirmDeletion(`Delete the chat “${title}”?`, effect)) await chats.remove(id).catch(reportFailure);
+  const effect = "Its messages are erased from this browser, and its sessions from the server. They cannot be brought back.";
+  if (!(await confirmDeletion(`Delete the chat “${title}”?`, effect))) return;
+  const sessions = await chats.remove(id).catch(reportFailure);
+  if (sessions) await asOwner(() => erase(sessions)).catch(tellOfUnerased);
+  if (current === "status") refreshListing();
+}
+
+function tellOfUnerased(error) {
+  setDrawer(false);
+  tell(`The chat is gone from this browser, but the server still holds its text. ${inPlainWords(error)} This page will erase it when it can.`);
 }
 
 function setDrawer(open) {

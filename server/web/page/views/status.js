@@ -1,7 +1,7 @@
 // The second view: reading time saved, disk use, the models and the stored sessions.
 
 import * as format from "../format.js";
-import { listing } from "../sessions.js";
+import { isLocked, listing } from "../sessions.js";
 import { $, filler, h } from "./dom.js";
 import { facts } from "./facts.js";
 import { modelList, showModels } from "./models.js";
@@ -11,6 +11,7 @@ import { sessionList, showSessions } from "./sessions.js";
 const tiles = h("div.tiles");
 
 export function showStatus() {
+  tiles.hidden = isLocked;
   if (listing) showTiles({ saved: listing.saved, disk: listing.disk });
   showModels();
   showPull();
