@@ -27,10 +27,9 @@ from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.models.template import template_source
 from keepwarm.engine.sessions.format.migration import migrate
 from keepwarm.engine.sessions.manager import archive
-from keepwarm.engine.sessions.manager.blobs import BlobStore
 from keepwarm.engine.sessions.manager.sessions import Sessions
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
-from keepwarm.engine.state import last_chat, lock
+from keepwarm.engine.state import lock
 from keepwarm.engine.supervisor.plan import memory_budget
 from keepwarm.engine.supervisor.pool import Pool
 from keepwarm.engine.supervisor.power import Power
@@ -71,7 +70,7 @@ class Engine:
         self._storage = StorageManager(settings.state, settings.max_disk, self._ownership.require)
         self._sessions = Sessions(self._storage)
         self._pool = Pool(settings, self._storage)
-        self.records = BlobStore(self._storage)
+        self.records = self._storage.records
         self._closing = threading.Event()
         self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
         self._housekeeper.start()
@@ -246,8 +245,9 @@ class Engine:
         """A pinned session is neither evicted nor expired."""
         return self._sessions.pin(session, pinned)
 
-    def delete_session(self, session: str) -> None:
-        self._sessions.delete(session)
+    def delete_session(self, session: str) -> str:
+        """With every other copy of its text in the state folder. Gives its whole id."""
+        return self._sessions.delete(session)
 
     def delete_sessions(self, model: str | None = None) -> None:
         """Those of a model, pinned or not. Without one, all of them and all that tells of them."""
@@ -255,9 +255,7 @@ class Engine:
             self._sessions.delete_of_model(self._settings.aliases.get(model, model))
             return
         self._sessions.delete_all()
-        self.records.clear()
         self._pool.savings.clear()
-        last_chat.delete(self._settings.state)
 
     def export_session(self, session: str) -> Iterator[bytes]:
         return archive.export_session(self._storage, session)
@@ -306,9 +304,6 @@ class Engine:
             if rounds % TIDY_EVERY == 0 or (expiry and expiry < 3600):
                 try:
                     self._sessions.tidy(expiry)
-                    if expiry:
-                        self.records.expire(expiry)
-                        last_chat.expire(self._settings.state, expiry)
                 except (OSError, StateError) as error:
                     log.warning("The state folder could not be tidied: %s", error)
             self._storage.sync_when_quiet(self._closing)

@@ -1,23 +1,31 @@
 """The text of the terminal's last chat. Its KV is a session like any other.
 
 One small file, so it is written without the storage manager and beside any engine. The engine
-deletes it with the sessions.
+deletes it with any of its sessions.
 """
 
 import json
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from keepwarm.engine.state.files import read_json, write_atomically
+from keepwarm.engine.state.files import (
+    TEMPORARY_SUFFIX,
+    read_json,
+    temporary_suffix,
+    write_atomically,
+)
+from keepwarm.engine.state.lock import writer_has_ended
 from keepwarm.engine.types.errors import StateError
 from keepwarm.engine.types.request import Media, Message
 
 FILE = "chat.json"
 VERSION = 1
 LARGEST_FILE = 1 << 20
+FIRST_WORDS = 50  # characters; fewer than a label keeps
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class LastChat:
     model: str
     file: str | None = None  # the model's, if it was named by its path
     messages: Sequence[Message] = ()  # their media are paths: the files are too large to keep
+    sessions: Mapping[str, str] = field(default_factory=dict)  # each one's model, by id
 
     def encode(self) -> bytes:
         messages = [
@@ -33,7 +42,47 @@ class LastChat:
             for m in self.messages
         ]
         fields = {"version": VERSION, "model": self.model, "file": self.file, "messages": messages}
+        fields["sessions"] = dict(self.sessions)
         return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
+
+    def is_among(self, labels: Mapping[str, str | None], model: str | None) -> bool:
+        """Of these sessions, or of that model. `labels` is by id, and None where it is unknown."""
+        if model in (self.model, *self.sessions.values()) or labels.keys() & self.sessions.keys():
+            return True
+        # A file without ids is known by its first words, which are its session's label.
+        first = next((first_words(m.content) for m in self.messages if m.role == "user"), None)
+        return not self.sessions and first in map(first_words, filter(None, labels.values()))
+
+
+def first_words(text: str) -> str:
+    """The same for a message and for the label that is made of it."""
+    return " ".join(text.split())[:FIRST_WORDS].rstrip()
+
+
+class Turn:
+    """A reply that is being written. A deletion finds its file, and the turn is then not kept."""
+
+    def __init__(self, state: Path, chat: LastChat) -> None:
+        self._state = state
+        self._path: Path | None = state / f"{FILE}{temporary_suffix(os.getpid())}"
+        first = [] if chat.sessions else [m for m in chat.messages if m.role == "user"][:1]
+        try:
+            write_atomically(self._path, [replace(chat, messages=first).encode()])
+        except OSError:  # `write` will say so
+            self._path = None
+
+    def end(self, chat: LastChat | None) -> None:
+        try:
+            if chat and not self._is_deleted():
+                write(self._state, chat)
+                if self._is_deleted():  # meanwhile
+                    (self._state / FILE).unlink(missing_ok=True)
+        finally:
+            if self._path:
+                self._path.unlink(missing_ok=True)
+
+    def _is_deleted(self) -> bool:
+        return self._path is not None and not self._path.exists()
 
 
 def write(state: Path, chat: LastChat) -> None:
@@ -41,7 +90,7 @@ def write(state: Path, chat: LastChat) -> None:
     while len(data := chat.encode()) > LARGEST_FILE:
         turns = [index for index, message in enumerate(chat.messages) if message.role == "user"]
         if len(turns) < 2:
-            delete(state)  # or an earlier chat would pass for the last
+            (state / FILE).unlink(missing_ok=True)  # or an earlier chat would pass for the last
             raise StateError("This turn is over 1 MiB, so --continue will not have the chat.")
         kept_from = turns[max(1, len(turns) // 4)]
         chat = replace(chat, messages=[*chat.messages[: turns[0]], *chat.messages[kept_from:]])
@@ -53,10 +102,20 @@ def write(state: Path, chat: LastChat) -> None:
 
 def read(state: Path) -> LastChat | None:
     """A damaged file is a missing one."""
+    return parse(read_json(state / FILE))
+
+
+def parse(fields: object) -> LastChat | None:
     with suppress(ValueError):
-        match read_json(state / FILE):
-            case {"model": str(model), "file": str() | None as file, "messages": list(messages)}:
-                return LastChat(model, file, list(map(parse_message, messages)))
+        match fields:
+            case {
+                "model": str(model),
+                "file": str() | None as file,
+                "messages": list(all_),
+                **more,
+            }:
+                if isinstance(sessions := more.get("sessions", {}), dict):
+                    return LastChat(model, file, list(map(parse_message, all_)), sessions)
     return None
 
 
@@ -69,12 +128,29 @@ def parse_message(fields: object) -> Message:
     raise ValueError("not a message")
 
 
+def files_of(state: Path) -> list[Path]:
+    """Turns that are under way come before the chat, which they may write at any moment."""
+    return [*state.glob(f"{FILE}*{TEMPORARY_SUFFIX}"), state / FILE]
+
+
 def delete(state: Path) -> None:
-    for path in state.glob(f"{FILE}*"):  # with any temporary file that a kill has left
+    for path in files_of(state):
         path.unlink(missing_ok=True)
+
+
+def delete_of(state: Path, labels: Mapping[str, str | None], model: str | None = None) -> bool:
+    """Whether any file was theirs. What damage or a kill has left may be anyone's, so it goes."""
+    found = False
+    for path in files_of(state) if labels or model else ():
+        with suppress(FileNotFoundError):
+            chat = parse(read_json(path, absent=FileNotFoundError))
+            found |= (is_theirs := chat is not None and chat.is_among(labels, model))
+            if is_theirs or (not chat if path.name == FILE else writer_has_ended(path)):
+                path.unlink()
+    return found
 
 
 def expire(state: Path, age: float) -> None:
     with suppress(FileNotFoundError):
         if (state / FILE).stat().st_mtime < time.time() - age:
-            delete(state)
+            (state / FILE).unlink()

@@ -20,6 +20,10 @@ def session_of(path: Path) -> str:
     return path.suffix[1:]
 
 
+def is_of(session: str, path: Path) -> bool:
+    return session_of(path) == session
+
+
 def pack(data: bytes, *, compress: bool = False) -> bytes:
     return zlib.compress(data, int(compress))
 

@@ -55,9 +55,13 @@ class CappedFolder:
                 self._remove(path)
             return bool(doomed)
 
-    def expire(self, age: float, may_go: Callable[[Path], bool] = lambda _: True) -> None:
+    def expire(self, age: float) -> None:
         oldest = time.time() - age
-        self.remove(lambda p: may_go(p) and (not p.exists() or p.stat().st_mtime < oldest))
+        self.remove(lambda path: not path.exists() or path.stat().st_mtime < oldest)
+
+    def paths(self) -> list[Path]:
+        with self._storage.transaction():
+            return list(self._index())
 
     def _index(self) -> dict[Path, int]:
         if self._sizes is None:

@@ -39,6 +39,7 @@ from keepwarm.engine.state.files import is_disk_full
 from keepwarm.engine.types.errors import StateError
 
 MOST_DATES = 16
+MOST_WAITING = 64 << 20  # bytes of side files whose session is not stored yet
 
 Listener = Callable[[FilesChanged | ClearMemory], None]
 
@@ -76,6 +77,9 @@ class WriterLease:
     holding: Holding = field(default_factory=Holding)
     is_busy: bool = False  # as its last notice says, handled or not
     grants: dict[str, Grant] = field(default_factory=dict)  # by the claim's name
+    # The labels of the sessions that it has in memory and has yet to store, by id.
+    unsaved: dict[str, str] = field(default_factory=dict)
+    _side_files: list[Encoded | Transcribed] = field(default_factory=list)  # not written yet
     _written: list[Hold] = field(default_factory=list)  # since `holding`
     _deleted: deque[Sequence[str] | None] = field(default_factory=deque)  # until `Cleared`
 
@@ -99,13 +103,15 @@ class WriterLease:
         """Take no more of these sessions, or of any, from requests that are under way."""
         self._deleted.append(sessions)
         for grant in self.grants.values():
-            grant.void = grant.void or self._is_deleted(grant.claim.session)
+            grant.void = grant.void or self._is_deleted(grant.claim.session.id)
+        self.unsaved = {s: label for s, label in self.unsaved.items() if not self._is_deleted(s)}
+        self._side_files = [f for f in self._side_files if not self._is_deleted(f.session.id)]
 
-    def _is_deleted(self, session: Tag) -> bool:
-        return any(deleted is None or session.id in deleted for deleted in self._deleted)
+    def _is_deleted(self, session: str) -> bool:
+        return any(deleted is None or session in deleted for deleted in self._deleted)
 
     def _answer(self, claim: Claim) -> Granted:
-        if self._is_deleted(claim.session):
+        if self._is_deleted(claim.session.id):
             return Granted(claim.name, 0, DELETED)
         try:
             self.manager.scan()
@@ -134,11 +140,13 @@ class WriterLease:
     def _describe(self, session: Tag) -> None:
         if session.id not in self.folder.index.metadata:
             self.folder.write_metadata(session.id, SessionMetadata(session.label, self.model))
+        elif not self.folder.index.metadata[session.id].label:  # it was pinned in its first turn
+            self.folder.update_metadata(session.id, label=session.label)
 
     def _hear(self, notice: Notice) -> None:
         match notice:
             case Holding():
-                self.holding, self._written = notice, []
+                self._follow(notice)
             case Cleared() if self._deleted:
                 self._deleted.popleft()
             case Published():
@@ -146,6 +154,32 @@ class WriterLease:
             case _:
                 self.manager.scan()
                 self._apply(notice)
+        self._place_side_files()
+
+    def _follow(self, holding: Holding) -> None:
+        begun = (s for s in holding.running if s not in self.holding.running)
+        new = {s: "" for s in begun if not (self._is_deleted(s) or self.folder.index.has(s))}
+        present = {*holding.running, *holding.idle}
+        present |= {grant.claim.session.id for grant in self.grants.values()}
+        self.unsaved = {s: label for s, label in (new | self.unsaved).items() if s in present}
+        self.holding, self._written = holding, []
+
+    def _place_side_files(self) -> None:
+        """One waits in memory until its session is stored, which a failed request's never is."""
+        for file in [f for f in self._side_files if self.folder.index.has(f.session.id)]:
+            self._side_files.remove(file)
+            with suppress(StateError):  # losing it costs only time
+                self._write_side_file(file)
+        while sum(len(file.data) for file in self._side_files) > MOST_WAITING:
+            del self._side_files[0]
+
+    def _write_side_file(self, file: Encoded | Transcribed) -> None:
+        match file:
+            case Encoded(session, key, data):
+                self.manager.media.put(side_files.name_of(key, session.id), data)
+            case Transcribed(_, name, data, replaces):
+                self.manager.transcripts.put(name, data)
+                self.manager.transcripts.remove(lambda path: path.name == replaces != name)
 
     def _apply(self, notice: Notice) -> None:
         folder, index = self.folder, self.folder.index
@@ -155,15 +189,10 @@ class WriterLease:
             case Adopted(segment, parent) if orphan := index.segments.get(segment):
                 if not index.holds(orphan.parent, orphan.start):
                     folder.adopt(orphan, parent)
-            case Used():
+            case Used(tag) if not self._is_deleted(tag.id):
                 self._record_use(notice)
-            case Encoded(tag, key, data) if not self._is_deleted(tag):
-                with suppress(StateError):  # it can be encoded again
-                    self.manager.media.put(side_files.name_of(key, tag.id), data)
-            case Transcribed(tag, name, data, replaces) if not self._is_deleted(tag):
-                with suppress(StateError):
-                    self.manager.transcripts.put(name, data)
-                    self.manager.transcripts.remove(lambda path: path.name == replaces != name)
+            case Encoded(tag) | Transcribed(tag) if not self._is_deleted(tag.id):
+                self._side_files.append(notice)
             case Dated(session, reply, when):
                 dates = [*index.metadata_of(session).dates.items(), (reply, when)]
                 folder.update_metadata(session, dates=dict(dates[-MOST_DATES:]))
@@ -181,6 +210,9 @@ class WriterLease:
             self._describe(use.session)
             changes = {"reused": use.reused or known.reused, "anchor": use.anchor or known.anchor}
             folder.update_metadata(session, model=self.model, tip=tip, **changes)
+            self.unsaved.pop(session, None)
+        else:  # a hybrid's first turn is stored after its read-ahead
+            self.unsaved[session] = use.session.label
 
     def _take_in(self, published: Published) -> None:
         grant, index = self.grants.pop(published.claim), self.folder.index
@@ -194,6 +226,7 @@ class WriterLease:
                 if isinstance(entry, Checkpoint):
                     self.folder.thin(entry, session)
                 else:
+                    self.unsaved.pop(session, None)
                     self._written.append(Hold(session, entry.id, entry.end))
                     self.folder.update_metadata(session, tip=None)
         if all(other.claim.session.id != session for other in self.grants.values()):

@@ -1,26 +1,28 @@
 """What users do with sessions: list, find, pin, delete and expire them."""
 
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
-from keepwarm.engine.ipc.messages import ClearMemory
-from keepwarm.engine.sessions.format import side_files
-from keepwarm.engine.sessions.format.metadata import metadata_path
+from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_path
+from keepwarm.engine.sessions.format.names import ID
+from keepwarm.engine.sessions.manager import deletion
 from keepwarm.engine.sessions.manager.folder import SessionFolder
+from keepwarm.engine.sessions.manager.records import label_mark, model_mark
 from keepwarm.engine.sessions.manager.storage import StorageManager
-from keepwarm.engine.state import files
+from keepwarm.engine.state import files, last_chat
 from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
 from keepwarm.engine.types.status import Session
-
-UNSTARTED = 600  # seconds that a request may wait before its session exists
 
 Found = tuple[SessionFolder, str]
 
 
 class Sessions:
-    """Wherever an id is taken, so is a beginning of it that only one session has."""
+    """Wherever an id is taken, so is a beginning of it that only one session has.
+
+    A session is listed once it is stored. It can be pinned or deleted as soon as it runs.
+    """
 
     def __init__(self, storage: StorageManager) -> None:
         self._storage = storage
@@ -39,12 +41,11 @@ class Sessions:
 
     def describe(self, session: str) -> Session:
         with self._storage.transaction():
-            folder, session = self.find(session)
-            return folder.index.describe(session)
+            return self._describe(*self.find(session, self._unsaved()))
 
-    def find(self, prefix: str) -> Found:
+    def find(self, prefix: str, unsaved: Collection[Found] = ()) -> Found:
         """Within a transaction."""
-        found = [(folder, id_) for folder, id_ in self._all() if prefix and id_.startswith(prefix)]
+        found = [(f, s) for f, s in [*self._all(), *unsaved] if prefix and s.startswith(prefix)]
         if not found:
             raise NotFoundError(
                 f"There is no session {prefix[:40]!r}. `keepwarm sessions` lists them."
@@ -59,91 +60,106 @@ class Sessions:
 
     def pin(self, session: str, pinned: bool) -> Session:
         with self._storage.transaction():
-            folder, session = self.find(session)
-            folder.index.last_used[session] = folder.index.used_at(session)
-            metadata = replace(folder.index.metadata_of(session), pinned=pinned)
-            folder.write_metadata(session, metadata)
-            described = folder.index.describe(session)
+            folder, session = found = self.find(session, self._unsaved())
+            folder.index.last_used[session] = self._describe(*found).last_used
+            folder.write_metadata(session, replace(self._metadata(*found), pinned=pinned))
+            described = self._describe(*found)
         files.sync(metadata_path(folder.path, session))
         return described
 
-    def delete(self, session: str) -> None:
-        with self._storage.transaction():
-            folder, session = self.find(session)
-        self._delete(folder, lambda: [session])
+    def delete(self, session: str) -> str:
+        """Gives its whole id, by which what outlives an evicted session is deleted too."""
+        try:
+            with self._storage.transaction():
+                session = self.find(session, self._unsaved())[1]
+        except NotFoundError:
+            if not (re.fullmatch(ID, session) and self._delete({session})):
+                raise
+        else:
+            self._delete({session})
+        return session
 
     def delete_of_model(self, model: str) -> None:
         with self._storage.transaction():
-            found = [(f, s) for f, s in self._all() if f.index.metadata_of(s).model == model]
-        if not (model and found):
+            known = {found: self._metadata(*found).model for found in self._known()}
+        folders = {folder for (folder, _), own in known.items() if own == model}
+        # One that has lost its metadata is of the model whose folder it is in.
+        doomed = {s for (f, s), own in known.items() if f in folders and own in (model, "")}
+        if not (model and self._delete(doomed, model)):
             raise NotFoundError(
                 f"No session is of the model {model[:80]!r}. `keepwarm sessions` lists them.",
                 "model",
             )
-        for folder in {folder for folder, _ in found}:
-            self._delete(folder, [session for f, session in found if f is folder].copy)
 
     def delete_all(self) -> None:
+        self._storage.records.clear()
         with self._storage.transaction():
-            folders = self._storage.folders()
-        for folder in folders:
-            self._delete(folder, lambda: None)
-        for side in self._storage.side_folders:
-            side.remove(lambda _: True)
+            last_chat.delete(self._storage.state)
+        deletion.delete(self._storage, None)
 
     def tidy(self, expire_after: float | None) -> None:
-        """Apply the expiry and a cap that has shrunk, and drop metadata that has no session."""
+        """Apply the expiry and a cap that has shrunk, and drop the files that have no session."""
         with self._storage.transaction():
-            folders, running = self._storage.folders(), self._storage.running()
-            for folder in folders:
-                for session in folder.index.metadata.keys() - running:
+            coming = self._storage.running() | {session for _, session in self._unsaved()}
+            for folder in self._storage.folders():
+                for session in folder.index.metadata.keys() - coming:
                     folder.drop_metadata_if_unused(session)
-            self._drop_side_files(UNSTARTED)
+            self._storage.drop_side_files()
         if expire_after:
-            for folder in folders:
-                self._delete(folder, partial(self._expired, folder, time.time() - expire_after))
+            self._expire(expire_after)
         with self._storage.transaction():
             self._storage.make_room(0, 0)
 
-    def _drop_side_files(self, age: float) -> None:
-        """Those whose session has been evicted: the user could no longer find them to delete."""
-        known = {session for _, session in self._all()} | self._storage.running()
-        for side in self._storage.side_folders:
-            side.expire(age, lambda path: side_files.session_of(path) not in known)
+    def _expire(self, age: float) -> None:
+        storage, oldest = self._storage, time.time() - age
+        with storage.transaction():
+            old = [(f, s) for f, s in self._all() if f.index.used_at(s) < oldest]
+            expired = {s for f, s in old if not f.index.metadata_of(s).pinned} - storage.running()
+            last_chat.delete_of(storage.state, self._labels(expired))
+            last_chat.expire(storage.state, age)
+            storage.records.expire(age, expired)
+            if expired:  # under the lock, or one could be continued or pinned meanwhile
+                deletion.delete(storage, expired, waits=False)
+
+    def _delete(self, sessions: set[str], model: str | None = None) -> bool:
+        """With the other copies of their text. Whether there was anything."""
+        storage, marks = self._storage, {*sessions, *([model_mark(model)] if model else [])}
+        with storage.transaction():
+            marks.update(map(label_mark, filter(None, self._labels(sessions).values())))
+        chained = storage.records.delete_marked(marks)
+        with storage.transaction():
+            labels = self._labels(sessions := sessions | chained)
+            had_chat = last_chat.delete_of(storage.state, labels, model)
+        deletion.delete(storage, sessions, model)
+        return had_chat or bool(chained) or any(label is not None for label in labels.values())
 
     def _all(self) -> list[Found]:
         folders = self._storage.folders()
         return [(folder, session) for folder in folders for session in folder.index.sessions()]
 
-    def _expired(self, folder: SessionFolder, oldest: float) -> list[str]:
-        index, running = folder.index, self._storage.running()
-        old = (session for session in index.sessions() if index.used_at(session) < oldest)
-        return [s for s in old if s not in running and not index.metadata_of(s).pinned]
+    def _unsaved(self) -> dict[Found, SessionMetadata]:
+        return {
+            (folder, session): SessionMetadata(label, lease.model)
+            for folder in self._storage.folders()
+            for lease in self._storage.leases(folder)
+            for session, label in lease.unsaved.items()
+            if not folder.index.has(session)
+        }
 
-    def _delete(self, folder: SessionFolder, choose: Callable[[], list[str] | None]) -> None:
-        """The chosen sessions, or all. A file at a time, so that others' saves go on between."""
-        storage, index = self._storage, folder.index
-        with storage.transaction():
-            if (chosen := choose()) == []:
-                return
-            doomed = set(chosen or [*index.sessions(), *index.metadata])
-            segments, leases = index.owned(*doomed), storage.leases(folder)
-            for lease in leases:
-                lease.refuse(chosen)
-            for session in doomed:
-                index.set_tip(session, None)
-        try:
-            for planned in segments:
-                with storage.transaction():
-                    if (segment := index.segments.get(planned.id)) and segment.session in doomed:
-                        others = (h for h in storage.holds(folder) if h.session not in doomed)
-                        folder.release(segment, others if chosen else ())
-            with storage.transaction():
-                for session in doomed:
-                    folder.drop_metadata_if_unused(session, given_up=True)
-                for side in storage.side_folders:
-                    side.remove(lambda path: side_files.session_of(path) in doomed)
-                self._drop_side_files(0)
-        finally:
-            for lease in leases:
-                lease.listener(ClearMemory(chosen))
+    def _known(self) -> set[Found]:
+        described = ((f, s) for f in self._storage.folders() for s in f.index.metadata)
+        return {*self._all(), *self._unsaved(), *described}
+
+    def _labels(self, sessions: set[str]) -> dict[str, str | None]:
+        known = {s: self._metadata(f, s).label for f, s in self._known() if s in sessions}
+        return dict.fromkeys(sessions) | known
+
+    def _metadata(self, folder: SessionFolder, session: str) -> SessionMetadata:
+        stored = folder.index.metadata.get(session)
+        return stored or self._unsaved().get((folder, session)) or SessionMetadata()
+
+    def _describe(self, folder: SessionFolder, session: str) -> Session:
+        if folder.index.has(session):
+            return folder.index.describe(session)
+        known = self._metadata(folder, session)
+        return Session(session, known.label, known.model, 0, 0, time.time(), known.pinned)

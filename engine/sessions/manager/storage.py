@@ -26,13 +26,14 @@ from keepwarm.engine.sessions.manager import eviction
 from keepwarm.engine.sessions.manager.capped_folder import CappedFolder
 from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.sessions.manager.leases import Listener, WriterLease
+from keepwarm.engine.sessions.manager.records import Records
 from keepwarm.engine.state import files
 from keepwarm.engine.types.errors import StateError
 from keepwarm.engine.types.status import DiskUsage
 
 log = logging.getLogger("keepwarm.engine")
 
-SESSIONS, RECORDS = "sessions", "records"
+SESSIONS = "sessions"
 LARGEST_DEFAULT_CAP = 32 * 10**9
 SMALL_FILES = 6 * DISK_BLOCK  # kept free for the state folder's JSON files
 MEDIA_SHARE, TRANSCRIPTS_SHARE = 1 / 8, 1 / 32  # of the cap
@@ -59,7 +60,7 @@ class StorageManager:
         self._stuck: set[str] = set()  # sessions whose eviction has failed
         self.media = CappedFolder(self, state / side_files.MEDIA, MEDIA_SHARE)
         self.transcripts = CappedFolder(self, state / side_files.TRANSCRIPTS, TRANSCRIPTS_SHARE)
-        self.side_folders = self.media, self.transcripts
+        self.records = Records(self, state)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -115,6 +116,12 @@ class StorageManager:
         self._written += size
         self.unsynced.append(writer.folder.path / entry.name)
         self._announce(writer.folder, FilesChanged([], [entry.name]), but=writer)
+
+    def drop_side_files(self) -> None:
+        """Those whose session has gone: the user could no longer find them to delete."""
+        kept = {session for folder in self.folders() for session in folder.index.sessions()}
+        for side in self.media, self.transcripts:
+            side.remove(lambda path: side_files.session_of(path) not in kept)
 
     def make_room(self, size: int, least: int, *, disk_full: bool = False) -> int:
         """Evict towards `size` free bytes, if at least `least` can be had. Gives what is free."""
@@ -222,6 +229,8 @@ class StorageManager:
                         return
                     folder.release(segment, holds)
                 folder.drop_metadata_if_unused(session)
+                for side in () if folder.index.has(session) else (self.media, self.transcripts):
+                    side.remove(partial(side_files.is_of, session))
             except OSError:
                 # The error may pass, so a better session does not go instead. Not the first time.
                 if session not in self._stuck:

@@ -6,10 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from keepwarm.engine import Media, Message, Request, Settings, StateError
+from keepwarm.engine import Media, Message, Request, Settings, Started, StateError
 from keepwarm.engine.models.catalog import require_chat
-from keepwarm.engine.state import last_chat
-from keepwarm.engine.state.last_chat import LastChat
+from keepwarm.engine.state.last_chat import LastChat, Turn
 from keepwarm.server.cli.chat import screen
 from keepwarm.server.cli.chat.view import ReplyView
 from keepwarm.server.cli.common import CommandError
@@ -52,15 +51,22 @@ class Conversation:
             raise CommandError("There is no reply to write again yet.")
         sent = [replace(message, media=media_of(message)) for message in messages]
         request = replace(self.template, model=self.chat.model, messages=sent)
-        view = ReplyView(self.host, self.chat.model)
+        view, turn = ReplyView(self.host, self.chat.model), None
         try:
             with view, closing(self.host.stream(request)) as events:
                 for event in events:
+                    if isinstance(event, Started):
+                        turn = self._begin(event, messages)
                     view.show(event)
         finally:
-            if view.content or view.reasoning:
+            if has_come := bool(view.content or view.reasoning):
                 reply = Message("assistant", view.content, view.reasoning)
-                self._keep(replace(self.chat, messages=[*messages, reply]))
+                self.chat, self._unanswered = replace(self.chat, messages=[*messages, reply]), None
+            try:
+                if turn:
+                    turn.end(self.chat if has_come else None)
+            except StateError as error:
+                screen.warn(error.message)
 
     def attach(self, name: str) -> None:
         path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises
@@ -74,14 +80,13 @@ class Conversation:
     def clear(self) -> None:
         self.attached, self._unanswered = [], None
         system = [message for message in self.chat.messages if message.role == "system"]
-        self.chat = replace(self.chat, messages=system)
+        self.chat = replace(self.chat, messages=system, sessions={})
 
-    def _keep(self, chat: LastChat) -> None:
-        self.chat, self._unanswered = chat, None
-        try:
-            last_chat.write(self._settings.state, chat)
-        except StateError as error:
-            screen.warn(error.message)
+    def _begin(self, started: Started, messages: list[Message]) -> Turn:
+        if started.session:
+            sessions = {**self.chat.sessions, started.session: started.model}
+            self.chat = replace(self.chat, sessions=sessions)
+        return Turn(self._settings.state, replace(self.chat, messages=messages))
 
 
 def read_media(path: Path) -> Media:

@@ -7,6 +7,7 @@ import signal
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from dataclasses import replace
 from io import TextIOWrapper
 from pathlib import Path
 from typing import NoReturn, cast
@@ -62,11 +63,8 @@ def start(arguments: Namespace, config: Config) -> None:
         ):
             name = words.pop(0)
         model = find_model(host, name, named_file, config, arguments.yes)
-        chat = LastChat(
-            model,
-            file if file and model_id(Path(file).name) == model else None,
-            resumed.messages if resumed else (),
-        )
+        own_file = file if file and model_id(Path(file).name) == model else None
+        chat = replace(resumed or LastChat(model), model=model, file=own_file)
         conversation = Conversation(host, config.engine, template, chat)
         if arguments.system is not None:
             conversation.system = as_text(arguments.system)

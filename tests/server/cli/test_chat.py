@@ -12,6 +12,7 @@ from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from tests import standins
 from tests.companions import picture, seeing
+from tests.remains import SECRET, files_with
 from tests.server.common import STORY, THOUGHT
 from tests.serving import wait_until
 from tests.standins import standin
@@ -32,6 +33,17 @@ def piped(user, data, *words):
 
 def transcript(user):
     return [message.content for message in last_chat.read(user.state).messages]
+
+
+def test_the_last_chat_is_deleted_with_its_session_and_with_no_other(user, either_way):
+    user.add_model("tiny-dense")
+    for text in "Something else.", SECRET:
+        assert piped(user, text.encode(), *BRIEFLY)[0] == 0
+    own, other = user.json("sessions")
+    user.run("sessions", "delete", other["id"])
+    assert transcript(user)[0] == SECRET
+    user.run("sessions", "delete", own["id"])
+    assert files_with(user.state, "walrus") == []
 
 
 def test_a_chat_is_edited_stopped_and_continued(user, either_way, terminal):

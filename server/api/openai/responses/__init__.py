@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -13,7 +14,6 @@ from keepwarm.server.api.common.naming import for_served_model
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import kept_alive, waits_for_model
 from keepwarm.server.api.openai.responses.body import ResponsesBody
-from keepwarm.server.api.openai.responses.items import Item
 from keepwarm.server.api.openai.responses.reply import ResponseReply
 from keepwarm.server.api.openai.responses.store import ResponseStore
 from keepwarm.server.http.errors import from_engine
@@ -30,12 +30,13 @@ async def create_response(body: ResponsesBody, http: Request) -> Response:
     items = await run_in_threadpool(store.conversation, body.previous_response_id, body.items())
     toolbox = body.toolbox(items)
     reply = ResponseReply(body, toolbox)
-    responding = _respond(http, body, items, reply, body.to_request(items, toolbox))
+    keep = partial(store.put, items, reply.response)
+    responding = _respond(http, body, keep, reply, body.to_request(items, toolbox))
     return await kept_alive(http, responding, body.stream, reply.failed)
 
 
 async def _respond(
-    http: Request, body: ResponsesBody, items: list[Item], reply: ResponseReply, asked: Asked
+    http: Request, body: ResponsesBody, keep: Callable[[], None], reply: ResponseReply, asked: Asked
 ) -> Response:
     try:
         generation = await Generation.start(http, [asked])
@@ -51,7 +52,7 @@ async def _respond(
             yield event
         if body.store:  # before the last event, upon which a client may ask for it
             try:
-                await run_in_threadpool(ResponseStore(engine_of(http)).put, items, reply.response)
+                await run_in_threadpool(keep)
             except StateError as failure:
                 reply.response["store"] = False
                 note(http, f"not stored: {failure.message}")

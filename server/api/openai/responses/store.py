@@ -32,15 +32,16 @@ class StoredItems(Wire):
 
 
 class ResponseStore:
-    """Every method touches the disk."""
+    """For one request, whose response is deleted with any that it has read. Methods do I/O."""
 
     def __init__(self, engine: Engine) -> None:
-        self._records = engine.records
+        self._records, self._chain = engine.records, engine.records.chain()
 
     def put(self, conversation: Sequence[Item], response: Json) -> None:
         items = [item.to_json() for item in conversation]
         record = {"version": VERSION, "input": items, "response": response}
-        self._records.put(response["id"], jsontext.dump(record).encode())
+        data, session = jsontext.dump(record).encode(), response["cache"]["session"] or ""
+        self._records.put(response["id"], data, session, response["model"], self._chain)
 
     def response(self, response_id: str) -> Json:
         response: Json = self._record(response_id)["response"]
@@ -73,8 +74,8 @@ class ResponseStore:
         return items + [look_up(i.id) if isinstance(i, Reference) else i for i in new]
 
     def _record(self, response_id: str, param: str | None = None) -> Json:
-        data = self._records.get(response_id) if RESPONSE_ID.fullmatch(response_id) else None
-        if data is None:
+        data = RESPONSE_ID.fullmatch(response_id) and self._records.get(response_id, self._chain)
+        if not data:
             raise _not_stored(response_id, param)
         record: Json = json.loads(data)
         if record["version"] > VERSION:
@@ -89,5 +90,5 @@ def _parsed(items: Sequence[Json]) -> list[Item]:
 
 def _not_stored(name: str, param: str | None = None) -> ApiError:
     code = "previous_response_not_found" if param == "previous_response_id" else "not_found"
-    causes = "It was made with `store: false`, or deleted, or dropped to stay under the disk cap."
+    causes = "It had `store: false`, or it or its session was deleted, or the disk cap dropped it."
     return ApiError(404, code, f"{name!r} is not stored here. {causes}", param)

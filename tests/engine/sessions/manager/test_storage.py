@@ -10,7 +10,6 @@ import pytest
 
 from keepwarm import NotFoundError, StateError
 from keepwarm.engine.sessions.format import disk, names
-from keepwarm.engine.sessions.manager.blobs import BlobStore
 from keepwarm.engine.state import files
 from tests.fake import OPENING, SPECS, Rig, bytes_in, id_of, opening, unbroken, words
 
@@ -200,7 +199,7 @@ def test_a_deleted_chat_is_not_brought_back_by_its_read_ahead(kind, tmp_path):
 def test_files_are_private_to_their_owner(tmp_path):
     rig = Rig("hybrid", tmp_path)
     rig.chat(words(30, 1))
-    BlobStore(rig.storage).put("key", b"value")
+    rig.storage.records.put("key", b"value")
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o600, 0o700}
 
 
@@ -215,12 +214,12 @@ def test_the_managers_count_is_what_a_fresh_scan_finds(kind, tmp_path):
 
 def test_records_outlive_eviction_and_keep_to_their_share(tmp_path):
     rig = Rig("dense", tmp_path, CAP)
-    records = BlobStore(rig.storage)
+    records = rig.storage.records
     for number in range(20):
         records.put(f"r{number}", b"%d" % number)
         rig.chat(opening(100, number), session=str(number))
         assert bytes_in(tmp_path) <= CAP
-    records = BlobStore(Rig("dense", tmp_path, CAP).storage)
+    records = Rig("dense", tmp_path, CAP).storage.records
     assert [records.get(key) for key in ("r0", "r12", "r19")] == [None, b"12", b"19"]
     assert (records.delete("r19"), records.delete("r19")) == (True, False)
     with pytest.raises(StateError, match="max_disk"):

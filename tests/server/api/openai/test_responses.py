@@ -1,13 +1,16 @@
 import json
 import secrets
+import shutil
+import zlib
 from pathlib import Path
 
 import openai
 import pytest
+import xxhash
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from keepwarm import Engine, Settings
+from tests.remains import SECRET, files_with, traces_on
 from tests.server.common import (
     ALARM,
     LYON,
@@ -120,20 +123,42 @@ def test_a_response_too_large_to_store_is_still_given(strict_http):
 def test_stored_responses_outlive_a_release_a_kill_and_their_kv(tmp_path):
     sample = (Path(__file__).parent / "samples/response-v1.json").read_bytes()
     old = json.loads(sample)["response"]
-    with Engine(settings=Settings(models=(), state=tmp_path)) as engine:
-        engine.records.put(old["id"], sample)
+    (tmp_path / "records").mkdir()
+    (tmp_path / "records" / xxhash.xxh3_128_hexdigest(old["id"])).write_bytes(zlib.compress(sample))
 
     with serve(standin("parrot-chat"), args=["--threads", "1"], state=tmp_path) as server:
         assert server.client.responses.retrieve(old["id"]).to_dict() == old
         first = server.client.responses.create(**ask(previous_response_id=old["id"]))
         assert first.usage.input_tokens > old["usage"]["input_tokens"]
-        for session in server.client.get("/sessions", cast_to=object)["data"]:
-            server.client.delete(f"/sessions/{session['id']}", cast_to=object)
         server.kill()
+        shutil.rmtree(tmp_path / "sessions")  # as eviction does
         server.start()
         usage = server.client.responses.create(**ask(previous_response_id=first.id)).usage
         assert usage.input_tokens > first.usage.input_tokens
         assert usage.input_tokens_details.cached_tokens == 0
+
+
+def test_responses_are_deleted_with_their_session_and_so_are_those_chained_from_them(server, http):
+    def create(text, **fields):
+        return server.client.responses.create(
+            model="tiny-dense", input=text, max_output_tokens=3, **fields
+        )
+
+    other, first = create("Something else."), create(SECRET, instructions="Be brief.")
+    second = create("Go on.", previous_response_id=first.id)
+    quoting = create([{"type": "item_reference", "id": second.output[0].id}, user("Well?")])
+    assert len({r.cache["session"] for r in (first, second, quoting)}) == 3
+    body = {"input": "More.", "previous_response_id": second.id, "logit_bias": NO_END}
+    body |= {"model": "tiny-dense", "stream": True, "max_output_tokens": 50}
+    with http.stream("POST", ROUTE, json=body) as under_way:
+        events = frames(under_way)
+        next(events)
+        http.delete(f"/v1/sessions/{first.cache['session']}").raise_for_status()
+        last = list(events)[-1]["response"]["id"]
+    gone = [first.id, second.id, quoting.id, last]
+    assert [http.get(f"{ROUTE}/{name}").status_code for name in gone] == [404] * 4
+    assert files_with(server.state, *traces_on(http, "tiny-dense")) == []
+    assert server.client.responses.retrieve(other.id).id == other.id
 
 
 def test_codexs_request_runs_without_its_hosted_tools(server, http):
