@@ -39,6 +39,14 @@ def server(tmp_path_factory):
         yield running
 
 
+@pytest.fixture
+def http(server):
+    """The owner's client, of a server that has no sessions."""
+    with server.as_owner() as client:
+        client.delete("/v1/sessions").raise_for_status()
+        yield client
+
+
 class Visitor:
     """A fresh browser profile, which notes all that a page should never do."""
 

@@ -14,13 +14,6 @@ IN_BROWSER = """() => JSON.stringify([
 ])"""
 
 
-@pytest.fixture
-def http(server):
-    with server.as_owner() as client:
-        client.delete("/v1/sessions").raise_for_status()
-        yield client
-
-
 def count_sessions(http):
     return http.get("/v1/sessions").json()["total"]
 

@@ -1,6 +1,5 @@
 import re
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -8,13 +7,6 @@ from keepwarm.engine.types.units import format_size
 from tests.server.common import CHAT, chat, long_history
 from tests.server.web.tab import DESKTOP, PHONE
 from tests.serving import wait_until
-
-
-@pytest.fixture
-def http(server):
-    with httpx.Client(base_url=server.url, timeout=60) as client:
-        client.delete("/v1/sessions")
-        yield client
 
 
 @pytest.mark.parametrize("device", [PHONE, DESKTOP], ids=["phone", "desktop"])

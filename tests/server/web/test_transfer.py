@@ -2,7 +2,6 @@
 
 import json
 
-import httpx
 from playwright.sync_api import expect
 
 from tests.server.web.records import question, record, reply
@@ -36,8 +35,7 @@ def packed(chat, session=b""):
     return b"keepwarm chat 1 %d\n" % len(text) + text + session
 
 
-def test_a_chat_leads_to_its_session_and_moves_with_it(visit, server):
-    httpx.delete(f"{server.url}/v1/sessions").raise_for_status()
+def test_a_chat_leads_to_its_session_and_moves_with_it(visit, server, http):
     tab, words = visit(server, failures=True).open(), "Moving day. " + "box " * 100
     tab.fields = {"max_tokens": 5}
     tab.pick("tiny-dense")
