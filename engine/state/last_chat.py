@@ -51,7 +51,7 @@ class LastChat:
             return True
         # A file without ids is known by its first words, which are its session's label.
         first = next((first_words(m.content) for m in self.messages if m.role == "user"), None)
-        return not self.sessions and first in map(first_words, filter(None, labels.values()))
+        return not self.sessions and first in {first_words(s) for s in labels.values() if s}
 
 
 def first_words(text: str) -> str:

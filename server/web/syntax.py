@@ -2,8 +2,7 @@
 
 import re
 
-from linkify_it import LinkifyIt
-from linkify_it.main import Match
+from linkify_it import LinkifyIt  # type: ignore[import-untyped]
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
@@ -25,7 +24,7 @@ ENDS = {**DISPLAY_ENDS, r"\(": r"\)", "$": "$"}
 
 
 class _Addresses(LinkifyIt):  # type: ignore[misc]
-    def match_at_start(self, text: str) -> Match | None:
+    def match_at_start(self, text: str) -> object:
         found = ADDRESS.match(text)
         return super().match_at_start(found[0].rstrip("*_~") if found else "")
 

@@ -139,7 +139,7 @@ def read(path: Path, *, only_marks: bool = False) -> tuple[list[str], bytes]:
             return json.loads(unpacked.readline()), b"" if only_marks else unpacked.read()
 
 
-def marks_in_format_1(record: object) -> list[str]:
+def marks_in_format_1(record: Any) -> list[str]:
     """It is zlib, and has no line of marks. The file's name of its parent stands for that one's."""
     match record:
         case {"input": list(items), "response": {"model": str(model), **response}}:

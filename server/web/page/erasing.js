@@ -4,6 +4,10 @@ import { call } from "./api.js";
 import { ofBrowser } from "./preferences.js";
 import { pathOf } from "./sessions.js";
 
+const RETRY_MS = 3000;
+
+let retry;
+
 const owed = () => ofBrowser.getJson("unerased") ?? [];
 const setOwed = (ids) => ofBrowser.setJson("unerased", ids.length ? [...new Set(ids)] : null);
 
@@ -18,7 +22,12 @@ export const owe = (ids) => setOwed([...owed(), ...ids]);
 export async function erase(ids) {
   owe(ids);
   for (const id of ids) {
-    await call("DELETE", pathOf(id)).catch((error) => error.code === "not_found" || Promise.reject(error));
+    await call("DELETE", pathOf(id)).catch((error) => {
+      if (error.code === "not_found") return;
+      clearTimeout(retry);
+      if (error.code === "unreachable") retry = setTimeout(eraseOwed, RETRY_MS);
+      throw error;
+    });
     setOwed(owed().filter((other) => other !== id));
   }
 }

@@ -89,7 +89,7 @@ whenKeyIsNeeded(askForKey);
 server.locked.listen(askForKeyOnce);
 for (const follow of [listModels, refresh, eraseOwed]) keyGiven.listen(follow);
 for (const change of [server.changed, listingChanged, downloadChanged]) change.listen(draw);
-for (const follow of [refresh, eraseOwed]) server.returned.listen(follow);
+server.returned.listen(refresh);
 chats.listChanged.listen(relist);
 chats.removed.listen((id) => {
   $("announcer").textContent = "";

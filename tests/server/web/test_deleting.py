@@ -45,7 +45,10 @@ def test_every_session_that_it_made_is_erased(visit, server, http):
     tab.wait_for_end()
     wait_until(lambda: count_sessions(http) == 4)
     traces = *traces_on(http, "tiny-dense"), *traces_on(http, "parrot-chat")
-    assert len(files_with(server.state, *traces)) >= 8
+    assert {name.rpartition(".")[2] for name in files_with(server.state, *traces)} == {
+        "json",
+        "seg",
+    }
 
     tab.draft.fill(f"Half of {SECRET}")
     tab.button("Edit").click()

@@ -124,7 +124,8 @@ def test_stored_responses_outlive_a_release_a_kill_and_their_kv(tmp_path):
     sample = (Path(__file__).parent / "samples/response-v1.json").read_bytes()
     old = json.loads(sample)["response"]
     (tmp_path / "records").mkdir()
-    (tmp_path / "records" / xxhash.xxh3_128_hexdigest(old["id"])).write_bytes(zlib.compress(sample))
+    name = xxhash.xxh3_128_hexdigest(old["id"].encode())
+    (tmp_path / "records" / name).write_bytes(zlib.compress(sample))
 
     with serve(standin("parrot-chat"), args=["--threads", "1"], state=tmp_path) as server:
         assert server.client.responses.retrieve(old["id"]).to_dict() == old
