@@ -142,7 +142,8 @@ def read(path: Path, *, only_marks: bool = False) -> tuple[list[str], bytes]:
 def marks_in_format_1(record: Any) -> list[str]:
     """It is zlib, and has no line of marks. The file's name of its parent stands for that one's."""
     match record:
-        case {"input": list(items), "response": {"model": str(model), **response}}:
+        case {"input": list(items), "response": {"model": str(model)}}:
+            response = record["response"]
             cache, parent = response.get("cache", {}), response.get("previous_response_id")
             marks = [cache.get("session") or "", model_mark(model)]
             if "session" not in cache:  # the oldest do not name it, so its label has to do

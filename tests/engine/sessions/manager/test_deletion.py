@@ -22,7 +22,7 @@ from tests.fake import Rig, id_of, opening, words
 from tests.remains import SECRET, files_with, traces_of_secret
 from tests.standins import standin
 
-SAMPLE = Path(__file__).parents[3] / "server/api/openai/samples/response-v1.json"
+SAMPLE = Path(__file__).parents[4] / "tests/server/api/openai/samples/response-v1.json"
 A, B, C = map(id_of, "abc")
 TAG = Tag(A, "chat a")
 WAYS = {
