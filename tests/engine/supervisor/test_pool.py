@@ -97,8 +97,9 @@ def test_an_idle_model_is_unloaded_and_the_one_used_last_is_preloaded(start_engi
     engine = start_engine(models=[folder], unload_after=0.5)
     with pytest.raises(InvalidRequestError, match="Name a model"):
         engine.generate(say())
-    engine.generate(say("tiny-hybrid"))
-    pid = engine.model("tiny-hybrid").pid
+    with engine.stream(say("tiny-hybrid")) as stream:
+        pid = wait_until(lambda: engine.model("tiny-hybrid").pid)  # while it loads
+        gather(stream)
     wait_until(lambda: not psutil.pid_exists(pid))
     engine = start_engine(models=[folder])
     engine.preload()

@@ -4,13 +4,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Literal
 
-import agents
 import pydantic
-import pydantic_ai
 import pytest
 from openai import AsyncOpenAI
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from tests.real_models import smollm2
 from tests.serving import serve
@@ -42,6 +38,8 @@ def base_url():
 
 
 def test_the_agents_sdk(base_url):
+    import agents  # slow to import
+
     agents.set_tracing_disabled(True)  # it would send traces to OpenAI
     agent = agents.Agent(
         name="Forecaster",
@@ -58,6 +56,10 @@ def test_the_agents_sdk(base_url):
 
 
 def test_pydantic_ai(base_url):
+    import pydantic_ai  # slow to import
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
     model = OpenAIChatModel("any", provider=OpenAIProvider(base_url=base_url, api_key="none"))
     agent = pydantic_ai.Agent(
         model, tools=[get_weather], output_type=pydantic_ai.NativeOutput(Verdict)

@@ -1,8 +1,6 @@
 """Requests generated from the server's own OpenAPI description never make it fail."""
 
 import hypothesis
-import schemathesis
-from schemathesis.checks import not_a_server_error
 
 EXAMPLES = 10  # of each operation
 # Each route that generates stops at two tokens. Any other ignores these fields.
@@ -11,6 +9,8 @@ LIMITS["options"] = {"num_predict": 2}
 
 
 def test_no_request_is_a_server_error(server, subtests):
+    import schemathesis  # slow to import
+
     description = schemathesis.openapi.from_url(f"{server.url}/openapi.json")
     for found in description.get_all_operations():
         if found.ok().path != "/api/pull":  # it would call the hub
@@ -19,6 +19,8 @@ def test_no_request_is_a_server_error(server, subtests):
 
 
 def fuzz(cases):
+    from schemathesis.checks import not_a_server_error  # slow to import
+
     @hypothesis.given(case=cases)
     @hypothesis.settings(max_examples=EXAMPLES, suppress_health_check=list(hypothesis.HealthCheck))
     def call(case):

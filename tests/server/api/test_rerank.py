@@ -2,7 +2,6 @@ import math
 
 import httpx
 import pytest
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from tests.real_models import cross_encoder, minilm
 from tests.server.common import refusal, warnings_of
@@ -28,6 +27,8 @@ def http():
 
 
 def test_scores_are_those_of_transformers(http):
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer  # slow to import
+
     where = {"cache_dir": CACHE / ".transformers"}
     model = AutoModelForSequenceClassification.from_pretrained(NAME, **where)
     tokenizer = AutoTokenizer.from_pretrained(NAME, **where)

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from json import dumps
 
+import psutil
 import pytest
 
 from tests.server.common import CHAT, NO_END, STORY, chat, endless, frames, refusal
@@ -83,7 +84,12 @@ def test_a_waiting_stream_gets_headers_and_events(strict_http, route, is_keep_al
         sent = frames(waiting)
         for _ in range(2 if route == "/v1/responses" else 1):
             next(sent)  # the opening
-        assert is_keep_alive(next(sent))
+        worker = psutil.Process(model_status(strict_http)["pid"])
+        worker.suspend()  # or a fast machine would end the endless reply first
+        try:
+            assert is_keep_alive(next(sent))
+        finally:
+            worker.resume()
 
 
 def test_a_full_queue_says_when_to_retry(strict_http):

@@ -94,7 +94,7 @@ def test_a_model_is_pulled_kept_and_deleted(monkeypatch, tmp_path):
             assert list(client.pull(name, stream=True))[-1].status == "success"
             assert (client.generate(name).done_reason, loaded()) == ("load", True)
             assert client.chat(name, [user("Hi")], keep_alive="1s").message.content == STORY
-            wait_until(lambda: not loaded(), 20)
+            wait_until(lambda: not loaded())
 
             for kept, error in ("tiny-dense", "not in a models folder"), ("small", "no model"):
                 with pytest.raises(ollama.ResponseError, match=error):

@@ -1,9 +1,6 @@
 import json
 
 import pytest
-from langchain_core.messages import HumanMessage
-from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.server.common import (
@@ -98,6 +95,10 @@ def test_impossible_tools_are_refused(http, fields, param):
 
 @pytest.mark.parametrize("responses_api", [False, True], ids=["chat", "responses"])
 def test_langchain_runs_a_tool_loop(server, responses_api):
+    from langchain_core.messages import HumanMessage  # slow to import
+    from langchain_core.tools import tool
+    from langchain_openai import ChatOpenAI
+
     @tool
     def get_weather(city: str, days: int) -> str:
         """The forecast."""

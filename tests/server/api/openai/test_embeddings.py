@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import openai
 import pytest
-from langchain_openai import OpenAIEmbeddings
 
 from tests.server.common import CHAT, chat, refusal
 
@@ -38,6 +37,8 @@ def test_token_ids_from_openais_library_are_refused_with_langchains_remedy(clien
 
 
 def test_langchain_embeds_with_that_remedy(server):
+    from langchain_openai import OpenAIEmbeddings  # slow to import
+
     embeddings = OpenAIEmbeddings(
         model=MODEL, base_url=f"{server.url}/v1", api_key="unused", check_embedding_ctx_length=False
     )
