@@ -47,6 +47,8 @@ set(LLAMA_ALL_WARNINGS OFF)
 set(LLAMA_BUILD_MTMD ON)
 set(MTMD_VIDEO OFF CACHE BOOL "It would run ffmpeg")
 include(cmake/android.cmake)
+# Native by default: most people build for the machine in front of them, and KEEPWARM_PORTABLE
+# compiles the CPU backend once more for each variant.
 include(cmake/cpu.cmake)
 include(cmake/backends.cmake)
 # llama.cpp would stamp itself with our commit, and so recompile after each one.

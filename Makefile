@@ -1,20 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Of the plugins that the tests' clients bring along, only these two are needed.
+PYTEST := $(BIN)/python -m pytest --disable-plugin-autoload -p xdist -p hypothesispytest
 BUILD_INPUTS := pyproject.toml CMakeLists.txt vendor/llama.cpp/pin.toml $(wildcard cmake/* vendor/*.py) \
 	patches $(wildcard patches/* engine/runtimes/llama/bridge/* engine/runtimes/llama/kernels/* engine/runtimes/llama/kernels/*/* \
 	engine/models/*.c engine/sessions/format/*.c)
 
-.PHONY: run test test-backends lint browser install wheel clean FORCE
+.PHONY: run check test test-backends lint browser install wheel clean FORCE
 
 run: install ## Serve, with a starter model if there is none. ARGS="--port 9000" adds flags.
 	$(BIN)/keepwarm serve --starter $(ARGS)
 
+check: lint ## The tests that need neither a model nor another process.
+	$(PYTEST) --numprocesses 2 --dist worksteal --quick $(ARGS)
+
 test: lint browser
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) --numprocesses 2 --dist loadfile $(ARGS)
 
 test-backends: ## Needs the toolchains and drivers that docs/getting-started/building.md lists.
 	$(MAKE) .venv/dev-installed CMAKE_ARGS="$(CMAKE_ARGS) -DGGML_VULKAN=ON -DGGML_OPENCL=ON"
-	$(BIN)/python -m pytest tests/backends $(ARGS)
+	$(PYTEST) tests/backends $(ARGS)
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check

@@ -37,8 +37,10 @@ def test_the_python_client(server):
     assert int(cached) > 10
 
 
-@pytest.mark.parametrize(("target", "ends_in"), [("run", "serve --starter"), ("test", "pytest")])
-def test_the_two_commands(target, ends_in):
+@pytest.mark.parametrize(
+    ("target", "ends_in"), [("run", "serve --starter"), ("check", "--quick"), ("test", "pytest")]
+)
+def test_the_make_commands(target, ends_in):
     assert f"\nmake {target} " in README
     plan = subprocess.check_output(["make", "--dry-run", target], cwd=ROOT, text=True)
     assert ends_in in plan

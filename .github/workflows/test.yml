@@ -33,4 +33,9 @@ jobs:
           path: ~/.cache/ccache
           key: ccache-${{ steps.cpu.outputs.id }}-${{ hashFiles('**/CMakeLists.txt', 'cmake/*', 'patches/*', 'vendor/*/pin.toml', 'engine/**/*.cpp', 'engine/**/*.h') }}
           restore-keys: ccache-${{ steps.cpu.outputs.id }}-
+      - uses: actions/cache@v4
+        with:
+          path: build/test-models
+          key: models-${{ hashFiles('tests/**/*standins.py', 'tests/companions.py', 'tests/real_models.py', 'engine/models/convert/*', 'engine/runtimes/*/export/*', 'vendor/*/pin.toml') }}
+      - run: make check
       - run: make test

@@ -1,6 +1,7 @@
 """A tokenizer.json, as a llama.cpp model without weights.
 
-That gives a .pte the same tokenising, chat templates, parsers, grammars and sampling as a GGUF.
+That gives a .pte the same tokenising, chat templates, parsers, grammars and sampling as a GGUF,
+so both runtimes treat a request alike.
 """
 
 import os

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+import timeit
 from html.parser import HTMLParser
 
 import httpx
@@ -175,11 +176,13 @@ def test_text_past_the_limits_is_refused(server, text):
     ids=lambda piece: piece[:12],
 )
 def test_slow_text_is_refused_in_time(monkeypatch, piece):
-    monkeypatch.setattr(markdown, "MOST_SECONDS", 0.05)
+    # About a twentieth of a second, and longer on a slower machine.
+    moment = timeit.timeit("str(1).strip()", timer=time.thread_time, number=500_000)
+    monkeypatch.setattr(markdown, "MOST_SECONDS", moment)
     began = time.thread_time()
     with pytest.raises(ApiError, match="too long"):
         markdown.render(piece * (MOST_CHARACTERS // len(piece)))
-    assert time.thread_time() - began < 1
+    assert time.thread_time() - began < 20 * moment
 
 
 @pytest.mark.parametrize("name", ["", "views", "absent.js", "..%2f__init__.py", "%00", "a" * 300])

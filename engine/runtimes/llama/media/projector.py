@@ -1,4 +1,8 @@
-"""A model's projector. It is loaded when a file has to be laid out or encoded, and not before."""
+"""A model's projector. It is loaded when a file has to be laid out or encoded, and not before.
+
+One of its operations can take many seconds, so an encoding cannot be cut into steps. It runs on
+threads of low priority instead, and the step loop waits for it a moment at a time.
+"""
 
 import ctypes
 import json
