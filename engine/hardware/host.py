@@ -10,6 +10,12 @@ ROOT = Path("/")
 BIG_CAPACITY = 0.6  # the least that a big core has, as a share of a fast one's
 LITTLE_CLOCK = 2_400_000  # kHz; a core that runs this fast is big, whatever its neighbours do
 PHONE_THREADS = 4  # more are slower even where every core is big, as on a Snapdragon 8 Elite
+GRAPHICS = (
+    "sys/class/drm/card[0-9]/device/device",
+    "sys/bus/pci/drivers/nvidia/0*/device",
+    "sys/module/nvidia/version",
+    "usr/share/vulkan/icd.d/*.json",
+)
 
 
 def is_android(root: Path = ROOT) -> bool:
@@ -64,6 +70,16 @@ def instruction_sets(root: Path = ROOT) -> list[str]:
 def cpu_facts(root: Path, *keys: str) -> list[str]:
     lines = (line.partition(":") for line in read(root / "proc/cpuinfo").splitlines())
     return sorted({value.strip() for key, _, value in lines if key.strip() in keys})
+
+
+def graphics(root: Path = ROOT) -> list[str]:
+    """It changes with a graphics card or its driver's version. Reading it wakes no card."""
+    files = (file for pattern in GRAPHICS for file in sorted(root.glob(pattern)))
+    try:
+        # Mesa's manifests name no version of the driver, but are replaced with it.
+        return [f"{read(f)} {f.stat().st_mtime if f.suffix == '.json' else ''}" for f in files]
+    except OSError:
+        return []
 
 
 def allowed_cores() -> set[int]:

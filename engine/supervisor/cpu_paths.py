@@ -33,7 +33,7 @@ Faults = Mapping[CpuPath, str]
 
 class CpuPaths:
     def __init__(self, state: Path) -> None:
-        subject = ["cpu", host.processor(), host.instruction_sets(), *probe_cache.driver("cpu")]
+        subject = ["cpu", host.processor(), host.instruction_sets(), *probe_cache.build("cpu")]
         self._file = probe_cache.named_after(subject, state)
         self.set_aside: dict[str, str] = {}  # why, by the path's name
         self._passed: dict[str, str] = {}  # a path's name, by what was asked of it

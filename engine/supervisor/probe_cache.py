@@ -12,6 +12,7 @@ from pathlib import Path
 
 import xxhash
 
+from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.libraries import backend_libraries
 from keepwarm.engine.state.files import read_json, write_json
 from keepwarm.engine.supervisor.tuned import FOLDER, make_folder, shape
@@ -46,6 +47,10 @@ def path_of_gpus(state: Path, backend: str) -> Path:
 
 
 def driver(backend: str) -> list[object]:
+    return [*build(backend), host.graphics()]
+
+
+def build(backend: str) -> list[object]:
     """With the kernel's release, because a phone's drivers are updated with its kernel."""
     builds = [file.stat() for file in backend_libraries()[backend]]
     return [

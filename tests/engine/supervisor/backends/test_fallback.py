@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import pytest
 
@@ -25,6 +26,19 @@ def test_a_working_gpu_is_the_default_and_is_probed_once(start_engine, set_fault
     assert backend_of(start_engine(standin("tiny-dense"), defaults=UNNAMED)) == "mock"
     set_fault("wrong")  # which only another probe could notice
     assert backend_of(start_engine(standin("tiny-dense"), defaults=UNNAMED)) == "mock"
+
+
+@pytest.mark.parametrize("file", ["class/drm/card0/device/device", "module/nvidia/version"])
+def test_another_card_or_driver_is_probed_anew(
+    start_engine, set_fault, monkeypatch, tmp_path, file
+):
+    monkeypatch.setattr(host, "graphics", partial(host.graphics, tmp_path))
+    (file := tmp_path / "sys" / file).parent.mkdir(parents=True)
+    file.write_text("1")
+    assert backend_of(start_engine(standin("tiny-dense"), defaults=MOCK)) == "mock"
+    file.write_text("2")
+    set_fault("wrong")
+    assert backend_of(start_engine(standin("tiny-dense"), defaults=MOCK)) == "cpu"
 
 
 @pytest.mark.usefixtures("set_fault")
