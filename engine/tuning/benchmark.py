@@ -4,6 +4,7 @@ import tempfile
 import time
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -50,6 +51,8 @@ def benchmark(
     beside_server: bool,
 ) -> Figures:
     check_conditions(info, settings, beside_server)
+    with suppress(OSError):  # without it, each restart would check the CPU again
+        tuned.make_folder(settings.state)
     with tempfile.TemporaryDirectory(prefix="keepwarm-bench-") as scratch:
         Path(scratch, tuned.FOLDER).symlink_to(settings.state.absolute() / tuned.FOLDER)
         # Drafts would guess the whole of so regular a reply.

@@ -27,6 +27,7 @@ def report(found: Findings, model: str | None, settings: Settings) -> str:
         "processor": found.processor,
         "cores": found.describe_cores(),
         "instructions": " ".join(found.instruction_sets),
+        "kernels": f"{found.cpu_kernels}{' (others are set aside)' * bool(found.cpu_set_aside)}",
         "backends": "; ".join(["cpu", *backends]),
         "memory": f"{format_size(found.memory)}, {format_size(found.available_memory)} free",
         **dict(measured(model, settings)),

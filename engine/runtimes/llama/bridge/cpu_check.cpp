@@ -257,6 +257,7 @@ KW_API void kw_print_score(const char * path) {
 
 // Prints what is wrong with a library, or nothing. `weight_types` has ggml's numbers, between spaces.
 KW_API void kw_print_objection(const char * path, const char * threads, const char * weight_types) try {
+    ggml_log_set([](ggml_log_level, const char *, void *) {}, nullptr);  // it would hide the step's name
     const auto library = ggml_backend_load(path);
     if (!library) {
         throw std::runtime_error("It cannot be loaded.");
