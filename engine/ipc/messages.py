@@ -55,7 +55,6 @@ class Load:
     prefill_threads: Threads
     parallel: int
     sessions: Path
-    heads: Path  # the folder of approximate output heads
     weights_digest: str | None = None  # if it is known already
     weights_stamp: str | None = None  # of the files that had that digest
     prefill_rate: float | None = None  # tokens a second, in earlier runs

@@ -49,10 +49,3 @@ class ComputeOutputs(Task[Outputs]):
 @dataclass(frozen=True)
 class MeasureRates(Task[Rates]):
     load: Load
-
-
-@dataclass(frozen=True)
-class BuildHead(Task[str]):
-    """Answered with what the check of the approximate head found."""
-
-    load: Load

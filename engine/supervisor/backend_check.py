@@ -37,10 +37,8 @@ def probe(backend: str, info: ModelInfo, load: Load, adopt: Adopt) -> str | None
     def outputs(on: str) -> Outputs:
         # A quantised cache would magnify every harmless difference.
         settings = replace(load.settings, backend=on, prefill_backend=None, kv_type=None)
-        timeout = probes.TIMEOUT + info.size / probes.SLOWEST_LOAD
-        return probes.run(
-            ComputeOutputs(replace(load, settings=settings)), timeout, adopt, load.cpu
-        )
+        task = ComputeOutputs(replace(load, settings=settings))
+        return probes.run(task, probes.timeout_for(info), adopt, load.cpu)
 
     try:
         found = outputs(backend)

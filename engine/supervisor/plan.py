@@ -9,10 +9,9 @@ from keepwarm.engine.hardware.libraries import backend_libraries
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.messages import Load, Sizes
 from keepwarm.engine.models import footprint, starter
-from keepwarm.engine.models import head_file as head_file
 from keepwarm.engine.sessions.manager.storage import SESSIONS
 from keepwarm.engine.supervisor.gpus import gpu_memory
-from keepwarm.engine.supervisor.tuned import FOLDER, Choice
+from keepwarm.engine.supervisor.tuned import Choice
 from keepwarm.engine.types.errors import InsufficientMemoryError, ModelError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import ModelSettings, Settings, named_backend, overlay
@@ -147,7 +146,6 @@ def plan_in_memory(
         prefill_threads=prefill,
         parallel=parallel,
         sessions=settings.state / SESSIONS,
-        heads=settings.state / FOLDER,
         kernels=tuned.kernels,
         memory=needed(info),
         gpu_limit=settings.max_gpu_memory,
@@ -156,8 +154,6 @@ def plan_in_memory(
     memory = copies * needed(info)
     if needs_rpc:
         memory = needed(replace(info, size=0, lazy_size=0, kv_per_token=0, windowed_kv_per_token=0))
-    elif chosen.approximate_head:  # beside the exact one, which some requests need
-        memory += head_file.size_of(info.vocabulary, info.width)
     return Plan(load, memory, needs_rpc, refusal=refusal_of(info, load, memory, settings))
 
 

@@ -22,7 +22,7 @@ from keepwarm.engine.supervisor.draft_model import with_draft_model
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
 from keepwarm.engine.supervisor.stream import Inbox
-from keepwarm.engine.supervisor.tuned import recall
+from keepwarm.engine.supervisor.tuned import delete_heads, recall
 from keepwarm.engine.types.errors import (
     BusyError,
     InvalidRequestError,
@@ -55,6 +55,7 @@ class Resident:
 
 class Pool:
     def __init__(self, settings: Settings, storage: StorageManager) -> None:
+        delete_heads(settings.state)
         self.digests, self.savings = DigestCache(settings.state), Savings(settings.state)
         self.last_statistics: Statistics | None = None
         self.scales: dict[str, list[tuple[int, float]]] = {}  # of adapters, over the settings

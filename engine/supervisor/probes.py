@@ -11,10 +11,11 @@ from keepwarm.engine.ipc import codec
 from keepwarm.engine.ipc.messages import CpuPath, Result
 from keepwarm.engine.ipc.probe_tasks import Task
 from keepwarm.engine.types.errors import EngineError, WorkerError
+from keepwarm.engine.types.model_info import ModelInfo
 
 COMMAND = [sys.executable, "-P", "-m", "keepwarm.engine.worker.probe"]
 TIMEOUT = 120.0  # seconds
-SLOWEST_LOAD = 20e6  # bytes a second; a caller adds the model's size at this rate to TIMEOUT
+SLOWEST_LOAD = 20e6  # bytes a second
 
 Adopt = Callable[[subprocess.Popen[bytes]], None]  # hands the process to a caller that may kill it
 
@@ -30,6 +31,10 @@ def run(
     if isinstance(answer, EngineError):
         raise answer
     return cast(Result, answer)
+
+
+def timeout_for(info: ModelInfo) -> float:
+    return TIMEOUT + info.size / SLOWEST_LOAD
 
 
 def output_of(

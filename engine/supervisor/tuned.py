@@ -6,6 +6,7 @@ unusable value leaves that setting at its default.
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -38,7 +39,6 @@ class Choice:
     flash_attention: bool | None = None
     batch: int | None = None
     kv_type: KvType | None = None
-    approximate_head: bool | None = None
     kernels: str | None = None
 
     def beneath(self, own: ModelSettings) -> "Choice":
@@ -65,7 +65,6 @@ class Choice:
             flash_attention=self.flash_attention,
             batch=self.batch,
             kv_type=self.kv_type,
-            approximate_head=self.approximate_head,
         )
         return overlay(chosen, own)
 
@@ -78,6 +77,13 @@ def remember(state: Path, info: ModelInfo, choice: Choice) -> None:
 
 def forget(state: Path, info: ModelInfo) -> None:
     (state / FOLDER / file_name(info)).unlink(missing_ok=True)
+
+
+def delete_heads(state: Path) -> None:
+    """Release 0.2 kept a large approximate output head here for each tuned model."""
+    with suppress(OSError):
+        for path in (state / FOLDER).glob("*.head*"):
+            path.unlink(missing_ok=True)
 
 
 def recall(state: Path, info: ModelInfo) -> Choice:
@@ -106,7 +112,6 @@ def parse(fields: object) -> Choice:
         flash_attention=flash if isinstance(flash, bool) else None,
         batch=batch if isinstance(batch, int) and batch in BATCHES else None,
         kv_type=kv_type if kv_type in LOSSY_KV_TYPES and flash is not False else None,
-        approximate_head=True if fields.get("approximate_head") is True else None,
         kernels=next((name for name in KERNELS if name == fields.get("kernels")), None),
     )
 

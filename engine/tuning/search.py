@@ -60,7 +60,7 @@ class Comparison:
 
 class Search:
     def __init__(self, measure: Callable[[Choice], Speed], announce: Callable[[str], None]) -> None:
-        self._measure, self.announce = measure, announce
+        self._measure, self._announce = measure, announce
         self._records: dict[Choice, Record] = {}
         self.comparisons: list[Comparison] = []
 
@@ -73,7 +73,7 @@ class Search:
         def trial(label: str, again: bool) -> float:
             record = self._records.setdefault(candidates[label], Record())
             if not record.failure and (again or not record.speeds):
-                self.announce(f"{setting}: {label}")
+                self._announce(f"{setting}: {label}")
                 try:
                     record.speeds.append(self._measure(candidates[label]))
                 except EngineError as error:

@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from keepwarm.engine.ipc import codec
 from keepwarm.engine.ipc.probe_tasks import (
-    BuildHead,
     ComputeOutputs,
     Cpu,
     DescribeCpu,
@@ -36,12 +35,8 @@ def perform(task: object) -> object:
         case ComputeOutputs(load):
             return outputs(load)
         case MeasureRates(load):
-            runtime = LlamaRuntime(load, lambda *_: None, lambda: load.weights_digest or "")
+            runtime = LlamaRuntime(load, lambda *_: None, lambda: "")  # nothing is saved
             return Rates(stopwatch.prefill_rate(runtime), stopwatch.decode_rate(runtime))
-        case BuildHead(load):
-            from keepwarm.engine.runtimes.llama.head.build import build  # numpy is slow to import
-
-            return build(load)
     raise TypeError(f"{type(task).__name__} is not a probe's task")
 
 

@@ -16,7 +16,7 @@ from keepwarm.server.cli.owner import ADDRESS_FILE
 
 SETTINGS = (
     *("models", "state", "max_memory", "context", "backend", "gpu_layers", "threads", "batch"),
-    *("flash_attention", "kv_type", "approximate_head", "prefill_backend", "rpc"),
+    *("flash_attention", "kv_type", "prefill_backend", "rpc"),
 )
 
 

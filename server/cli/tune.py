@@ -9,7 +9,7 @@ from keepwarm.server.cli.common import Commands, add_command, print_table
 from keepwarm.server.config.load import Config
 
 if TYPE_CHECKING:
-    from keepwarm.engine.tuning.tune import Outcome
+    from keepwarm.engine.tuning.search import Comparison
 
 
 def register(commands: Commands) -> None:
@@ -31,23 +31,21 @@ def run(arguments: Namespace, config: Config) -> None:
         forget(info, settings)
         print(f"{info.id} runs with the defaults from its next load.")
         return
-    outcome = tune(
+    comparisons = tune(
         info,
         settings,
         measuring.progress(),
         lossy_kv=arguments.lossy_kv,
         beside_server=measuring.server_is_running(settings),
     )
-    print_table(("SETTING", "CHOICE", "PREFILL", "DECODE", ""), rows(outcome))
+    print_table(("SETTING", "CHOICE", "PREFILL", "DECODE", ""), rows(comparisons))
     print("\nIn tokens a second. A default gives way only to a choice that wins every round.")
-    head = "on" if outcome.approximate_head else "off"
-    print(f"The approximate output head is {head}. {outcome.head_reason}")
     restart = " Restart the server to apply it now." * measuring.server_is_running(settings)
     print(f"{info.id} runs as chosen from its next load.{restart}")
 
 
-def rows(outcome: "Outcome") -> Iterator[list[str]]:
-    for comparison in outcome.comparisons:
+def rows(comparisons: "list[Comparison]") -> Iterator[list[str]]:
+    for comparison in comparisons:
         for index, candidate in enumerate(comparison.candidates):
             rates = map(measuring.format_rate, candidate.speed) if candidate.speed else "--"
             marks = ", ".join(["fastest"] * candidate.fastest + ["chosen"] * candidate.chosen)

@@ -9,7 +9,6 @@ from keepwarm.engine.ipc.messages import Load, Tokenize
 from keepwarm.engine.models.footprint import BATCH
 from keepwarm.engine.runtimes.inputs import MediaCache
 from keepwarm.engine.runtimes.llama.draft_model import open_draft_model
-from keepwarm.engine.runtimes.llama.head.approximate import open_head
 from keepwarm.engine.runtimes.llama.kv_cache import LlamaKVCache
 from keepwarm.engine.runtimes.llama.model import LONGEST_LIST, Context, Model, Report
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge
@@ -44,9 +43,6 @@ class LlamaRuntime:
         self._contexts, self._step = [self._context], self._context.step
         self._preparer = Preparer(model, load, self._context.logits, model.adapters)
         self.reads_clock, vocabulary = self._preparer.reads_clock, self._preparer.vocabulary
-        # An adapter may change the exact head.
-        approximate = load.settings.approximate_head and self.backend == "cpu" and not load.adapters
-        self._head = open_head(model, load, weights_digest()) if approximate else None
 
         self.draft_model: DraftModel | None = None
         self.warnings: list[str] = []
@@ -58,7 +54,7 @@ class LlamaRuntime:
 
         self.runner: Runner | None = None
         if is_whole and not self.draft_model:  # which must follow each step
-            self.runner = LlamaRunner(self._context, self.backend, self._choose_head)
+            self.runner = LlamaRunner(self._context, self.backend, lambda _: None)
 
         report("warm-up", 1)
         self.step([BatchEntry(0, 0, [0, 0], outputs=1, shortlist=1)])
@@ -92,12 +88,7 @@ class LlamaRuntime:
         return self._preparer.vocabulary.look_up(work)
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
-        self._choose_head(entries)
         return self._step(entries)
-
-    def _choose_head(self, entries: Sequence[BatchEntry]) -> None:
-        if self._head:
-            self._head.use_if_enough(entries)
 
     def set_abort(self, abort: bool) -> None:
         for context in self._contexts:

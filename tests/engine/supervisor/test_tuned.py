@@ -58,6 +58,17 @@ def test_a_file_of_the_first_version_opens(tmp_path, info):
     assert recalled(tmp_path, info, VERSION_1) == TUNED
 
 
+def test_a_tuning_with_an_approximate_head_opens_and_the_head_is_deleted(
+    start_engine, tmp_path, info
+):
+    state, fields = tmp_path / "state", json.loads(VERSION_1) | {"approximate_head": True}
+    assert recalled(state, info, json.dumps(fields)) == TUNED
+    for name in "0123abcd.head", "0123abcd.head.5f.77.tmp":
+        (state / "tuning" / name).write_bytes(b"head")
+    start_engine(*info.files)
+    assert [file.name for file in (state / "tuning").iterdir()] == [tuned.file_name(info)]
+
+
 @pytest.mark.parametrize("text", ["", "[1]", VERSION_1[:50], VERSION_1.replace(": 1,", ": 99,")])
 def test_a_damaged_or_later_file_leaves_the_defaults(tmp_path, info, text):
     assert recalled(tmp_path, info, text) == Choice()

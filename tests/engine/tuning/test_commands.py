@@ -14,7 +14,7 @@ from keepwarm.engine.tuning import trials
 from tests.standins import standin
 from tests.user import CHAT
 
-QUICK = ("--context", 256, "--batch", 64, "--flash-attention", "--no-approximate-head")
+QUICK = ("--context", 256, "--batch", 64, "--flash-attention")
 
 
 @pytest.fixture
@@ -30,11 +30,9 @@ def complaint(user, *words):
     return errors.splitlines()[-1]
 
 
-def test_every_kind_of_memory_can_be_timed_at_depth(tiny):
-    settings = Settings(defaults=ModelSettings(threads=1, context=512))
-    speed = trials.Trials(describe((tiny,)), settings).measure(
-        Choice(batch=32, flash_attention=False)
-    )
+def test_every_kind_of_memory_can_be_timed_at_depth(tiny, tmp_path):
+    settings = Settings(state=tmp_path, defaults=ModelSettings(threads=1, context=512))
+    speed = trials.measure(describe((tiny,)), settings, Choice(batch=32, flash_attention=False))
     assert min(speed) > 0
 
 

@@ -9,11 +9,11 @@ foreach(name common fit log ngram-cache ngram-map ngram-mod peg-parser reasoning
 endforeach()
 
 add_library(keepwarm SHARED
-    bridge.cpp chat.cpp devices.cpp drafts.cpp effort.cpp fit.cpp head.cpp projector.cpp
+    bridge.cpp chat.cpp devices.cpp drafts.cpp effort.cpp fit.cpp projector.cpp
     rows.cpp sampler.cpp steps.cpp strips.cpp
     ${COMMON_SOURCES} ${LLAMA_CHAT_PARSERS_SOURCES})
 target_include_directories(keepwarm PRIVATE ${COMMON})
-set_source_files_properties(head.cpp rows.cpp steps.cpp PROPERTIES INCLUDE_DIRECTORIES ${LLAMA_DIR}/src)
+set_source_files_properties(rows.cpp steps.cpp PROPERTIES INCLUDE_DIRECTORIES ${LLAMA_DIR}/src)
 target_compile_features(keepwarm PRIVATE cxx_std_17)
 target_link_libraries(keepwarm PRIVATE llama mtmd vendor::nlohmann ${CMAKE_DL_LIBS})
 

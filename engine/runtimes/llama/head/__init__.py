@@ -1,1 +1,0 @@
-"""The approximate output head. Serving imports only `approximate`, which needs no numpy."""
