@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from ctypes import c_bool, c_char_p, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_float, c_int, c_size_t, c_void_p
 from typing import Any
 
 from keepwarm.engine.hardware.libraries import library_folder
