@@ -1,7 +1,7 @@
 """Tell from a model's headers what it is, or why it cannot be used."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -78,25 +78,23 @@ def describe_pte(info: ModelInfo) -> ModelInfo:
 
 def describe_gguf(info: ModelInfo) -> ModelInfo:
     headers = [read_shard(path, len(info.files)) for path in info.files]
-    kind = classify(info.files[0], headers)
-    metadata = headers[0].metadata
-    tensors = [tensor for header in headers for tensor in header.tensors.values()]
-    layers = Layers(metadata)
-    named = {name: tensor for header in headers for name, tensor in header.tensors.items()}
-    lazy = named.get("per_layer_token_embd.weight") if layers.architecture in LAZY else None
+    metadata, layers = headers[0].metadata, Layers(headers[0].metadata)
+    tensors = {name: tensor for header in headers for name, tensor in header.tensors.items()}
+    kind = classify(info.files[0], layers, tensors)
+    lazy = tensors.get("per_layer_token_embd.weight") if layers.architecture in LAZY else None
     tokens = metadata.get("tokenizer.ggml.tokens")
     info = replace(
         info,
         kind=kind,
         architecture=layers.architecture,
-        quantization=quantization(metadata, tensors),
-        parameters=sum(tensor.elements for tensor in tensors),
+        quantization=quantization(metadata, tensors.values()),
+        parameters=sum(tensor.elements for tensor in tensors.values()),
         trained_context=layers.number("context_length"),
         layers=layers.count,
         width=layers.width,
         feed_forward=max(layers.each("feed_forward_length"), default=0),
         heads=max(layers.each("attention.head_count"), default=0),
-        activations=layers.activations(any("ffn_gate" in name for name in named)),
+        activations=layers.activations(any("ffn_gate" in name for name in tensors)),
         lazy_size=TENSOR_TYPES[lazy.type].size(lazy.elements) if lazy else 0,
         vocabulary=tokens.length if isinstance(tokens, Unread) else 0,
         kv_per_token=layers.kv_per_token(),
@@ -104,15 +102,15 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
         windowed_kv_per_token=layers.windowed_kv_per_token(),
         state_per_sequence=layers.state_per_sequence(),
     )
-    return describe_projector(info, metadata) if kind == "projector" else info
+    return describe_projector(info, layers) if kind == "projector" else info
 
 
-def describe_projector(info: ModelInfo, metadata: Mapping[str, Any]) -> ModelInfo:
+def describe_projector(info: ModelInfo, layers: Layers) -> ModelInfo:
     """Its width is that of the model that it is for."""
-    own = {m: name for m, name in ENCODERS.items() if metadata.get(f"clip.has_{name}_encoder")}
+    own = {m: n for m, n in ENCODERS.items() if layers.metadata.get(f"clip.has_{n}_encoder")}
 
     def most(key: str) -> int:
-        return max((Layers(metadata).number(f"{name}.{key}") for name in own.values()), default=0)
+        return max((layers.number(f"{name}.{key}") for name in own.values()), default=0)
 
     return replace(
         info,
@@ -179,34 +177,33 @@ def check_magic(path: Path, shards: int) -> None:
     raise UnusableError(path, f"is neither a GGUF nor an ExecuTorch file. {AGAIN}")
 
 
-def classify(path: Path, headers: Sequence[Header]) -> ModelKind:
-    metadata = headers[0].metadata
-    architecture, role = Layers(metadata).architecture, metadata.get("general.type")
+def classify(path: Path, layers: Layers, names: Collection[str]) -> ModelKind:
+    """`names` are its tensors'."""
+    architecture, role = layers.architecture, layers.metadata.get("general.type")
     if role == "adapter" or architecture == "controlvector":
         return "adapter"
     if role == "mmproj" or architecture == "clip":
         return "projector"
-    names = [name for header in headers for name in header.tensors]
     is_mtp = any(".nextn." in n for n in names) and not any(n.startswith("blk.0.") for n in names)
     if is_mtp or architecture in DRAFT_HEADS:
         return "draft_head"
     if role == "imatrix":
         raise UnusableError(path, "is an importance matrix for quantising, not a model.")
-    if not architecture or "tokenizer.ggml.model" not in metadata:
+    if not architecture or "tokenizer.ggml.model" not in layers.metadata:
         raise UnusableError(path, "is a GGUF file, but not of a language model.")
-    if not any(header.tensors for header in headers):
+    if not names:
         return "vocabulary"
-    if not 0 < (count := Layers(metadata).number("block_count", 1)) <= MAX_LAYERS:
+    if not 0 < (count := layers.number("block_count", 1)) <= MAX_LAYERS:
         raise UnusableError(path, f"is damaged: its header claims {count} layers. {AGAIN}")
-    pooling = Layers(metadata).number("pooling_type")
+    pooling = layers.number("pooling_type")
     is_encoder = any(word in architecture for word in ("bert", "encoder", "embedding"))
-    classifies = any(name in header.tensors for header in headers for name in CLASSIFIER)
+    classifies = any(name in names for name in CLASSIFIER)
     if pooling == RANK_POOLING or (is_encoder and classifies and not pooling):
         return "reranker"
     return "embedding" if pooling > 0 or is_encoder else "chat"
 
 
-def quantization(metadata: Mapping[str, Any], tensors: Sequence[Tensor]) -> str:
+def quantization(metadata: Mapping[str, Any], tensors: Iterable[Tensor]) -> str:
     file_type = metadata.get("general.file_type")
     if isinstance(file_type, int) and file_type in MIXES:
         return MIXES[file_type]
