@@ -31,6 +31,7 @@ def test_every_path_that_is_named_exists():
     files = [ROOT / "Dockerfile", ROOT / "Makefile"]
     for found in ROOT.iterdir(), *((ROOT / folder).rglob("*") for folder in FOLDERS):
         files += [file for file in found if file.suffix in TEXT]
+    files.remove(ROOT / "CHANGELOG.md")  # it names what has been removed
     missing = []
     for file in files:
         text = file.read_text()

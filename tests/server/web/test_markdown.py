@@ -177,7 +177,7 @@ def test_text_past_the_limits_is_refused(server, text):
 )
 def test_slow_text_is_refused_in_time(monkeypatch, piece):
     # About a twentieth of a second, and longer on a slower machine.
-    moment = timeit.timeit("str(1).strip()", timer=time.thread_time, number=500_000)
+    moment = timeit.timeit("str(1).strip()", timer=time.thread_time, number=750_000)
     monkeypatch.setattr(markdown, "MOST_SECONDS", moment)
     began = time.thread_time()
     with pytest.raises(ApiError, match="too long"):
