@@ -192,6 +192,7 @@ class Registry:
     def _info(self, index: Index, name: str) -> ModelInfo:
         info = replace(self._describe(index.files[name]), id=name)
         if named := index.ollamas.get(name):
+            info = replace(info, system_file=named.system, options_file=named.options)
             return replace(info, owner="Ollama", projector=named.projector)
         return info
 

@@ -21,6 +21,8 @@ class Named(NamedTuple):
     name: str
     file: Path
     projector: Path | None
+    system: Path | None
+    options: Path | None
 
 
 def hugging_face_home() -> Path:
@@ -85,7 +87,8 @@ def ollama_models(folder: Path) -> Iterator[Named]:
                 }
                 name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
                 if f"{LAYER}adapter" not in blobs:  # without which it would be another model
-                    yield Named(name, blobs[f"{LAYER}model"], blobs.get(f"{LAYER}projector"))
+                    others = (blobs.get(LAYER + kind) for kind in ("projector", "system", "params"))
+                    yield Named(name, blobs[f"{LAYER}model"], *others)
 
 
 def cache_home() -> Path:

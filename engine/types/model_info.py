@@ -41,4 +41,6 @@ class ModelInfo:
     lazy_size: int = 0  # bytes of its weights that are read only as they are needed
     owner: str = ""  # the other program whose store it is in
     projector: Path | None = None  # if that store names one
+    system_file: Path | None = None  # likewise, a system prompt
+    options_file: Path | None = None  # likewise, Ollama's parameters
     problem: str | None = None  # why an invalid file cannot be used

@@ -34,6 +34,8 @@ def xdg_folder(variable: str, fallback: str) -> Path:
 def overlay(base: Layer, top: Layer) -> Layer:
     """`base`, with every field that `top` sets."""
     chosen = {f.name: value for f in fields(top) if (value := getattr(top, f.name)) is not None}
+    if "sampling" in chosen:
+        chosen["sampling"] = overlay(vars(base)["sampling"], chosen["sampling"])
     return replace(base, **chosen)
 
 
@@ -123,6 +125,4 @@ class Settings:
         return {alias: name for name, own in self.model.items() for alias in own.aliases}
 
     def for_model(self, model_id: str) -> ModelSettings:
-        own = self.model.get(model_id, ModelSettings())
-        sampling = overlay(self.defaults.sampling, own.sampling)
-        return replace(overlay(self.defaults, own), sampling=sampling)
+        return overlay(self.defaults, self.model.get(model_id, ModelSettings()))

@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from keepwarm import InvalidRequestError, Media, Message, NotFoundError, Request, Settings
+from keepwarm import InvalidRequestError, Media, Message, NotFoundError, Request, Sampling, Settings
 from keepwarm.engine.models.registry import Registry
+from keepwarm.engine.models.starter import sampling_in
+from keepwarm.engine.supervisor.plan import make_plan
+from keepwarm.engine.supervisor.tuned import Choice
 from tests.companions import picture, projector
 from tests.engine.models.files import write_gguf
 from tests.standins import standin
@@ -111,3 +115,27 @@ def test_a_session_stored_under_a_blobs_name_resumes_under_ollamas(start_engine,
     assert (reply.started.model, reply.finished.statistics.cache_source) == ("base:latest", "disk")
     with pytest.raises(NotFoundError, match="The models are: base:latest"):
         engine.model(blob.name)
+
+
+def test_a_model_of_ollamas_has_its_system_prompt_and_parameters(start_engine, tmp_path):
+    (system := tmp_path / "system").write_text("You are Mario.")
+    (params := tmp_path / "params").write_text('{"top_k": 1, "temperature": 2, "stop": ["x"]}')
+    files = {"model": standin("tiny-dense"), "system": system, "params": params}
+    add_to_ollama(store := tmp_path / "store", "registry.ollama.ai/library/mario/latest", **files)
+    request = Request(messages=[Message("user", "Hello")], max_tokens=8)
+
+    engine = start_engine(models=[store])
+    assert "You are Mario." in engine.render(request)
+    greedy = engine.generate(replace(request, sampling=Sampling(temperature=0))).message
+    assert engine.generate(request).message == greedy
+
+    own = {"system": "You are Luigi.", "sampling": Sampling(top_k=40)}
+    engine = start_engine(models=[store], defaults=own)
+    assert "You are Luigi." in engine.render(request)
+    sampling = make_plan(engine.model().info, engine._settings, Choice()).load.settings.sampling
+    assert sampling == Sampling(top_k=40, temperature=2)
+
+
+@pytest.mark.parametrize("damaged", ["{", "[]", "7", '{"top_k": "x"}', '{"seed": 1e999}'])
+def test_damaged_parameters_of_ollamas_are_left_out(damaged):
+    assert sampling_in(damaged) == Sampling()
