@@ -171,9 +171,9 @@ def test_a_long_prefill_goes_on_from_where_it_was_cancelled(chats):
 # before token 1,000, where a hybrid would get a checkpoint whatever the time.
 SLOW_PREFILL = """
 import threading, time
-from keepwarm.engine.runtimes.llama.runtime import LlamaRuntime
+from keepwarm.engine.runtimes.{} as Runtime
 
-now, step = 1000.0, LlamaRuntime.step
+now, step = 1000.0, Runtime.step
 time.monotonic = lambda: now
 
 def timed(runtime, entries):
@@ -184,8 +184,12 @@ def timed(runtime, entries):
         threading.Event().wait()
     return step(runtime, entries)
 
-LlamaRuntime.step = timed
+Runtime.step = timed
 """
+RUNTIMES = {
+    "gguf": "llama.runtime import LlamaRuntime",
+    "pte": "executorch.runtime import PteRuntime",
+}
 
 
 def test_a_long_prefill_goes_on_from_where_it_was_killed(chats):
@@ -196,7 +200,8 @@ def test_a_long_prefill_goes_on_from_where_it_was_killed(chats):
 
     messages = [user(1200, 3)]
     chats.engine.unload(chats.name)
-    with patched_workers(SLOW_PREFILL), chats.engine.stream(chats.request(messages)) as stream:
+    slow = SLOW_PREFILL.format(RUNTIMES[chats.engine.model(chats.name).info.format])
+    with patched_workers(slow), chats.engine.stream(chats.request(messages)) as stream:
         try:
             wait_until(lambda: max(stored(), default=0) >= 600)
         finally:
