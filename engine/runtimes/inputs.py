@@ -1,4 +1,4 @@
-"""What a prompt holds besides text: images, audio, and the adapters that it is decoded with.
+"""What a prompt holds besides text: images, audio, its adapters and its `cache_salt`.
 
 The store knows a sequence only by its tokens. So whatever else decides a token's KV gives it a
 *virtual* id, drawn from a hash of that, in a range that no vocabulary reaches.

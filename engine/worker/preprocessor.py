@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -13,13 +12,14 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.runtimes.truncation import cut_at
-from keepwarm.engine.sessions.cache.identity import reply_key, session_of
+from keepwarm.engine.sessions.cache.identity import session_of
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.sessions.format.metadata import metadata_path, read_metadata
+from keepwarm.engine.sessions.format.metadata import metadata_path
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import LARGEST_SCALE, Message, Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
 from keepwarm.engine.types.status import Adapter
+from keepwarm.engine.worker.dates import Dates
 from keepwarm.engine.worker.loose.continuation import Continuations
 from keepwarm.engine.worker.loose.transcripts import Transcripts
 from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
@@ -36,6 +36,7 @@ class Preprocessor:
         self._runtime, self._load, self._settings, self._store = runtime, load, load.settings, store
         self._fingerprint = runtime.kv_cache.spec.fingerprint
         self._folder = store.catalog.folder
+        self._dates = Dates(runtime, store)
         self.transcripts = Transcripts(store.state, store.quota)
         self._continuations = Continuations(
             self.transcripts, self._fingerprint, runtime.context, self.count, self._is_stored
@@ -52,12 +53,13 @@ class Preprocessor:
         transcript = continuation.transcript
         request = replace(request, messages=transcript.messages())
         job = self._job(handle, request, transcript.session, [*warnings, *continuation.warnings])
-        self.transcripts.keep(transcript, continuation.earlier)
+        keep = self.transcripts.keeper(transcript, continuation.earlier)
+        job.on_stored.append(lambda _: keep())
         job.remark, job.is_needless_miss = continuation.remark, continuation.is_needless_miss
-        truncated = job.prompt.next_cut and cut_at(request.messages, job.prompt.next_cut)
+        truncated = job.prompt.next_cut and cut_at(job.request.messages, job.prompt.next_cut)
         if kept := truncated or continuation.after_cut():
             later, cache = replace(request, messages=kept), self._store.media(job.session)
-            job.after_cut = partial(self._runtime.prepare, later, job.now or 0, cache)
+            job.after_cut = partial(self._runtime.prepare, later, job.now, cache)
         return job
 
     def count(self, request: Request) -> int:
@@ -69,20 +71,10 @@ class Preprocessor:
     def _job(
         self, handle: RequestHandle, request: Request, session: Tag | None, warnings: list[str]
     ) -> Job:
-        now, is_dated = self._time_for(request, session), self._runtime.reads_clock
-        prompt = self._runtime.prepare(request, now, self._store.media(session))
+        prompt, request, began, remember = self._dates.prepare(request, session)
         prompt = replace(prompt, warnings=[*warnings, *prompt.warnings])
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
-        return Job(handle, request, prompt, session, limit, now if is_dated else None)
-
-    def _time_for(self, request: Request, session: Tag | None) -> int:
-        """A template that prints the date gets the one on which the chat began."""
-        now = int(time.time())
-        if self._runtime.reads_clock and session and (reply := reply_key(request.messages)):
-            with suppress(OSError):
-                metadata = read_metadata(self._folder, session.id)
-                return metadata.dates.get(reply, now) if metadata else now
-        return now
+        return Job(handle, request, prompt, session, limit, began, on_stored=[remember])
 
     def _is_stored(self, session: Tag) -> bool:
         return os.path.exists(metadata_path(self._folder, session.id))  # noqa: PTH110 - never raises

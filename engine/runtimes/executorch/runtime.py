@@ -79,13 +79,14 @@ class PteRuntime:
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
         (entry,), done = entries, 0
-        while done < len(entry.tokens):
+        tokens = entry.inputs.real_tokens(entry.start, entry.tokens)
+        while done < len(tokens):
             # Preparing lets go of the GIL dozens of times, and would wait for a call after each.
             with self._preparing:
                 if self._aborting:
                     return False
             try:
-                count, self._logits = self._decoder.read(entry.tokens[done:], entry.start + done)
+                count, self._logits = self._decoder.read(tokens[done:], entry.start + done)
             except RuntimeError as error:
                 raise WorkerError(f"ExecuTorch failed in a step: {error}") from error
             done += count

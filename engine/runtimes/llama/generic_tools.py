@@ -31,10 +31,7 @@ def with_instructions(messages: Sequence[Message], tools: Sequence[Tool]) -> lis
     example = call_text("TOOL_NAME", '{"PARAMETER": "VALUE"}')
     lines = ["You can call these tools:", *described, "", "To call one, write:", example]
     ending = "Its result comes in the next message. If no tool helps, just answer."
-    return instructed(messages, "\n".join([*lines, ending]))
-
-
-def instructed(messages: Sequence[Message], text: str) -> list[Message]:
+    text = "\n".join([*lines, ending])
     if messages[0].role in ("system", "developer"):
         return [replace(messages[0], content=f"{messages[0].content}\n\n{text}"), *messages[1:]]
     return [Message("system", text), *messages]

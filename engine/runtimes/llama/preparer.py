@@ -1,5 +1,6 @@
 """From a request to its prompt, sampler and parser. This needs a vocabulary, but no weights."""
 
+import json
 from dataclasses import replace
 from itertools import chain
 
@@ -14,7 +15,12 @@ from keepwarm.engine.runtimes.llama.media.attachments import Attachments
 from keepwarm.engine.runtimes.llama.media.projector import Projector
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import NativeError
-from keepwarm.engine.runtimes.llama.prompts import PLACEHOLDER, Prompter
+from keepwarm.engine.runtimes.llama.prompts import (
+    PLACEHOLDER,
+    Prompter,
+    schema_instruction,
+    without_schema,
+)
 from keepwarm.engine.runtimes.llama.sampler import LogitsOf, Samplers
 from keepwarm.engine.runtimes.llama.special_tokens import without_breaks
 from keepwarm.engine.runtimes.llama.splicer import Splicer
@@ -35,6 +41,9 @@ from keepwarm.engine.types.request import Message, Request
 GENERIC_TOOLS = (
     "This model's chat template has no tools, so they are described in a generic format, "
     "on which the model may not have been trained."
+)
+SCHEMA_NOT_SHOWN = (
+    "The response's schema is enforced, but the context has no room to show it to the model."
 )
 
 
@@ -66,12 +75,16 @@ class Preparer:
 
         cuts = cuts_of(request.messages, self._context, lambda text: len(prompter.text(text)))
         limit = self._context - room_for_reply(request, self._context)
+        shown = request if self._has_room_for_schema(request) else without_schema(request)
         for first in chain([0], (cut.first for cut in cuts) if request.truncate else ()):
-            kept = replace(request, messages=(messages := cut_at(request.messages, first)))
+            kept = replace(shown, messages=(messages := cut_at(request.messages, first)))
             chat = prompter.prompt(kept, now)
             tokens = prompter.tokenize(chat)
             if len(tokens) <= limit:
                 break
+        if len(tokens) > limit and schema_instruction(kept):
+            chat = prompter.prompt(kept := without_schema(kept), now)
+            tokens = prompter.tokenize(chat)
         require_fit(tokens, self._context, "messages")
         is_cut_due = request.truncate and is_nearly_full(messages, len(tokens), limit)
         points = [-1]
@@ -84,16 +97,24 @@ class Preparer:
         constraint = constraints.for_chat(
             replace(schemas.request, messages=messages), chat, prompter, now
         )
-        generic = [GENERIC_TOOLS] if schemas.request.tools and not prompter.has_tools else []
-        strings = constraints.unenforced_strings(schemas.request.tools, prompter)
+        warnings = [
+            *schemas.warnings,
+            *([GENERIC_TOOLS] if schemas.request.tools and not prompter.has_tools else []),
+            *([SCHEMA_NOT_SHOWN] if kept.json_schema is not request.json_schema else []),
+            *constraints.unenforced_strings(schemas.request.tools, prompter),
+        ]
         return replace(
-            self._prompt(tokens, splicer, constraint, [*schemas.warnings, *generic, *strings]),
+            self._prompt(tokens, splicer, constraint, warnings),
             stops=(constraint.chat or chat).stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             next_cut=next((c.first for c in cuts if c.is_lasting), 0) if is_cut_due else 0,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
         )
+
+    def _has_room_for_schema(self, request: Request) -> bool:
+        """A token has a few characters, so this leaves it about a third of the context."""
+        return len(schema_instruction(request)) <= self._context
 
     def _prompt(
         self, tokens: list[int], splicer: Splicer, constraint: Constraint, warnings: list[str]
@@ -138,6 +159,8 @@ class Preparer:
         scales = tuple((number, scale) for number, scale in request.lora)
         # A request that uses no session needs no ids of its own.
         identity = self._adapters.identity(scales) if self._adapters and request.cache else ""
+        if request.cache and request.cache_salt:
+            identity += json.dumps(request.cache_salt)
         attachments = Attachments(self._projector, self.vocabulary, cache, identity, self._batch)
         return Splicer(attachments, scales, identity)
 

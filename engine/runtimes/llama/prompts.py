@@ -11,7 +11,7 @@ from functools import cache, cached_property, lru_cache
 from typing import Protocol, Self
 
 from keepwarm.engine.runtimes.llama.chat import Chat, Template, tool_json
-from keepwarm.engine.runtimes.llama.generic_tools import instructed, with_instructions
+from keepwarm.engine.runtimes.llama.generic_tools import with_instructions
 from keepwarm.engine.runtimes.llama.history import reshape
 from keepwarm.engine.runtimes.llama.native import NativeError, llama
 from keepwarm.engine.runtimes.llama.special_tokens import Escaper, keep_breaks
@@ -37,6 +37,31 @@ A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 
 class Tokenize(Protocol):
     def __call__(self, text: str, *, whole: bool = True) -> list[int]: ...
+
+
+def schema_instruction(request: Request) -> str:
+    """What the model is told of the response's schema. Empty if there is nothing to tell."""
+    schema, may_call = request.json_schema, request.tools and request.tool_choice != "none"
+    if schema is None or request.tool_choice == "required":
+        return ""
+    if not may_call and schema in ({}, {"type": "object"}):  # any JSON will do
+        return ""
+    how = "Once you know the answer, write only" if may_call else "Answer with"
+    return f"{how} JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
+
+
+def without_schema(request: Request) -> Request:
+    return replace(request, json_schema=None)
+
+
+def told_last(request: Request, text: str) -> list[Message]:
+    """At the end, where it changes no token of the client's own messages."""
+    end = len(request.messages) - request.continue_final_message
+    before, continued = list(request.messages[:end]), request.messages[end:]
+    # After a user's message, some templates drop the reasoning of the calls before it.
+    if before and (last := before[-1]).role == "tool":
+        return [*before[:-1], replace(last, content=f"{last.content}\n\n{text}"), *continued]
+    return [*before, Message("user", text), *continued]
 
 
 class Prompter:
@@ -123,10 +148,8 @@ class Prompter:
         ]
         if tools and not self.has_tools and request.tool_choice == "none":
             tools = []
-        if tools and request.json_schema is not None:  # or it would know of no way but to call
-            schema = json.dumps(request.json_schema, ensure_ascii=False)
-            how = f"Once you know the answer, write only JSON that fits this schema: {schema}"
-            request = replace(request, messages=instructed(request.messages, how))
+        if instruction := schema_instruction(request):
+            request = replace(request, messages=told_last(request, instruction))
         shown = replace(request, tools=tools, tool_choice="none", json_schema=None)
         return self.render(shown, now)
 
@@ -182,7 +205,7 @@ class Prompter:
 
     def beginning(self, request: Request, messages: Sequence[Message], now: int) -> list[int]:
         """The tokens before the placeholder in `messages`, whatever text takes its place."""
-        plain = replace(request, continue_final_message=False)
+        plain = replace(without_schema(request), continue_final_message=False)
         try:
             prompt = self.prompt(replace(plain, messages=messages), now).prompt
         except InvalidRequestError:
@@ -202,7 +225,7 @@ class Prompter:
         return self.beginning(request, [*history, reply, *following], now)
 
     def branch_points(self, request: Request, chat: Chat, tokens: list[int], now: int) -> list[int]:
-        """Before the first and the last user message, and before the generation prompt."""
+        """Before the first and the last user message, and where the client's messages end."""
         messages = request.messages
         users = [index for index, message in enumerate(messages) if message.role == "user"]
 
@@ -211,6 +234,9 @@ class Prompter:
             return common_length(self.beginning(request, other, now), tokens)
 
         points = [-max(1, len(self._vocabulary.tokenize(chat.generation_prompt, whole=False)))]
+        if schema_instruction(request):  # the next turn will not have it
+            plain = self.tokenize(self.prompt(without_schema(request), now))[: points[0]]
+            points = [min(-1, common_length(plain, tokens) - len(tokens))]
         if users:
             points.append(shared(users[0]))
         if users[1:]:

@@ -1,4 +1,4 @@
-"""A tokenizer for one request, which puts in the virtual tokens of its files and adapters."""
+"""A tokenizer for one request, which puts in the virtual tokens of its files, adapters and salt."""
 
 from itertools import takewhile
 
@@ -10,7 +10,7 @@ OPENING = 4  # tokens
 
 class Splicer:
     def __init__(self, attachments: Attachments, scales: Scales, identity: str) -> None:
-        """`identity` is that of the adapters."""
+        """`identity` is that of the adapters and the salt."""
         self.attachments, self.scales, self._identity = attachments, scales, identity
         self.spans = attachments.spans
 
@@ -23,7 +23,7 @@ class Splicer:
         return self.opened(tokens) if whole else tokens
 
     def opened(self, tokens: list[int]) -> list[int]:
-        """Its first tokens become virtual, so it shares no KV with one under other adapters."""
+        """Its first tokens become virtual, so it shares no KV under another identity."""
         text = list(takewhile(lambda token: token not in VIRTUAL, tokens[:OPENING]))
         if not (self._identity and text):
             return tokens

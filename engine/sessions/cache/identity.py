@@ -20,6 +20,7 @@ def session_of(request: Request, fingerprint: str) -> Tag:
     # These count only when there are any, so that other sessions keep their ids.
     key += [digest_of(media) for message in opening for media in message.media]
     key += [list(adapter) for adapter in request.lora]
+    key += [{"salt": request.cache_salt}] if request.cache_salt else []
     return Tag(xxhash.xxh3_64_hexdigest(json.dumps(key).encode()), label_of(request))
 
 

@@ -33,9 +33,7 @@ class Turn:
         return cls(message, digest(facts))
 
     def as_given(self) -> Message:
-        message, note = self.message, self.note
-        media = tuple(replace(m, position=m.position + len(note)) for m in message.media)
-        return replace(message, content=note + message.content, media=media) if note else message
+        return self.message.preceded_by(self.note) if self.note else self.message
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class Transcript:
             files,
         ]
         turns = list(map(Turn.of, request.messages[len(instructions) :]))
-        setting.append(clocks.skeleton(instructions))
+        setting += [clocks.skeleton(instructions), *filter(None, [request.cache_salt])]
         fields = digest(setting), session, instructions, turns
         return cls(*fields, opening=len(turns), is_loose=request.reuse == "loose")
 

@@ -6,6 +6,7 @@ A file's key is its setting and its landmarks, so one listing shows which a requ
 import json
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -43,17 +44,22 @@ class Transcripts:
         earlier = (recent.get(name) or self._read(name) for name in likely[:MOST_COMPARED])
         return list(filter(None, earlier))
 
-    def keep(self, transcript: Transcript, instead_of: Transcript | None) -> None:
+    def keeper(self, transcript: Transcript, instead_of: Transcript | None) -> Callable[[], None]:
+        """A quick call that keeps it, to be made once there is a session to delete it with."""
         name, transcript = name_of(transcript), transcript.for_keeping()
         replaced = name_of(instead_of) if instead_of else ""
-        with self._lock:
-            self._recent.pop(replaced, None)
-            self._recent[name] = transcript
-            while len(self._recent) > IN_MEMORY:
-                self._recent.popitem(last=False)
-        if transcript.is_loose:
-            data = side_files.pack(encode(transcript), compress=True)
-            self._quota.tell(Transcribed(transcript.session, name, data, replaced))
+        data = transcript.is_loose and side_files.pack(encode(transcript), compress=True)
+
+        def keep() -> None:
+            with self._lock:
+                self._recent.pop(replaced, None)
+                self._recent[name] = transcript
+                while len(self._recent) > IN_MEMORY:
+                    self._recent.popitem(last=False)
+            if data:
+                self._quota.tell(Transcribed(transcript.session, name, data, replaced))
+
+        return keep
 
     def forget(self) -> None:
         with self._lock:

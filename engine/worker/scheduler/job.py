@@ -9,7 +9,7 @@ from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.inputs import PLAIN, Inputs
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.types.events import Event, Finished, FinishReason, Logprob, Statistics
-from keepwarm.engine.types.request import Request
+from keepwarm.engine.types.request import Message, Request
 from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.worker.scheduler.drafts import Drafter
 from keepwarm.engine.worker.scheduler.explain import Reuse
@@ -41,7 +41,8 @@ class Job:
     prompt: Prompt
     session: Tag | None
     limit: int  # of tokens to generate
-    now: int | None = None  # the time that its template printed
+    now: int = 0  # the time that its template saw
+    on_stored: list[Callable[[Message], None]] = field(default_factory=list)
     remark: str = ""  # on how its messages were reused
     is_needless_miss: bool = False
     after_cut: Callable[[], Prompt] | None = None  # its prompt without the turns that soon will go

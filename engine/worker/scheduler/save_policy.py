@@ -4,8 +4,7 @@ import sys
 import time
 from collections.abc import Collection, Mapping
 
-from keepwarm.engine.ipc.quota import DELETED, Dated, Hold, Tag, Used
-from keepwarm.engine.sessions.cache.identity import reply_key
+from keepwarm.engine.ipc.quota import DELETED, Hold, Tag, Used
 from keepwarm.engine.sessions.cache.writer import Save, Snapshot
 from keepwarm.engine.worker.scheduler import checkpoints
 from keepwarm.engine.worker.scheduler.checkpoints import LONG_QUESTION, SHORT
@@ -130,8 +129,8 @@ class SavePolicy:
             (position, segment), is_whole = save.tip, job.ending and not save.failure
             tip = Hold(job.session.id, segment.id, position) if segment and is_whole else None
             self._store.quota.tell(Used(job.session, job.reused, anchor, tip))
-            if job.now and (key := reply_key([*job.request.messages, job.reply.message])):
-                self._store.quota.tell(Dated(job.session.id, key, job.now))
+            for remember in job.on_stored if save.tip.position else ():
+                remember(job.reply.message)
 
     def _rows_are_coming(self, job: Job, sequence: Sequence, shared: int) -> bool:
         save = sequence.save

@@ -39,7 +39,7 @@ class Attachments:
         self._salt, self._batch, self._secret = salt, batch, secrets.token_hex(12)
         self._mark = re.compile(rf"{self._secret}([0-9a-f]{{32}})")
         self._tokens: dict[str, list[int]] = {}  # by a file's key
-        self._surplus = 0
+        self._surplus, self._cache_salt = 0, ""
         self.spans: list[Span] = []
         self.warnings: list[str] = []
 
@@ -47,6 +47,7 @@ class Attachments:
         messages, count = request.messages, sum(len(each.media) for each in request.messages)
         if not count:
             return request
+        self._cache_salt = request.cache_salt or ""
         # Whole blocks of the oldest go, so that the chat is not prefilled again on every turn.
         self._surplus = -(-max(0, count - MOST_FILES) // BLOCK) * BLOCK
         # What the user has just attached can still be replaced. A history has to be accepted.
@@ -101,7 +102,7 @@ class Attachments:
 
     def _add(self, projector: Projector, content: bytes) -> str:
         digest = hashlib.sha256(content)
-        digest.update(projector.identity(self._cache).encode())
+        digest.update(f"{projector.identity(self._cache)}{self._cache_salt}".encode())
         if (key := digest.hexdigest()[:32]) not in self._tokens:
             stored = self._cache.get(key) if self._cache else None
             layout: Layout = json.loads(stored) if stored else projector.lay_out(content)

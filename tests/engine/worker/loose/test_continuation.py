@@ -30,7 +30,7 @@ def test_what_was_changed_in_the_window_never_comes_back(tmp_path, window, unsee
     history = written("user", *["assistant", "user"] * unseen)
     for action, place in steps:
         found = continuations.of(Request(messages=history[-window:], reuse="loose"), Tag("0", ""))
-        transcripts.keep(found.transcript, found.earlier)
+        transcripts.keeper(found.transcript, found.earlier)()
         given_to_model = found.transcript.messages()
         assert given_to_model == history[-len(given_to_model) :]
 

@@ -1,0 +1,112 @@
+"""The date, for a template that prints it.
+
+A chat is always rendered with the time at which it began, so that it stays cached. On a later day
+the new date goes before the newest message, and stays there. The session's metadata has both.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from itertools import takewhile
+from typing import NamedTuple
+
+import xxhash
+
+from keepwarm.engine.ipc.quota import Dated, Tag
+from keepwarm.engine.runtimes.protocol import Prompt, Runtime
+from keepwarm.engine.sessions.cache.identity import reply_key
+from keepwarm.engine.sessions.cache.store import Store
+from keepwarm.engine.sessions.format.metadata import read_metadata
+from keepwarm.engine.types.request import Message, Request
+from keepwarm.engine.worker.loose.transcript import Turn
+
+
+class DatedPrompt(NamedTuple):
+    prompt: Prompt
+    request: Request  # with the later dates in its messages
+    began: int  # the time that the template saw
+    remember: Callable[[Message], None] = lambda _: None  # given the reply, once it is stored
+
+
+class Dates:
+    def __init__(self, runtime: Runtime, store: Store) -> None:
+        self._runtime, self._store = runtime, store
+
+    def prepare(self, request: Request, session: Tag | None) -> DatedPrompt:
+        now, media = int(time.time()), self._store.media(session)
+        if not (self._runtime.reads_clock and session and request.messages):
+            return DatedPrompt(self._runtime.prepare(request, now, media), request, now)
+
+        recorded = self._recorded(session)
+        if not (began := recorded.get(reply_key(request.messages) or "")):
+
+            def remember(reply: Message) -> None:
+                self._record(session, reply_key([*request.messages, reply]), now)
+
+            return DatedPrompt(self._runtime.prepare(request, now, media), request, now, remember)
+
+        keys = dict(places_for_dates(request.messages))
+        notes = {}
+        if self._shows_another_time(request, began, now):
+            notes = notes_of(keys, recorded, date.fromtimestamp(began), date.fromtimestamp(now))
+        told = with_notes(request, notes)
+        prompt = self._runtime.prepare(told, began, media)
+        # Truncation may have taken today's date along with the oldest turns.
+        if notes and prompt.dropped_messages and max(notes) <= prompt.dropped_messages + 1:
+            told = with_notes(request, notes := notes | {max(keys): date.fromtimestamp(now)})
+            prompt = self._runtime.prepare(told, began, media)
+        if notes and max(notes) == max(keys):
+            self._record(session, keys[max(keys)], now)
+        return DatedPrompt(prompt, told, began)
+
+    def _shows_another_time(self, request: Request, began: int, now: int) -> bool:
+        """A template may print no date under a system prompt, or take the client's."""
+        if date.fromtimestamp(began) == date.fromtimestamp(now):
+            return False
+        opening = takewhile(lambda message: message.role != "assistant", request.messages)
+        messages = [replace(message, media=()) for message in opening] or [Message("user", "?")]
+        start = replace(request, messages=messages, continue_final_message=False)
+        return self._runtime.render(start, began) != self._runtime.render(start, now)
+
+    def _recorded(self, session: Tag) -> Mapping[str, int]:
+        with suppress(OSError):
+            if metadata := read_metadata(self._store.catalog.folder, session.id):
+                return metadata.dates
+        return {}
+
+    def _record(self, session: Tag, key: str | None, now: int) -> None:
+        if key:
+            self._store.quota.tell(Dated(session.id, key, now))
+
+
+def places_for_dates(messages: Sequence[Message]) -> Iterator[tuple[int, str]]:
+    """Each message from a user or a tool, and the digest of the chat up to it."""
+    digest = xxhash.xxh3_64()
+    for index, message in enumerate(messages):
+        if message.role in ("user", "tool"):
+            digest.update(Turn.of(message).digest.encode())
+            yield index, digest.hexdigest()
+
+
+def notes_of(
+    keys: Mapping[int, str], recorded: Mapping[str, int], began: date, today: date
+) -> dict[int, date]:
+    """By message. The last date that the model is told is always today's."""
+    notes, told = {}, began
+    for index, key in keys.items():
+        day = date.fromtimestamp(recorded[key]) if key in recorded else told
+        if index == max(keys):
+            day = today
+        if day > told or told != day == today:
+            notes[index] = told = day
+    return notes
+
+
+def with_notes(request: Request, notes: Mapping[int, date]) -> Request:
+    messages = list(request.messages)
+    for index, day in notes.items():
+        note = f"[Update: Today's date is {day.day} {day:%B %Y}.]\n"
+        messages[index] = messages[index].preceded_by(note)
+    return replace(request, messages=messages)
