@@ -25,6 +25,7 @@ from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
 from keepwarm.engine.state.files import write_atomically, write_json
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice
+from keepwarm.engine.worker.scheduler.kv.memory import memory_of
 
 TOKENS, TURN, SEGMENTS = 1000, 100, 10_000
 REPEATS = 9
@@ -50,7 +51,8 @@ def restoring(runtime: LlamaRuntime, store: Store) -> None:
             save.snapshots.append(Snapshot(TOKENS, kv_cache.export_checkpoint(0)))
         store.writer.advance(save, wait=True)
     store.writer.collect(wait=True)
-    files, plan = [*folder.glob("*.seg"), *folder.glob("*.ckpt")], store.plan(tokens)
+    files = [*folder.glob("*.seg"), *folder.glob("*.ckpt")]
+    plan = memory_of(kv_cache.spec).plan(store.catalog, tokens, 0)
 
     def restore() -> None:
         assert store.restore(plan).advance(0, tokens, seconds=60) == "restored"

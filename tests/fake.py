@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import xxhash
 
-from keepwarm import Finished, Request
+from keepwarm import ContextLengthError, Finished, Request
 from keepwarm.engine.ipc.messages import ClearMemory
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import KVCacheSpec, Prompt, Sampled
@@ -22,8 +22,8 @@ from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatE
 from keepwarm.engine.sessions.format.migration import migrate
 from keepwarm.engine.sessions.manager.sessions import Sessions
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
-from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
+from keepwarm.engine.worker.scheduler.request import Job, RequestHandle
 
 PART = 128  # bytes in each half of a row: that of full layers, and that of windowed ones
 WINDOW = 12
@@ -249,7 +249,7 @@ class Asked:
         return [int(word) for word in "".join(getattr(e, "text", "") for e in self.events).split()]
 
 
-EXPECTED = NotSavedError, DamagedError, NewerFormatError
+EXPECTED = ContextLengthError, NotSavedError, DamagedError, NewerFormatError
 
 
 class Inline(Executor):
@@ -282,7 +282,7 @@ class Rig:
         self.folder = state / SESSIONS / self.runtime.spec.fingerprint
         self.lease = self.storage.open(self.folder.name, "fake", lambda c: self.scheduler.submit(c))
         self.store = Store(state / SESSIONS, self.runtime, self.lease, executor)
-        self.scheduler = Scheduler(self.runtime, self.store, self.deliver, prefill_rate)
+        self.scheduler = Scheduler(self.runtime, self.store, self.deliver, prefill_rate, executor)
         self.asked, self.numbers = {}, itertools.count()
 
     def deliver(self, batch):

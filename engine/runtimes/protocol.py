@@ -111,6 +111,7 @@ class Prompt:
     dropped_messages: int = 0
     # Where later requests are likely to branch off. Negative positions count from the end.
     branch_points: Sequence[int] = ()
+    reply_opening: Sequence[int] = ()  # the markup before any reply, from its first special token
     # What the next prompt will begin with, given the reply.
     next_turn_prefix: Callable[[Message], list[int]] = field(default=lambda _: [])
     # The reply depends on only this many of the highest logits. 0: on all of them.

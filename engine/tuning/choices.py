@@ -11,7 +11,7 @@ from keepwarm.engine.supervisor.tuned import KERNELS, LOSSY_KV_TYPES, Choice
 from keepwarm.engine.tuning.search import Search
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.settings import ModelSettings, named_backend
-from keepwarm.engine.worker.scheduler.pacing import ALONE, LONG
+from keepwarm.engine.worker.scheduler.policy.pacing import ALONE, LONG
 
 OTHER_BATCHES = (128, 2048)
 

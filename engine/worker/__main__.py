@@ -52,14 +52,14 @@ from keepwarm.engine.runtimes.llama.embedder import Embedder
 from keepwarm.engine.runtimes.llama.native import NativeError, cancellable
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.types.errors import EngineError, InvalidRequestError, ModelError, WorkerError
+from keepwarm.engine.types.errors import EngineError, ModelError, WorkerError
 from keepwarm.engine.types.events import Embeddings, Ranking, Started
 from keepwarm.engine.types.status import LoadState
 from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts, Vector
 from keepwarm.engine.worker.preparing import PreparingThreads
 from keepwarm.engine.worker.preprocessor import Preprocessor
-from keepwarm.engine.worker.scheduler.job import RequestHandle
 from keepwarm.engine.worker.scheduler.loop import Scheduler
+from keepwarm.engine.worker.scheduler.request import RequestHandle, failure_of
 from keepwarm.engine.worker.weights import Weights
 
 SWITCH_INTERVAL = 0.001  # seconds for which another thread may keep the step loop waiting
@@ -233,10 +233,8 @@ class Worker:
             with cancellable(handle.flag):
                 if not handle.cancelled:
                     take(handle, work)
-        except EngineError as error:
-            self._answer(handle, error)
-        except (ValueError, TypeError, RecursionError) as error:
-            self._answer(handle, InvalidRequestError(f"The request cannot be used: {error}"))
+        except Exception as error:
+            self._answer(handle, failure_of(error))
 
     def _answer(self, handle: RequestHandle, answer: Answer) -> None:
         self.send(Answers([(handle.id, answer)]))

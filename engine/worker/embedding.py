@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import NoReturn, Protocol
 
-from keepwarm.engine.worker.scheduler.job import RequestHandle
+from keepwarm.engine.worker.scheduler.request import RequestHandle
 
 Vector = Sequence[float]
 

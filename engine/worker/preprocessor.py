@@ -19,10 +19,10 @@ from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import LARGEST_SCALE, Message, Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
 from keepwarm.engine.types.status import Adapter
-from keepwarm.engine.worker.dates import Dates
-from keepwarm.engine.worker.loose.continuation import Continuations
+from keepwarm.engine.worker.dates import DatedPrompt, Dates
+from keepwarm.engine.worker.loose.continuation import Continuation, Continuations
 from keepwarm.engine.worker.loose.transcripts import Transcripts
-from keepwarm.engine.worker.scheduler.job import Job, RequestHandle
+from keepwarm.engine.worker.scheduler.request import Conversation, Job, RequestHandle
 
 Value = TypeVar("Value")
 
@@ -47,20 +47,17 @@ class Preprocessor:
         request, unknown = with_scales(request, self._load.adapters)
         session = session_of(request, self._fingerprint) if request.cache else None
         warnings += unknown
-        if not (session and request.messages):
-            return self._job(handle, request, session, warnings)
-        continuation = self._continuations.of(request, session)
-        transcript = continuation.transcript
-        request = replace(request, messages=transcript.messages())
-        job = self._job(handle, request, transcript.session, [*warnings, *continuation.warnings])
-        keep = self.transcripts.keeper(transcript, continuation.earlier)
-        job.on_stored.append(lambda _: keep())
-        job.remark, job.is_needless_miss = continuation.remark, continuation.is_needless_miss
-        truncated = job.prompt.next_cut and cut_at(job.request.messages, job.prompt.next_cut)
-        if kept := truncated or continuation.after_cut():
-            later, cache = replace(request, messages=kept), self._store.media(job.session)
-            job.after_cut = partial(self._runtime.prepare, later, job.now, cache)
-        return job
+        continuation = None
+        if session and request.messages:
+            continuation = self._continuations.of(request, session)
+            request = replace(request, messages=continuation.transcript.messages())
+            session, warnings = continuation.transcript.session, warnings + continuation.warnings
+
+        dated = self._dates.prepare(request, session)
+        prompt = replace(dated.prompt, warnings=[*warnings, *dated.prompt.warnings])
+        limit = self._runtime.context if request.max_tokens is None else request.max_tokens
+        conversation = self._conversation(continuation, dated) if continuation else Conversation()
+        return Job(handle, request, prompt, session, limit, conversation)
 
     def count(self, request: Request) -> int:
         return self._runtime.count(self._unadapted(request), int(time.time()))
@@ -68,13 +65,17 @@ class Preprocessor:
     def render(self, request: Request) -> str:
         return self._runtime.render(self._unadapted(request), int(time.time()))
 
-    def _job(
-        self, handle: RequestHandle, request: Request, session: Tag | None, warnings: list[str]
-    ) -> Job:
-        prompt, request, began, remember = self._dates.prepare(request, session)
-        prompt = replace(prompt, warnings=[*warnings, *prompt.warnings])
-        limit = self._runtime.context if request.max_tokens is None else request.max_tokens
-        return Job(handle, request, prompt, session, limit, began, on_stored=[remember])
+    def _conversation(self, continuation: Continuation, dated: DatedPrompt) -> Conversation:
+        transcript, next_cut, after_cut = continuation.transcript, dated.prompt.next_cut, None
+        truncated = next_cut and cut_at(dated.request.messages, next_cut)
+        if kept := truncated or continuation.after_cut():
+            later = replace(dated.request, messages=kept)
+            media = self._store.media(transcript.session)
+            after_cut = partial(self._runtime.prepare, later, dated.began, media)
+        keep = self.transcripts.keeper(transcript, continuation.earlier)
+        remark, is_needless_miss = continuation.remark, continuation.is_needless_miss
+        on_stored = dated.remember, lambda _: keep()
+        return Conversation(remark, is_needless_miss, after_cut, on_stored)
 
     def _is_stored(self, session: Tag) -> bool:
         return os.path.exists(metadata_path(self._folder, session.id))  # noqa: PTH110 - never raises

@@ -4,7 +4,7 @@ import time
 from statistics import median
 
 from keepwarm.engine.runtimes.protocol import BatchEntry, Runtime
-from keepwarm.engine.worker.scheduler.pacing import ALONE, GRAIN, LONG, Pace
+from keepwarm.engine.worker.scheduler.policy.pacing import ALONE, GRAIN, LONG, Pace
 
 DEPTH = 2000  # tokens
 PREFILL_SECONDS = 1.0

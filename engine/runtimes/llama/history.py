@@ -25,6 +25,8 @@ def reshape(
     has_user = any(message.role == "user" for message in messages)
     for message in with_calls_shaped(messages, NOTHING if calls_as_text else can):
         last = shaped[-1] if shaped else None
+        if message.role == "user" and message.name and not can.names:
+            message = replace(message, content=f"{message.name}: {message.content}", name="")
         if message.role in INSTRUCTIONS:
             if not (can.late_system if spoken else can.system):
                 message = replace(message, role="user")

@@ -108,6 +108,7 @@ class Preparer:
             stops=(constraint.chat or chat).stops,
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
+            reply_opening=self._prompter.reply_opening,
             next_cut=next((c.first for c in cuts if c.is_lasting), 0) if is_cut_due else 0,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
         )

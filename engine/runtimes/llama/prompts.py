@@ -8,6 +8,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
+from itertools import dropwhile
 from typing import Protocol, Self
 
 from keepwarm.engine.runtimes.llama.chat import Chat, Template, tool_json
@@ -131,6 +132,15 @@ class Prompter:
             )
             return PROBE_NAME in chat.prompt and chat.constrained
         return False
+
+    @cached_property
+    def reply_opening(self) -> list[int]:
+        """The generation prompt, from its first special token on."""
+        with suppress(NativeError):
+            text = self._template.render(GREETING).generation_prompt
+            tokens = self._vocabulary.tokenize(text, whole=False)
+            return list(dropwhile(self._vocabulary.token_bytes, tokens))
+        return []
 
     def _enforces(self, keyword: str) -> bool:
         """Whether the grammar of a call has that keyword of a string parameter."""

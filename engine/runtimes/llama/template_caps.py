@@ -75,6 +75,10 @@ class TemplateCaps:
     def text_with_calls(self) -> bool:
         return self._keeps("user text+call result assistant user")
 
+    @cached_property
+    def names(self) -> bool:
+        return PROBE_NAME in (self._render([Message("user", "Hi", name=PROBE_NAME)]) or "")
+
     def _keeps(
         self, turns: str, *, ordered: bool = True, rename: Callable[[str], str] | None = None
     ) -> bool:

@@ -83,6 +83,9 @@ class Catalog:
     def cover(self, tokens: list[int], since: Point = ORIGIN) -> list[Span]:
         return self._past_faults(lambda: self.tree.cover(tokens, since))
 
+    def last_end(self, tokens: list[int]) -> Point:
+        return self._past_faults(lambda: self.tree.last_end(tokens))
+
     def checkpoints(self, tokens: list[int]) -> list[Checkpoint]:
         return self._past_faults(lambda: self.tree.checkpoints(tokens))
 

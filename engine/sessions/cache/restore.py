@@ -32,13 +32,8 @@ class Plan(NamedTuple):
     next_start: int | None  # where more is stored, after a gap
 
 
-def plan_restore(
-    spans: list[Span], checkpoints: list[Checkpoint], start: int, spec: KVCacheSpec
-) -> Plan:
-    """`spans` and `checkpoints` are all that is stored of the tokens that are wanted."""
-    if spec.checkpoints and not spec.row_size:  # a checkpoint holds everything
-        last = checkpoints[-1] if checkpoints and checkpoints[-1].position > start else None
-        return Plan(start, last.position if last else start, [], last, None)
+def plan_rows(spans: list[Span], start: int, checkpoints: list[Checkpoint] | None = None) -> Plan:
+    """From all that is stored of the wanted tokens. Given `checkpoints`, it must end at one."""
     runs: list[list[Span]] = []
     for span in (span._replace(start=max(start, span.start)) for span in spans if span.end > start):
         if runs and runs[-1][-1].end == span.start:
@@ -47,8 +42,8 @@ def plan_restore(
             runs.append([span])
     plan = Plan(start, start, [], None, None)
     for run in runs:
-        inside = [c for c in checkpoints if run[0].start < c.position <= run[-1].end]
-        if spec.checkpoints and not inside:
+        inside = [c for c in checkpoints or () if run[0].start < c.position <= run[-1].end]
+        if checkpoints is not None and not inside:
             continue
         if run[0].start > start:
             return plan._replace(next_start=run[0].start)

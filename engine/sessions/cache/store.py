@@ -9,7 +9,7 @@ from keepwarm.engine.runtimes.protocol import KVCache
 from keepwarm.engine.sessions.cache.buffers import BufferPool
 from keepwarm.engine.sessions.cache.catalog import Catalog
 from keepwarm.engine.sessions.cache.media import SessionMedia
-from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore, plan_restore
+from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore
 from keepwarm.engine.sessions.cache.writer import Writer
 from keepwarm.engine.sessions.format import side_files
 
@@ -24,6 +24,7 @@ class Store:
         self._threads = min(max(THREADS[0], len(host.allowed_cores()) // 2), THREADS[-1])
         self.catalog = Catalog(sessions / self._spec.fingerprint, kv_cache.token_bytes, quota)
         self.state = sessions.parent
+        self.row_size, self.why_unsaved = self._spec.row_size, self._spec.why_unsaved
         self.buffers = BufferPool(kv_cache, self._threads)
         # More threads than one sequence may use, so that its slow files hold up no other's.
         self._readers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-read")
@@ -33,11 +34,6 @@ class Store:
     def media(self, session: Tag | None) -> SessionMedia | None:
         """From any thread. A request without a session neither reads nor writes there."""
         return SessionMedia(self.state / side_files.MEDIA, self.quota, session) if session else None
-
-    def plan(self, tokens: list[int], start: int = 0) -> Plan:
-        """For a sequence that has the first `start` of the tokens."""
-        checkpoints = self.catalog.checkpoints(tokens) if self._spec.checkpoints else []
-        return plan_restore(self.catalog.cover(tokens), checkpoints, start, self._spec)
 
     def restore(self, plan: Plan) -> Restore:
         parts = self.catalog, self._kv_cache, self.writer, self.buffers

@@ -129,6 +129,15 @@ class Tree:
         """Whether any stored conversation is longer."""
         return span.end < span.segment.end or span.end in self._forks.get(span.segment.id, {})
 
+    def last_end(self, tokens: list[int]) -> Point:
+        """The end of the longest stored conversation that `tokens` begin with."""
+        ends = (
+            Point(segment.end, segment)
+            for segment, cursor in self._walk(tokens)
+            if not self.goes_on(Span(segment, segment.start, cursor.position))
+        )
+        return max(ends, key=lambda end: end.position, default=ORIGIN)
+
     def _link(self, segment: Segment) -> None:
         if not self._has_parent(segment):
             self._orphans.add(segment.id)

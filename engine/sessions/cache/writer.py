@@ -18,7 +18,7 @@ from keepwarm.engine.ipc.quota import DISK_FULL, Claim, Granted, Published, Quot
 from keepwarm.engine.runtimes.protocol import KVCache
 from keepwarm.engine.sessions.cache.buffers import BufferPool
 from keepwarm.engine.sessions.cache.catalog import Catalog
-from keepwarm.engine.sessions.cache.tree import ORIGIN, Point
+from keepwarm.engine.sessions.cache.tree import ORIGIN, Point, end_of_run
 from keepwarm.engine.sessions.format import container, disk, segment_file
 from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment
 from keepwarm.engine.state import files
@@ -57,7 +57,8 @@ class Save:
     snapshots: deque[Snapshot] = field(default_factory=deque)  # to be stored, in order
     writes: set[Future[None]] = field(default_factory=set)  # unfinished ones on its path
     failure: str | None = None
-    is_checked: bool = False  # for gaps in its path, at its end
+    is_checked: bool = False  # whether its path has been searched for gaps
+    marks_end: bool = False  # whether the tree must show where it ends: see `_mark_end`
 
     @property
     def is_handed_over(self) -> bool:
@@ -116,6 +117,8 @@ class Writer:
             # Earlier ranges may have been lost, or be another sequence's writes, or follow a gap.
             save.tip, save.is_checked = ORIGIN, True
             self.advance(save, wait=wait)
+        if save.is_handed_over and save.marks_end:
+            self._mark_end(save)
         # Or a disk that has stalled would fill the memory with ended turns' buffers.
         has_room = wait or not save.writes or len(self._writes) <= BACKLOG * self._most_writes
         if is_free := save.is_handed_over and has_room:
@@ -141,6 +144,19 @@ class Writer:
                     self._catalog.remove(planned)
                     if error.written:
                         self._catalog.add(error.written)
+
+    def _mark_end(self, save: Save) -> None:
+        """If it ends inside a longer stored chat, store its last row again as a branch.
+
+        Anybody's match may reach the end of a stored turn. Were this one's not to show, its sender
+        could tell from the next match that the tokens were stored already.
+        """
+        save.marks_end, tokens = False, save.tokens[: save.tip.position]
+        if save.failure or self._catalog.last_end(tokens).position == len(tokens):
+            return
+        save.tip = end_of_run(self._catalog.cover(tokens[:-1]))
+        if save.tip.position == len(tokens) - 1:
+            self._hand_over_rows(save, len(tokens))
 
     def _collect_for(self, save: Save) -> None:
         ended = [write for write in save.writes if write.done()]

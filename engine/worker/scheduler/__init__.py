@@ -1,1 +1,1 @@
-"""The step loop, and the decisions that it makes."""
+"""The step loop. `loop.py` tells the story, and `request.py` has what it is about."""

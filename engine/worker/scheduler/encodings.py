@@ -3,13 +3,14 @@ rows are restored needs none. They come from disk or from the projector, beside 
 """
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from keepwarm.engine.runtimes.inputs import Chunk, Encoding
+from keepwarm.engine.runtimes.inputs import Chunk, Encoding, Placed
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.errors import EngineError
-from keepwarm.engine.worker.scheduler.job import Job
-from keepwarm.engine.worker.scheduler.jobs import Jobs
+from keepwarm.engine.worker.scheduler.output.reporter import Reporter
+from keepwarm.engine.worker.scheduler.request import Job, Outcome, failure_of
 
 
 @dataclass(eq=False)
@@ -29,8 +30,8 @@ class Fetch:
 
 
 class Encodings:
-    def __init__(self, jobs: Jobs, store: Store) -> None:
-        self._jobs, self._store = jobs, store
+    def __init__(self, store: Store, reporter: Reporter) -> None:
+        self._store, self._reporter = store, reporter
         self._fetches: dict[str, Fetch] = {}  # by the chunk's key
         self._arrived = threading.Event()
 
@@ -38,43 +39,43 @@ class Encodings:
         fetch = self._fetches.get(chunk.key)
         return fetch.outcome if fetch and isinstance(fetch.outcome, bytes) else None
 
-    def advance(self, seconds: float) -> None:
-        """If a job waits for a chunk, the projector has the cores to itself for about that long."""
-        wanted = {job: chunk for job in self._jobs.running if (chunk := self._wanted_by(job))}
-        for key in self._fetches.keys() - {chunk.key for chunk in wanted.values()}:
+    def fetch(self, due: Mapping[Job, Placed]) -> list[Job]:
+        """Start to get these chunks, and give up any others. Gives the jobs that have to wait."""
+        for key in self._fetches.keys() - {placed.chunk.key for placed in due.values()}:
             self._fetches.pop(key).cancel()
-        self._arrived.clear()
-        fetches = {job: self._fetch(job, chunk) for job, chunk in wanted.items()}
-        if waiting := [job for job, fetch in fetches.items() if fetch.outcome is None]:
-            self._jobs.send_events()
-            for job in waiting:
-                self._jobs.save_policy.before_step(job, self._jobs.running[job])
-            self._arrived.wait(seconds)
-        for job, fetch in fetches.items():
+        if due:
+            self._arrived.clear()
+        for job, (*_, chunk) in due.items():
+            if chunk.key not in self._fetches:
+                fetch = self._fetches[chunk.key] = Fetch(chunk, job)
+                threading.Thread(target=self._run, args=[fetch], daemon=True).start()
+        return [job for job in due if self._fetches[due[job].chunk.key].outcome is None]
+
+    def wait(self, seconds: float) -> None:
+        """One operation of a projector can take many seconds, so it cannot be cut into steps."""
+        self._arrived.wait(seconds)
+
+    def collect(self, due: Mapping[Job, Placed]) -> dict[Job, Outcome | None]:
+        """Report how far they have got. Gives the failures."""
+        failures: dict[Job, Outcome | None] = {}
+        for job, (start, _, chunk) in due.items():
+            fetch, tally = self._fetches[chunk.key], self._reporter.tallies[job]
             if isinstance(fetch.outcome, EngineError):
-                self._jobs.fail(job, fetch.outcome)
-            elif fetch.encoding and fetch.outcome is None:
-                self._jobs.report_encoding(job, fetch.encoding.progress)
-            elif fetch.encoding:
-                job.encoded[fetch.chunk.key] = fetch.chunk.rows
-
-    def _wanted_by(self, job: Job) -> Chunk | None:
-        position = len(self._jobs.running[job].tokens)
-        placed = job.inputs.chunk_at(position)
-        is_prefilling = placed and position not in self._jobs.resumptions.stops(job)
-        return placed.chunk if placed and is_prefilling else None
-
-    def _fetch(self, job: Job, chunk: Chunk) -> Fetch:
-        if not (fetch := self._fetches.get(chunk.key)):
-            fetch = self._fetches[chunk.key] = Fetch(chunk, job)
-            threading.Thread(target=self._run, args=[fetch], daemon=True).start()
-        return fetch
+                failures[job] = fetch.outcome
+            elif fetch.encoding and fetch.outcome is not None:
+                tally.encoded[chunk.key] = chunk.rows
+            elif fetch.encoding and not job.generated:
+                # Encoding counts for the first half of a chunk's tokens.
+                done = start + int(fetch.encoding.progress * chunk.rows / 2)
+                if done > tally.shown:
+                    self._reporter.show_progress(job, done)
+        return failures
 
     def _run(self, fetch: Fetch) -> None:
         try:
             fetch.outcome = self._stored_or_encoded(fetch)
-        except EngineError as error:
-            fetch.outcome = error
+        except Exception as error:
+            fetch.outcome = failure_of(error)
         self._arrived.set()
 
     def _stored_or_encoded(self, fetch: Fetch) -> bytes:

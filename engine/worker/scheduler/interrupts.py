@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from keepwarm.engine.runtimes.protocol import Runtime
-from keepwarm.engine.worker.scheduler.job import Job
+from keepwarm.engine.worker.scheduler.request import Job
 
 GRACE = 0.3  # seconds in which a long step may still finish, once somebody waits
 CALM = 30.0  # seconds of short steps after a long one was lost, so that a prompt always gets on
@@ -16,7 +16,8 @@ CALM = 30.0  # seconds of short steps after a long one was lost, so that a promp
 @dataclass(eq=False)
 class Step:
     jobs: Collection[Job]
-    is_long: bool  # then it has one job, whose sequence can be put back as it was
+    is_long: bool  # Then it has one job.
+    can_drop: bool  # Its sequences can be put back as they were.
 
 
 class Interrupts:
@@ -33,9 +34,9 @@ class Interrupts:
         return self._runtime.interruptible and is_calm
 
     @contextmanager
-    def stepping(self, jobs: Collection[Job], is_long: bool) -> Iterator[None]:
+    def stepping(self, jobs: Collection[Job], is_long: bool, can_drop: bool) -> Iterator[None]:
         with self._lock:
-            self._step = Step(jobs, is_long)
+            self._step = Step(jobs, is_long, can_drop)
             self._runtime.set_abort(False)
             self.abort_if_unwanted()
             self._make_way()
@@ -65,9 +66,8 @@ class Interrupts:
             timer.start()
 
     def _abort(self, step: Step) -> None:
-        """An abort leaves recurrent state half updated, so there a short step runs to its end."""
         with self._lock:
-            if step is self._step and (step.is_long or not self._runtime.kv_cache.spec.checkpoints):
+            if step is self._step and step.can_drop:
                 self._runtime.set_abort(True)
                 if step.is_long:
                     self._calm_at = time.monotonic() + CALM

@@ -1,31 +1,34 @@
-"""The step loop, and the commands that other threads give it."""
+"""The step loop. `turn` is the whole story."""
 
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged, Rest
 from keepwarm.engine.ipc.quota import Cleared
-from keepwarm.engine.runtimes.protocol import Runtime
+from keepwarm.engine.runtimes.protocol import Prompt, Runtime
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.status import RequestStatus
-from keepwarm.engine.worker.scheduler import pacing
-from keepwarm.engine.worker.scheduler.admission import Admission
 from keepwarm.engine.worker.scheduler.encodings import Encodings
+from keepwarm.engine.worker.scheduler.inbox import Command, Inbox
 from keepwarm.engine.worker.scheduler.interrupts import Interrupts
-from keepwarm.engine.worker.scheduler.job import Job
-from keepwarm.engine.worker.scheduler.jobs import Jobs
-from keepwarm.engine.worker.scheduler.outbox import Batch, Outbox
+from keepwarm.engine.worker.scheduler.kv.checkpointing import CheckpointSaver
+from keepwarm.engine.worker.scheduler.kv.read_ahead import ReadAheads
+from keepwarm.engine.worker.scheduler.kv.restoring import Restorer
+from keepwarm.engine.worker.scheduler.kv.saving import Saver
+from keepwarm.engine.worker.scheduler.kv.sequences import Entries, Sequences
+from keepwarm.engine.worker.scheduler.lifecycle import Lifecycle
+from keepwarm.engine.worker.scheduler.line import Line
+from keepwarm.engine.worker.scheduler.output.outbox import Batch
+from keepwarm.engine.worker.scheduler.output.reporter import Reporter
 from keepwarm.engine.worker.scheduler.planner import Planner
-from keepwarm.engine.worker.scheduler.runs import Runs
-from keepwarm.engine.worker.scheduler.speculation import Speculation
-from keepwarm.engine.worker.scheduler.stepper import Stepper
+from keepwarm.engine.worker.scheduler.policy.admission import Move, Pool, next_move
+from keepwarm.engine.worker.scheduler.policy.pacing import BESIDE_OTHERS, Pace
+from keepwarm.engine.worker.scheduler.request import IN_LINE, RUNNING, Job, Status
+from keepwarm.engine.worker.scheduler.speculation.speculator import Speculator
+from keepwarm.engine.worker.scheduler.steps import Outcomes, Steps
 
 IDLE_MOMENT = 0.03  # seconds before a read-ahead, in which the reply reaches its client
-
-Command = Job | FilesChanged | ClearMemory | Rest
-URGENT = Job, ClearMemory  # somebody waits for these
 
 
 class Scheduler:
@@ -37,146 +40,193 @@ class Scheduler:
         store: Store,
         send: Callable[[Batch], None],
         prefill_rate: float | None = None,
+        renderer: Executor | None = None,
     ) -> None:
         self._store, self._earlier_rate = store, prefill_rate
-        self._pace = pace = pacing.Pace(runtime.batch - runtime.parallel)
-        self._speculation = speculation = Speculation(runtime)
+        self._renderer = renderer or ThreadPoolExecutor(2, "keepwarm-render")
         self._interrupts = interrupts = Interrupts(runtime)
-        self._jobs = jobs = Jobs(runtime, store, Outbox(send))
-        self._admission = Admission(runtime, jobs)
-        self._encodings = Encodings(jobs, store)
-        self._planner = Planner(runtime, jobs, pace, speculation, interrupts, self._encodings)
-        self._stepper = Stepper(runtime, jobs, pace, speculation, interrupts)
-        self._runs = Runs(runtime, jobs, speculation, self._stepper)
-        self._inbox: SimpleQueue[Command | None] = SimpleQueue()  # None only wakes the loop
+        self._inbox = Inbox(interrupts)
+        self._pace = pace = Pace(runtime.batch - runtime.parallel)
+        self._reporter = reporter = Reporter(send)
+
+        pool = Pool(runtime.parallel, runtime.context)
+        self._sequences = sequences = Sequences(runtime.kv_cache, store, pool)
+        self._restorer = restorer = Restorer(sequences, store)
+        saver = (Saver if sequences.memory.rolls_back else CheckpointSaver)(sequences, store)
+        self._saver, self._read_aheads = saver, ReadAheads(sequences, self._render)
+
+        self._line = Line(sequences, saver)
+        self._life = Lifecycle(self._line, sequences, restorer, saver, self._read_aheads, reporter)
+        self._encodings = encodings = Encodings(store, reporter)
+        self._planner = Planner(sequences, restorer, saver, encodings, pace, runtime.spare_outputs)
+        self._speculator = speculator = Speculator(runtime, sequences)
+        self._steps = Steps(runtime, sequences, saver, reporter, speculator, pace, interrupts)
+
         self._must_wipe = False
-        self.busy_since: float | None = None  # the beginning of this turn's work
-        store.writer.on_written = lambda: self._inbox.put(None)
+        self.busy_since: float | None = None  # When this turn's work began.
+        store.writer.on_written = self._inbox.wake
 
     def turn(self, wait: bool = False) -> bool:
         """One round of the loop. False if there was nothing to do."""
         is_quiet = self._receive(wait)
-        if has_stepped := self._runs.is_in_flight:
-            self._runs.advance(may_go_on=not self._admission.next_move())
+        if has_stepped := self._steps.is_in_flight:
+            may_go_on = not (self._interrupts.stopping or self._decide())
+            self._settle(self._steps.continue_run(may_go_on=may_go_on))
         else:
-            self._jobs.drop_cancelled()
-            self._admit()
-            if is_quiet and not self._jobs.has_requests():
-                self._admit_read_ahead()
-            self._resume(self._jobs.resumptions.unfinished())
-            self._encodings.advance(self._slice())
-            entries = self._planner.plan()
-            if (has_stepped := bool(entries)) and not self._runs.begin(entries):
-                self._stepper.step(entries)
-        self._jobs.conclude_saves()
-        return has_stepped or self._jobs.has_requests() or bool(self._jobs.read_aheads)
+            self._admit(is_quiet)
+            self._restore(self._restorer.unfinished())
+            self._encode()
+            if has_stepped := bool(entries := self._plan()):
+                self._settle(self._steps.run(entries, self._life.having(*RUNNING)))
+        self._life.conclude()
+        return has_stepped or bool(self._life.jobs or self._read_aheads)
 
     def run(self) -> None:
-        jobs = self._jobs
-        while not self._interrupts.stopping or self._runs.is_in_flight:
-            if self._interrupts.stopping:
-                self._runs.advance(may_go_on=False)
-            else:
-                self.turn(wait=True)
-        jobs.save_policy.pay_what_is_owed()
-        for job in list(jobs.running):
-            jobs.pause(job)
-        jobs.conclude_saves(wait=True)
-        jobs.save_policy.pay_what_is_owed()
+        """Until it is stopped. What is under way then is saved."""
+        while not self._interrupts.stopping or self._steps.is_in_flight:
+            self.turn(wait=True)
+        self._saver.save_pending()
+        for job in list(self._life.jobs):
+            self._life.cancel(job)
+        self._life.conclude(wait=True)
+        self._saver.save_pending()
         self._store.writer.collect(wait=True)
-        jobs.conclude_saves()
+        self._life.conclude()
 
     def submit(self, command: Command) -> None:
-        if isinstance(command, URGENT):
-            self._interrupts.call()
+        if isinstance(command, Job):
+            self._reporter.open(command)
         self._inbox.put(command)
 
     def requests(self) -> list[tuple[int, RequestStatus]]:
-        running = {job: len(s.tokens) for job, s in self._jobs.running.copy().items()}
-        jobs = dict.fromkeys([*running, *self._jobs.waiting])
-        return [(job.handle.id, job.status(running.get(job))) for job in jobs if job.handle]
+        tallies, sequences = self._reporter.tallies.copy(), dict(self._sequences.jobs)
+        return [
+            (job.handle.id, tally.status(len(sequences[job].tokens) if job in sequences else 0))
+            for job, tally in tallies.items()
+            if job.handle and job.status in (*RUNNING, *IN_LINE)
+        ]
 
     def abort_if_unwanted(self) -> None:
         self._interrupts.abort_if_unwanted()
 
     def stop(self) -> None:
         self._interrupts.stopping = True
-        self._inbox.put(None)
+        self._inbox.wake()
         self.abort_if_unwanted()
 
     def _receive(self, wait: bool) -> bool:
-        """Whether nothing came for a moment."""
-        jobs = self._jobs
+        """Obey the commands that have come. Whether none came for a moment."""
         self._wipe_if_due()
-        has_work = jobs.running or self._interrupts.stopping or (jobs.waiting and not jobs.saving)
-        is_quiet, self.busy_since = True, None
-        with suppress(Empty):
-            timeout = IDLE_MOMENT if jobs.read_aheads and not jobs.has_requests() else None
-            command = self._inbox.get(wait and not has_work, timeout)
-            is_quiet = not wait
-            while True:
-                self._obey(command)
-                command = self._inbox.get_nowait()
+        life, self.busy_since = self._life, None
+        can_admit = life.having(*IN_LINE) and not self._sequences.jobs
+        has_work = life.having(*RUNNING) or can_admit or self._interrupts.stopping
+        timeout = IDLE_MOMENT if self._read_aheads and not life.jobs else None
+        commands = self._inbox.take(timeout if wait and not has_work else 0)
         self.busy_since = time.monotonic()
+        for command in commands:
+            self._obey(command)
         self._store.writer.collect()
         self._wipe_if_due()
-        return is_quiet
+        return not (wait and commands)
 
     def _obey(self, command: Command | None) -> None:
-        if isinstance(command, URGENT):
-            self._interrupts.acknowledge()
         match command:
             case Job() as job:
-                self._jobs.add(job)
                 self._store.catalog.retry()
+                self._life.add(job)
             case FilesChanged():
                 self._store.catalog.apply(command)
             case Rest(is_resting):
-                self._jobs.rest(is_resting)
+                self._life.rest(is_resting)
             case ClearMemory(deleted):
-                self._clear_memory(deleted)
-
-    def _clear_memory(self, deleted: Collection[str] | None) -> None:
-        self._jobs.forget(deleted)
-        self._must_wipe = True
-        if deleted is None or deleted:
-            self._store.quota.tell(Cleared())
+                self._life.forget(deleted)
+                self._must_wipe = True
+                if deleted is None or deleted:
+                    self._store.quota.tell(Cleared())
 
     def _wipe_if_due(self) -> None:
-        jobs = self._jobs
-        if self._must_wipe and not (jobs.running or jobs.saving or jobs.writing):
-            jobs.sequences.wipe()
-            self._speculation.wipe()
+        if self._must_wipe and not self._life.having(*RUNNING, Status.PAUSED, Status.SAVING):
+            self._sequences.wipe()
+            self._speculator.wipe()
             self._must_wipe = False
 
-    def _admit(self) -> None:
-        while move := self._admission.next_move():
-            move.job.has_overtaken |= move.overtakes
-            if move.displaced:
-                self._jobs.displace(move.displaced)
-                self._jobs.conclude_saves()
-            else:
-                self._start(move.job)
+    def _decide(self) -> Move | None:
+        if not (waiting := [job for job in self._life.having(*IN_LINE) if not job.cancelled]):
+            return None
+        line, sequences = self._line, self._sequences
+        line.compare(waiting)
+        facts = [*map(line.waiting, waiting)], [*map(line.admitted, sequences.jobs)]
+        return next_move(*facts, sequences.pool, time.monotonic())
 
-    def _admit_read_ahead(self) -> None:
-        if not (job := self._jobs.read_aheads.take()):
-            self._jobs.save_policy.pay_what_is_owed()
-            job = self._jobs.read_aheads.take_cut()
-        if job and self._inbox.empty():
+    def _admit(self, is_quiet: bool) -> None:
+        life, line = self._life, self._line
+        for job in life.jobs:
+            if job.cancelled:
+                life.cancel(job)
+        while move := self._decide():
+            if line.align(job := line.job(move.job)):
+                continue
+            if move.overtakes:
+                line.overtake(job)
+            if move.displaced is None:
+                self._start(job)
+            else:
+                life.pause(line.job(move.displaced))
+                life.conclude()
+        if is_quiet and not life.jobs:
+            self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        if job := self._read_aheads.take():
+            self._reporter.open(job)
+            self._life.add(job)
             self._start(job)
-        elif job:  # something came while it was being rendered
-            self._jobs.read_aheads.put_back(job)
+        elif not self._read_aheads.has_rewrite:
+            self._saver.save_pending()
 
     def _start(self, job: Job) -> None:
-        self._jobs.start(job)
-        self._resume([job])
+        self._life.start(job)
+        self._restore([job])
 
-    def _resume(self, resuming: list[Job]) -> None:
-        rate = self._pace.rate or self._earlier_rate
-        for job in resuming:
-            if self._jobs.resumptions.advance(job, self._slice(), rate):
-                self._jobs.report_progress(job)
+    def _restore(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._life.restore(job, self._slice(), self._pace.rate or self._earlier_rate)
+
+    def _encode(self) -> None:
+        """While a job waits for an image, the projector has the cores to itself for a while."""
+        running = self._life.having(*RUNNING)
+        due = {job: placed for job in running if (placed := self._planner.chunk_due(job))}
+        if waiting := self._encodings.fetch(due):
+            self._reporter.send(running)
+            for job in waiting:
+                self._saver.before_step(job)
+            self._encodings.wait(self._slice())
+        self._settle(self._encodings.collect(due))
+
+    def _plan(self) -> Entries:
+        """If the cells run out, the last in line is paused."""
+        life, sequences = self._life, self._sequences
+        while running := {job: self._line.rank(job) for job in life.having(*RUNNING)}:
+            is_alone = len(sequences.jobs) == 1 and not life.having(Status.SAVING)
+            may_take_long = is_alone and self._interrupts.allows_long_step()
+            entries = self._speculator.extend(self._planner.entries(running, may_take_long))
+            if sequences.make_room(sum(len(entry.tokens) for entry in entries.values())):
+                self._planner.record(entries)
+                return entries
+            if len(running) == len(sequences.jobs):
+                life.pause(max(running, key=lambda job: running[job].place))
+            life.conclude(wait=True)
+        return {}
+
+    def _settle(self, outcomes: Outcomes) -> None:
+        for job, outcome in outcomes.items():
+            self._life.settle(job, outcome)
+
+    def _render(self, render: Callable[[], Prompt]) -> Future[Prompt]:
+        rendering = self._renderer.submit(render)
+        rendering.add_done_callback(lambda _: self._inbox.wake())
+        return rendering
 
     def _slice(self) -> float:
         """Alone, short ones cost nothing, and a newcomer or a hang-up is noticed at once."""
-        return pacing.BESIDE_OTHERS if len(self._jobs.running) > 1 else IDLE_MOMENT
+        return BESIDE_OTHERS if len(self._life.having(*RUNNING)) > 1 else IDLE_MOMENT

@@ -33,7 +33,7 @@ from hypothesis.stateful import (
 from keepwarm import StateError
 from keepwarm.engine.sessions.format import names
 from keepwarm.engine.sessions.format.container import HEADER
-from keepwarm.engine.worker.scheduler.checkpoints import SHORT
+from keepwarm.engine.worker.scheduler.kv.checkpoints import SHORT
 from tests.engine.sessions.faults import Disk, Killed
 from tests.fake import (
     OPENING,
@@ -57,7 +57,7 @@ BEGINNINGS = {"1": [*SYSTEM, 1], "2": [*SYSTEM, 2], "3": [*OPENING, 3], "4": [*O
 EXPIRY = 100  # seconds
 SETTINGS = {
     "keepwarm.engine.sessions.format.segment_file.FILE_SIZE": 24 * ROW,
-    "keepwarm.engine.worker.scheduler.save_policy.STREAM_SIZE": 20 * ROW,
+    "keepwarm.engine.worker.scheduler.kv.saving.STREAM_SIZE": 20 * ROW,
     # Thinning is tested on its own. Here it would only blur what the oracle may expect.
     "keepwarm.engine.sessions.manager.folder.surplus_checkpoints": lambda _: [],
 }

@@ -1,7 +1,7 @@
 """The order in which an embedding model takes texts."""
 
 from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts
-from keepwarm.engine.worker.scheduler.job import RequestHandle
+from keepwarm.engine.worker.scheduler.request import RequestHandle
 
 
 class Rig:

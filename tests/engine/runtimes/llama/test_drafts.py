@@ -7,9 +7,9 @@ import gguf
 import pytest
 
 from keepwarm import InsufficientMemoryError, Message, ModelError, Request, Sampling
-from keepwarm.engine.worker.scheduler import speculation
-from keepwarm.engine.worker.scheduler.drafts import DraftCost, Drafter
-from keepwarm.engine.worker.scheduler.payoff import Payoff
+from keepwarm.engine.worker.scheduler.speculation import speculator
+from keepwarm.engine.worker.scheduler.speculation.drafts import DraftCost, Drafter
+from keepwarm.engine.worker.scheduler.speculation.payoff import Payoff
 from tests.engine.runtimes.llama.in_process import InProcess
 from tests.real_models import smollm2
 from tests.standins import COUNTING, standin
@@ -63,10 +63,10 @@ def test_half_wrong_drafts_in_a_batch_leave_no_trace(name, tmp_path, monkeypatch
         at = len(job.tokens)
         return [t + (i % 7 == 0) for i, t in enumerate(known[job.tokens[0]][at : at + 4], at)]
 
-    monkeypatch.setattr(speculation.Speculation, "_from_text", guess)
+    monkeypatch.setattr(speculator.Speculator, "_from_text", guess)
     for drafted, expected in zip(model.run(*requests), plain, strict=True):
         assert drafted.logprobs == pytest.approx(expected.logprobs, abs=0.02)
-        assert 20 < drafted.job.accepted < drafted.job.drafted
+        assert 20 < drafted.statistics.accepted_tokens < drafted.statistics.drafted_tokens
 
 
 def test_a_smaller_model_drafts_and_a_seed_gives_the_same_reply(tmp_path, only_the_model):
@@ -77,8 +77,8 @@ def test_a_smaller_model_drafts_and_a_seed_gives_the_same_reply(tmp_path, only_t
     assert [one.text for one in drafted] == [
         one.text for one in model.run_without_drafts(STORY, sampled)
     ]
-    assert drafted[0].job.accepted > 0.8 * drafted[0].job.drafted > 15
-    assert drafted[1].job.accepted > 3
+    assert drafted[0].statistics.accepted_tokens > 0.8 * drafted[0].statistics.drafted_tokens > 15
+    assert drafted[1].statistics.accepted_tokens > 3
 
 
 def test_a_recurrent_model_can_be_the_one_that_drafts(tmp_path, only_the_model):
@@ -88,14 +88,14 @@ def test_a_recurrent_model_can_be_the_one_that_drafts(tmp_path, only_the_model):
     model = InProcess(standin("tiny-hybrid"), tmp_path, draft_model="copy", models=[tmp_path])
     (drafted,) = model.run(STORY)
     assert drafted.text == model.run_without_drafts(STORY)[0].text
-    assert drafted.job.accepted == drafted.job.drafted > 3
+    assert drafted.statistics.accepted_tokens == drafted.statistics.drafted_tokens > 3
 
 
 def test_an_mtp_head_gets_the_right_hidden_states(tmp_path, only_the_model):
     model = InProcess(standin("parrot-mtp"), tmp_path, draft_model="mtp")
     for reply in model.run(Request(prompt="Count."), Request(prompt="Now count to forty.")):
         assert reply.text == b"".join(COUNTING).decode()
-        assert reply.job.accepted == reply.job.drafted >= 25
+        assert reply.statistics.accepted_tokens == reply.statistics.drafted_tokens >= 25
 
 
 def test_a_useless_mtp_head_changes_nothing(tmp_path, only_the_model):
@@ -151,7 +151,7 @@ def test_a_head_in_a_file_of_its_own_serves_only_a_model_of_its_width(
     (reply,) = InProcess(standin("parrot-mtp"), tmp_path, draft_model=str(head)).run(
         Request(prompt="Count.")
     )
-    assert reply.job.accepted >= 25
+    assert reply.statistics.accepted_tokens >= 25
     engine = start_engine(standin("tiny-hybrid"), defaults={"draft_model": str(head)})
     assert engine.generate(STORY).finished.reason == "length"
     assert "that head is another model's" in caplog.text

@@ -94,3 +94,9 @@ def test_a_late_system_message_leaves_the_earlier_turns_as_they_were(prompter_fo
     usual = prompter.render(Request(messages=[*before, Message("user", "Next")]), 0).prompt
     late = prompter.render(Request(messages=[*before, Message("system", "Next")]), 0).prompt
     assert late == usual
+
+
+def test_a_users_name_reaches_the_model(prompter_for):
+    prompter, _ = prompter_for(standin("tiny-dense"))
+    request = Request(messages=[Message("user", "Hello.", name="Ada")])
+    assert "Ada: Hello." in prompter.render(request, now=0).prompt

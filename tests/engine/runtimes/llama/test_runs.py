@@ -39,7 +39,7 @@ MIXES = {
 def test_a_run_gives_the_same_replies_in_fewer_turns(tiny, tmp_path, requests):
     model = quick(tiny, tmp_path)
     expected, turns = [reply.job.tokens for reply in in_plain_steps(model, *requests)], model.steps
-    with patch("keepwarm.engine.worker.scheduler.runs.LONGEST_DELAY", 60):
+    with patch("keepwarm.engine.worker.scheduler.steps.LONGEST_DELAY", 60):
         assert [reply.job.tokens for reply in model.run(*requests)] == expected
     assert model.steps < turns / 3
 

@@ -1,12 +1,10 @@
 """What clients do that costs other servers their cache."""
 
 import errno
-import json
 import os
 import shutil
 import stat
 import subprocess
-import time
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -91,30 +89,6 @@ def test_the_billing_header_is_dropped_and_any_other_change_is_located(start_eng
     engine = start_engine(standin("tiny-dense"), defaults={"drop_billing_header": False})
     ask(engine, system(header.format("1a2b3")), user(5, 2))
     assert read(ask(engine, system(header.format("9f8e7")), user(5, 2))) > 200
-
-
-@pytest.mark.parametrize("clock", ["strftime_now('%Y-%m-%d %H:%M:%S')", "date_string"])
-def test_a_chat_keeps_the_date_on_which_it_began(start_engine, tmp_path, clock):
-    (template := tmp_path / "dated.jinja").write_text(
-        "Today is {{ " + clock + " }}.{% for m in messages %}<|im_start|>{{ m.role }}\n"
-        "{{ m.content }}<|im_end|>\n{% endfor %}"
-        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-    )
-    engine = start_engine(standin("tiny-dense"), defaults={"template": template})
-    history = [user(100, 1), ask(engine, user(100, 1)).message]
-    # Make it a chat that began last week.
-    engine.unload("tiny-dense")
-    (metadata,) = (tmp_path / "state").glob("sessions/*/*.json")
-    fields = json.loads(metadata.read_text())
-    ((reply, began),) = fields["dates"].items()
-    assert abs(began - time.time()) < 60
-    metadata.write_text(json.dumps(fields | {"dates": {reply: began - 7 * 86400}}))
-
-    engine = start_engine(standin("tiny-dense"), defaults={"template": template})
-    second = ask(engine, *history, user(5, 2))
-    assert read(second) > 100, "it was rendered with the date in its metadata"
-    time.sleep(1.1)
-    assert read(ask(engine, *history, user(5, 2), second.message, user(5, 3))) < 20
 
 
 def test_other_weights_or_another_kv_type_never_get_this_cache(start_engine):

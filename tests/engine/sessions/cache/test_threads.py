@@ -15,7 +15,7 @@ from tests.fake import SPECS, Rig, opening, unbroken, words
 
 PATIENCE = 120  # seconds, after which a test has hung
 SMALL_FILES = mock.patch("keepwarm.engine.sessions.format.segment_file.FILE_SIZE", 4096)
-STREAMING = mock.patch("keepwarm.engine.worker.scheduler.save_policy.STREAM_SIZE", 4096)
+STREAMING = mock.patch("keepwarm.engine.worker.scheduler.kv.saving.STREAM_SIZE", 4096)
 
 
 @pytest.fixture(params=["dense", "window", "hybrid"])

@@ -157,7 +157,7 @@ def test_rows_whose_checkpoint_cannot_fit_evict_nothing(tmp_path):
 
 def test_the_checkpoint_after_the_instructions_is_never_thinned(tmp_path):
     rig, history = Rig("hybrid", tmp_path), words(60, 1)
-    with mock.patch("keepwarm.engine.worker.scheduler.save_policy.CHECKPOINT_EVERY", (0, 0)):
+    with mock.patch("keepwarm.engine.worker.scheduler.kv.checkpointing.CHECKPOINT_EVERY", (0, 0)):
         for turn in range(20):
             history += words(8, turn)
             history += rig.chat(history, branch_points=[60, -1]).reply

@@ -37,7 +37,7 @@ def test_what_was_changed_in_the_window_never_comes_back(tmp_path, window, unsee
         at = len(history) - 1 - place % min(window, len(history))
         if action == "say":
             history += written("assistant", "user")
-        elif action == "delete" and len(history) - window < at < len(history) - 2:
+        elif action == "delete" and max(0, len(history) - window) < at < len(history) - 2:
             del history[at : at + 2]
         else:
             history[at : at + 1] = written(history[at].role)

@@ -1,14 +1,12 @@
 """On the real runtime, with each kind of memory."""
 
-import time
 from dataclasses import replace
 
-import psutil
 import pytest
 
-from keepwarm import Message, Request
+from keepwarm import InvalidRequestError, Message, Request
+from tests.engine.runtimes.llama.in_process import InProcess
 from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
-from tests.serving import wait_until
 from tests.standins import standin
 
 RULES = prose(100, 0)
@@ -28,16 +26,6 @@ class Client:
         self.history.append(self.reply.message)
         self.statistics = self.reply.finished.statistics
         return self.statistics.prompt_tokens - self.statistics.cached_tokens
-
-    def rest(self):
-        worker = psutil.Process(self.engine.model().pid)
-
-        def is_idle():
-            before = worker.cpu_times()
-            time.sleep(0.1)
-            return worker.cpu_times() == before
-
-        wait_until(is_idle)
 
 
 def test_a_sliding_chat_is_one_session_and_prefills_what_is_new(start_engine, tiny):
@@ -83,11 +71,10 @@ def test_rows_are_written_once(start_engine):
 
 
 @pytest.mark.parametrize("how", [{"window": 3, "reuse": "loose"}, {"truncate": True}], ids=str)
-def test_a_full_context_is_cut_ahead_of_time(start_engine, tiny, how):
-    client, lengths = Client(start_engine(tiny, defaults={"context": 1024}), **how), []
+def test_a_full_context_is_cut_ahead_of_time(tmp_path, tiny, how):
+    client, lengths = Client(InProcess(tiny, tmp_path, context=1024, saves=True), **how), []
     client.say()
     for _ in range(26):
-        client.rest()
         assert client.say() < TURN
         lengths.append(client.statistics.prompt_tokens)
     assert lengths != sorted(lengths)
@@ -162,3 +149,13 @@ def test_truncation_does_not_take_the_new_date_away(start_engine):
     )
     stale = engine.generate(replace(client.request, messages=[first, *others], cache=False))
     assert distance(client.reply, stale) > TOLERANCE
+
+
+@pytest.mark.parametrize("grammar", ["root ::= nothing", 'root ::= [0-9]{2} "\\x00"'])
+def test_a_request_that_fails_leaves_no_text(start_engine, tmp_path, grammar):
+    engine = start_engine(standin("tiny-dense"))
+    with pytest.raises(InvalidRequestError):
+        Client(engine, reuse="loose").say(grammar=grammar)
+    engine.unload("tiny-dense")
+    assert not engine.sessions()
+    assert not list(tmp_path.glob("state/transcripts/*"))

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keepwarm.engine.worker.scheduler import admission
+from keepwarm.engine.worker.scheduler import line
+from keepwarm.engine.worker.scheduler.policy import admission
 from tests.fake import SPECS, Rig, unbroken, words
 
 FEW = 4  # steps
@@ -102,7 +103,7 @@ def test_a_blocked_request_is_not_matched_again_in_every_step(tmp_path, monkeypa
     rig = Rig("dense", tmp_path, context=1000)
     talker, calls = rig.ask(words(500, 1), 100, "1"), []
     turns_until(rig, lambda: talker.reply)
-    for owner, name in (admission, "common_length"), (rig.store.catalog, "align_tokens"):
+    for owner, name in (line, "common_length"), (rig.store.catalog, "align_tokens"):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real: calls.append(a) or real(*a))
     rig.ask(words(900, 2), 4, "2", as_text=True)

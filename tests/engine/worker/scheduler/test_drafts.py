@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from keepwarm.engine.worker.scheduler.drafts import DraftCost, best_length
+from keepwarm.engine.worker.scheduler.speculation.drafts import DraftCost, best_length
 from tests.fake import Rig, unbroken, words
 
 PASSAGE = words(40, 1)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from keepwarm import InvalidRequestError, Progress
 from keepwarm.engine.ipc.messages import Rest
-from keepwarm.engine.worker.scheduler import pacing
+from keepwarm.engine.worker.scheduler.policy import pacing
 from tests.fake import SPECS, Rig, opening, unbroken, words
 
 

@@ -1,12 +1,13 @@
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm import ContentDelta, ReasoningDelta
 from keepwarm.engine.runtimes.protocol import Parsed
-from keepwarm.engine.worker.scheduler import reply
-from keepwarm.engine.worker.scheduler.reply import ReplyWriter
+from keepwarm.engine.worker.scheduler.output import reply
+from keepwarm.engine.worker.scheduler.output.reply import ReplyWriter
 
 letters = st.text("ab\N{FOX FACE}", max_size=12)
 
@@ -60,3 +61,21 @@ def test_a_stop_string_in_the_reasoning_does_not_end_the_reply():
         "so ",
         "END",
     )
+
+
+@pytest.mark.parametrize("thought", [b" word", b" END"])
+def test_looking_for_a_stop_string_takes_linear_time(thought):
+    class Counting(FailingParser):
+        read = 0
+
+        def parse(self, pieces, last):
+            self.read += len(self.text) // 4
+            return super().parse(pieces, last)
+
+    parser = Counting()
+    writer = ReplyWriter(parser, ["END"])
+    for token, piece in enumerate([b"(", *[thought] * 5000, b")", b"so E", b"ND.", b" more"]):
+        writer.push(piece, token)
+    writer.finish()
+    assert (writer.message.content, writer.stop) == ("so ", "END")
+    assert parser.read < 40 * 5000

@@ -9,11 +9,14 @@ from itertools import accumulate
 from keepwarm.engine.runtimes.protocol import Parsed, Parser
 from keepwarm.engine.types.events import ContentDelta, Delta, ReasoningDelta, ToolCallDelta
 from keepwarm.engine.types.request import Message, ToolCall
-from keepwarm.engine.worker.scheduler.stops import StopFilter
+from keepwarm.engine.worker.scheduler.output.stops import StopFilter
 
 NO_TOKEN = -1
 # The parser reads the whole reply each time. Resting it keeps its share of the time fixed.
 PARSER_REST = 20
+# It is also asked at once when the raw text has a stop string, which may lie in the reasoning.
+STOP_PATIENCE = 8  # tokens for which it may hold text back
+STOP_READINGS = 32  # times that it may read each token for this
 
 
 class ReplyWriter:
@@ -24,6 +27,8 @@ class ReplyWriter:
         self._pieces: list[tuple[str, int]] = []
         self._parsed_pieces = 0
         self._rest_until = 0.0
+        self._tail, self._longest_stop = "", max(map(len, stops), default=0)
+        self._suspect_until = self._read_for_stops = 0  # in pieces
         # A continued message starts with text that the client has already.
         self._given = (parser and parser.parse([], last=False)) or Parsed()
         self._reasoning, self._content = self._given.reasoning, self._given.content
@@ -53,10 +58,13 @@ class ReplyWriter:
         self._pieces.append((text, token if text.encode() == piece else NO_TOKEN))
         if self._parser is None:
             return list(self._say(text))
-        return list(self._parse(self._parser, last=False)) if self._filter.stops else []
+        if self._filter.stops and self._may_have_stopped(text):
+            self._read_for_stops += len(self._pieces)
+            return list(self._parse(self._parser, last=False))
+        return []
 
     def catch_up(self) -> list[Delta]:
-        """With no stop string to look for, parsing can wait until the text is about to be sent."""
+        """Other parsing can wait until the text is about to be sent."""
         behind = self._parsed_pieces < len(self._pieces) and time.monotonic() >= self._rest_until
         return list(self._parse(self._parser, last=False)) if self._parser and behind else []
 
@@ -69,6 +77,14 @@ class ReplyWriter:
             self._sent.append(held)
             deltas.append(ContentDelta(held))
         return deltas
+
+    def _may_have_stopped(self, text: str) -> bool:
+        count, recent = len(self._pieces), self._tail + text
+        self._tail = recent[-self._longest_stop :]
+        stops = self._filter.stops if text else ()
+        if any(stop in recent[1 - len(text) - len(stop) :] for stop in stops):
+            self._suspect_until = count + STOP_PATIENCE
+        return count <= self._suspect_until and self._read_for_stops <= STOP_READINGS * count
 
     def _parse(self, parser: Parser, last: bool) -> Iterator[Delta]:
         began = time.thread_time()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from keepwarm.engine.ipc.messages import Answer
 from keepwarm.engine.types.events import ContentDelta, ReasoningDelta
-from keepwarm.engine.worker.scheduler.job import Job
+from keepwarm.engine.worker.scheduler.request import Job
 
 Batch = list[tuple[int, Answer]]  # by request id
 LONGEST_DELAY = 0.025  # seconds

@@ -7,7 +7,7 @@ rests. Resting earns a little, which bounds what trying again can lose.
 from collections import deque
 from statistics import median
 
-from keepwarm.engine.worker.scheduler.drafts import average, best_length
+from keepwarm.engine.worker.scheduler.speculation.drafts import average, best_length
 
 FIRST_CREDIT, MOST_CREDIT = 20.0, 40.0
 RESTING_EARNS = 0.02  # for each step

@@ -5,32 +5,34 @@ import time
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import takewhile
+from weakref import WeakKeyDictionary
 
 from keepwarm.engine.runtimes.inputs import VIRTUAL
-from keepwarm.engine.runtimes.protocol import BatchEntry, DraftModel, Runtime
-from keepwarm.engine.worker.scheduler.drafts import DraftCost
-from keepwarm.engine.worker.scheduler.job import Job
-from keepwarm.engine.worker.scheduler.payoff import Payoff
+from keepwarm.engine.runtimes.protocol import DraftModel, Runtime
+from keepwarm.engine.worker.scheduler.kv.sequences import Entries, Sequences, overlap_of
+from keepwarm.engine.worker.scheduler.request import Job
+from keepwarm.engine.worker.scheduler.speculation.drafts import DraftCost, Drafter
+from keepwarm.engine.worker.scheduler.speculation.payoff import Payoff
 
-Entries = dict[Job, BatchEntry]
 
-
-class Speculation:
+class Speculator:
     """A draft's worth depends on how many replies share the step, so each number has its own."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, sequences: Sequences) -> None:
+        self._runtime, self._sequences = runtime, sequences
+        # Recurrent state goes back to before a draft that failed, and decodes its start again.
+        self._replays = not sequences.memory.rolls_back
+        self._drafters: WeakKeyDictionary[Job, Drafter] = WeakKeyDictionary()
         self._costs: dict[int, DraftCost] = defaultdict(DraftCost)
         self._payoffs: dict[int, Payoff] = defaultdict(Payoff)
         self._generated: dict[Job, int] = {}  # before this step
         self._from_model: list[Job] = []  # those that asked it for a draft
         self._model_seconds = 0.0
 
-    def extend(self, entries: Entries, room: int) -> Entries:
-        """`room` is the cells that drafts may take."""
+    def extend(self, entries: Entries) -> Entries:
         self._generated = {job: job.generated for job in entries}
         self._from_model, self._model_seconds = [], 0.0
-        left = min(self._runtime.longest_draft, room)
+        left = min(self._runtime.longest_draft, self._spare_cells())
         replying = [job.generated and len(e.tokens) == e.outputs for job, e in entries.items()]
         if left < 1 or not replying or not all(replying):
             return entries
@@ -44,8 +46,8 @@ class Speculation:
             extended[job] = entry._replace(tokens=entry.tokens + draft, outputs=1 + len(draft))
         return extended
 
-    def has_draft(self, jobs: Collection[Job]) -> bool:
-        """Whether a step of these replies would get one from their texts."""
+    def finds_draft(self, jobs: Collection[Job]) -> bool:
+        """Whether a step of these replies would get one from their texts. Guesses are scored."""
         most = math.ceil(self._runtime.longest_draft / len(jobs))
         return bool(most) and any(self._from_text(job, len(jobs), most) for job in jobs)
 
@@ -59,16 +61,13 @@ class Speculation:
             self._model.follow(list(entries.values()))
             self._model_seconds += time.monotonic() - began
 
-    def conclude(self, entries: Entries, step_seconds: float) -> None:
-        """After a step's tokens have been sampled."""
+    def conclude(self, entries: Entries, step_seconds: float) -> dict[Job, tuple[int, int]]:
+        """After a step's tokens have been sampled. Gives how many were drafted, and accepted."""
         if not all(self._generated.values()):
-            return
+            return {}
         width, payoff = len(entries), self._payoffs[len(entries)]
         accepted = {job: max(0, job.generated - was - 1) for job, was in self._generated.items()}
         drafted = {job: max(0, entry.outputs - 1) for job, entry in entries.items()}
-        for job in entries:
-            job.drafted += drafted[job]
-            job.accepted += accepted[job]
         replays = any(len(entry.tokens) > entry.outputs for entry in entries.values())
         if not replays:
             self._costs[width].observe(sum(drafted.values()) / width, step_seconds)
@@ -78,14 +77,23 @@ class Speculation:
         if is_plain or replays or self._from_model:  # guesses from the text earn it nothing
             gained = sum(accepted.values()) / width
             payoff.observe(step_seconds, self._model_seconds, gained, is_plain)
+        return {job: (drafted[job], accepted[job]) for job in entries if drafted[job]}
 
     def wipe(self) -> None:
         if self._model:
             self._model.wipe()
 
+    def _spare_cells(self) -> int:
+        """A draft displaces nobody."""
+        admitted = self._sequences.jobs
+        spare = self._runtime.context - sum(len(job.tokens) for job in admitted)
+        is_plenty = spare >= self._runtime.longest_draft
+        return spare if is_plenty else spare + overlap_of(admitted.values())
+
     def _from_text(self, job: Job, width: int, most: int) -> list[int]:
+        drafter = self._drafters.get(job) or self._drafters.setdefault(job, Drafter())
         cost, forced = self._costs[width].relative, job.prompt.sampler.forced()
-        return job.drafter.draft(job.tokens, forced, cost, most, replays=self._replays)
+        return drafter.draft(job.tokens, forced, cost, most, replays=self._replays)
 
     def _ask_model(self, entries: Entries, jobs: list[Job], most: int) -> dict[Job, list[int]]:
         payoff, cost = self._payoffs[len(entries)], self._costs[len(entries)].relative
@@ -101,11 +109,6 @@ class Speculation:
     @property
     def _model(self) -> DraftModel | None:
         return self._runtime.draft_model
-
-    @property
-    def _replays(self) -> bool:
-        """Recurrent state goes back to before a draft that failed, and decodes its start again."""
-        return self._runtime.kv_cache.spec.checkpoints
 
 
 def usable(job: Job, draft: list[int]) -> list[int]:

@@ -7,7 +7,8 @@ an edit of its question starts. The first is also kept in memory, whichever is w
 
 from collections.abc import Sequence
 
-from keepwarm.engine.worker.scheduler.explain import Reuse
+from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
+from keepwarm.engine.worker.scheduler.request import Job
 
 # In tokens.
 SHORT = 32  # computed again sooner than a checkpoint is written
@@ -21,15 +22,17 @@ def positions_of(branch_points: Sequence[int], length: int) -> list[int]:
     return sorted(position for position in absolute if 0 < position < length)
 
 
-def before_reply(branch_points: Sequence[int], length: int) -> int:
-    return max(positions_of(branch_points, length), default=length)
+def before_reply(job: Job) -> int:
+    """Where a regenerated reply would start."""
+    return max(positions_of(job.prompt.branch_points, job.prompt_length), default=job.prompt_length)
 
 
-def plan(branch_points: Sequence[int], length: int, reuse: Reuse, *, is_own: bool) -> list[int]:
+def plan(branch_points: Sequence[int], length: int, reuse: Reuse) -> list[int]:
     """Where the prefill stops for one. The last is the one before the reply."""
-    positions, last = positions_of(branch_points, length), before_reply(branch_points, length)
+    positions = positions_of(branch_points, length)
+    last = max(positions, default=length)
     # A chat that goes on has one a reply earlier, so an edit of its question needs no other.
-    spacing = dict.fromkeys(positions, LONG_PREFILL if is_own else WORTH_A_CHECKPOINT)
+    spacing = dict.fromkeys(positions, LONG_PREFILL if reuse.is_own else WORTH_A_CHECKPOINT)
     # However fast a long prompt is prefilled, its beginning can be kept where the whole cannot.
     doubling = (1 << power for power in range(length.bit_length()))
     spacing |= {p: SHORT for p in doubling if p - reuse.resumed >= LONG_PREFILL}

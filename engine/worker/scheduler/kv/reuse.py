@@ -14,6 +14,7 @@ class Reuse:
     prefilled: int = 0  # tokens before `resumed`: in a gap, or sooner than the disk gave them
     fault: str | None = None
     slow_disk: bool = False
+    is_own: bool = False  # some of the stored tokens are its own session's
 
     def explain(self, prompt_length: int) -> str:
         if not self.matched:

@@ -1,0 +1,1 @@
+"""Sequences, and their way from and to the disk."""

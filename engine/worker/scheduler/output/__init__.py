@@ -1,0 +1,1 @@
+"""From sampled tokens to a client's events."""

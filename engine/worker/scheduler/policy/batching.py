@@ -1,0 +1,37 @@
+"""What the next step decodes: a token for each reply, and what time allows of the prompts."""
+
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from keepwarm.engine.worker.scheduler.policy import pacing
+from keepwarm.engine.worker.scheduler.policy.admission import Rank
+
+
+class Demand(NamedTuple):
+    rank: Rank
+    tokens: int  # that it could decode now
+    kind: Hashable  # llama.cpp sets adapters and causality for a whole step, so kinds take turns.
+    last_step: int
+    is_divisible: bool
+    is_awaited: bool
+
+
+def next_batch(demands: Sequence[Demand], pace: pacing.Pace, may_take_long: bool) -> list[int]:
+    """How many tokens each of them gets."""
+    ready = (demand for demand in demands if demand.tokens)
+    if not (first := min(ready, key=lambda d: (d.last_step, d.rank.place), default=None)):
+        return [0] * len(demands)
+    counts = [demand.tokens if demand.kind == first.kind else 0 for demand in demands]
+
+    are_prompts = all(demand.tokens > 1 and demand.is_awaited for demand in demands)
+    budget = pace.budget(pacing.ALONE if are_prompts else pacing.BESIDE_OTHERS)
+    if are_prompts and may_take_long:
+        budget = pace.long_budget(sum(counts))
+    divisible = (i for i, count in enumerate(counts) if count > 1 and demands[i].is_divisible)
+    prefilling = sorted(divisible, key=lambda i: demands[i].rank.place)
+    for _, group in groupby(prefilling, key=lambda i: demands[i].rank.priority):
+        equals = list(group)
+        for i, share in zip(equals, pacing.share(budget, [counts[i] for i in equals]), strict=True):
+            counts[i], budget = share, budget - share
+    return counts

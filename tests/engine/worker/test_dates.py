@@ -1,0 +1,102 @@
+"""A template that prints the date keeps its cache, and the model is told today's."""
+
+import time
+from datetime import datetime
+from unittest.mock import Mock
+
+import pytest
+
+from keepwarm import Message, Request
+from keepwarm.engine.worker import dates
+from tests.engine.runtimes.llama.in_process import InProcess
+from tests.engine.sessions.logits import user
+from tests.standins import standin
+
+TURNS = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+PRINTS_DATE = "Today is {{ strftime_now('%d %b %Y, %H:%M') }}."
+
+
+class Chat:
+    def __init__(self, folder, monkeypatch, model="tiny-dense", opening=PRINTS_DATE, **fields):
+        (template := folder / "dated.jinja").write_text(opening + TURNS)
+        self._start = lambda: InProcess(
+            standin(model), folder, context=640, saves=True, template=template
+        )
+        self.model, self.history, self.fields = self._start(), [], fields
+        monkeypatch.setattr(dates, "time", Mock(time=lambda: self.now))
+
+    def restart(self):
+        self.model = self._start()
+
+    def say(self, when, words=5):
+        """Gives the text of the prompt, and how many of its tokens were prefilled."""
+        self.now = time.mktime(datetime.fromisoformat(when).timetuple())
+        self.history.append(user(words, len(self.history)))
+        (reply,) = self.model.run(Request(messages=self.history, max_tokens=4, **self.fields))
+        self.history.append(Message("assistant", reply.text))
+        piece = self.model.runtime.kv_cache.token_bytes
+        text = b"".join(map(piece, reply.job.prompt.tokens)).decode()
+        return text, reply.statistics.prompt_tokens - reply.statistics.cached_tokens
+
+
+@pytest.mark.parametrize("model", ["tiny-dense", "tiny-swa", "tiny-hybrid"])
+@pytest.mark.parametrize("opening", [PRINTS_DATE, "Today is {{ date_string }}."])
+def test_a_later_day_is_told_once_and_stays_in_its_place(tmp_path, monkeypatch, model, opening):
+    chat = Chat(tmp_path, monkeypatch, model, opening)
+    first, _ = chat.say("2030-01-05 09:00", words=200)
+    assert first.startswith("Today is 05 Jan 2030")
+    same_day, prefilled = chat.say("2030-01-05 23:59")
+    assert "Update" not in same_day
+    assert prefilled < 40
+
+    later, prefilled = chat.say("2031-02-09 00:01")
+    assert later.startswith(same_day)
+    assert f"[Update: Today's date is 9 February 2031.]\n{chat.history[-2].content}" in later
+    assert prefilled < 65
+
+    chat.restart()
+    after_a_kill, prefilled = chat.say("2031-02-09 18:00")
+    assert after_a_kill.startswith(later)
+    assert after_a_kill.count("Update") == 1
+    assert prefilled < 40
+
+    last, prefilled = chat.say("2031-02-10 08:00")
+    assert last.startswith(after_a_kill)
+    assert "10 February 2031" in last[len(after_a_kill) :]
+    assert prefilled < 65
+
+
+def test_a_question_that_is_asked_again_gets_the_new_date(tmp_path, monkeypatch):
+    chat = Chat(tmp_path, monkeypatch)
+    chat.say("2030-01-05")
+    chat.say("2030-01-06")
+    del chat.history[-2:]
+    text, _ = chat.say("2030-01-07")
+    assert ("6 January" in text, "7 January" in text) == (False, True)
+
+
+def test_an_edit_of_the_dated_message_leaves_the_date_told(tmp_path, monkeypatch):
+    chat = Chat(tmp_path, monkeypatch)
+    chat.say("2030-01-05")
+    chat.say("2030-01-06")
+    chat.history[2] = Message("user", "Something else.")
+    assert "6 January 2030" in chat.say("2030-01-06")[0]
+
+
+def test_truncation_does_not_take_the_date_away(tmp_path, monkeypatch):
+    chat = Chat(tmp_path, monkeypatch, truncate=True)
+    chat.say("2030-01-05")
+    for _ in range(12):
+        text, _ = chat.say("2030-01-06", words=100)
+        assert "6 January 2030" in text
+    assert chat.history[2].content not in text
+
+
+def test_a_date_that_the_client_gives_the_template_is_not_contradicted(tmp_path, monkeypatch):
+    opening = "Today is {{ today or strftime_now('%F') }}."
+    chat = Chat(tmp_path, monkeypatch, opening=opening, template_kwargs={"today": "Friday"})
+    chat.say("2030-01-05")
+    assert "Update" not in chat.say("2030-01-06")[0]
