@@ -20,7 +20,7 @@ from keepwarm import ModelSettings, Settings
 from keepwarm.engine.models.registry import Registry
 from keepwarm.engine.runtimes.llama.model import Context, Model
 from keepwarm.engine.runtimes.llama.native import llama
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice

@@ -3,7 +3,7 @@
 import xxhash
 
 from keepwarm.engine.runtimes.executorch.decoder import Decoder
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import KVCacheSpec
 from keepwarm.engine.state.buffers import new_buffer
 

@@ -8,9 +8,9 @@ from typing import Any
 from keepwarm.engine.ipc.messages import Load, Rerank
 from keepwarm.engine.runtimes.llama.model import Context, Model, Report
 from keepwarm.engine.runtimes.llama.native import checked, llama, stop_if_cancelled
+from keepwarm.engine.runtimes.llama.prompt.special_tokens import Escaper
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.llama.reranker import Pairs
-from keepwarm.engine.runtimes.llama.special_tokens import Escaper
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import BatchEntry
 from keepwarm.engine.runtimes.truncation import most_counted, too_long
 from keepwarm.engine.types.errors import InvalidRequestError

@@ -7,7 +7,7 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.llama.fingerprint import Fingerprint
 from keepwarm.engine.runtimes.llama.model import Context
 from keepwarm.engine.runtimes.llama.native import bridge, checked, from_json, llama, pointer_to
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import KVCacheSpec
 from keepwarm.engine.state.buffers import new_buffer
 

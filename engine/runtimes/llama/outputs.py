@@ -6,7 +6,7 @@ from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.runtimes.llama.embedder import Embedder
 from keepwarm.engine.runtimes.llama.model import Context, Model
 from keepwarm.engine.runtimes.llama.native import checked, llama
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import BatchEntry
 
 TEXT = (

@@ -7,24 +7,20 @@ from itertools import chain
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.models.footprint import BATCH
 from keepwarm.engine.runtimes.inputs import MediaCache
-from keepwarm.engine.runtimes.llama import constraints
 from keepwarm.engine.runtimes.llama.adapters import Adapters
-from keepwarm.engine.runtimes.llama.chat import Template
-from keepwarm.engine.runtimes.llama.constraints import Constraint
+from keepwarm.engine.runtimes.llama.grammar import constraints
+from keepwarm.engine.runtimes.llama.grammar.constraints import Constraint
 from keepwarm.engine.runtimes.llama.media.attachments import Attachments
 from keepwarm.engine.runtimes.llama.media.projector import Projector
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import NativeError
-from keepwarm.engine.runtimes.llama.prompts import (
-    PLACEHOLDER,
-    Prompter,
-    schema_instruction,
-    without_schema,
-)
+from keepwarm.engine.runtimes.llama.prompt.chat import Template
+from keepwarm.engine.runtimes.llama.prompt.prompter import PLACEHOLDER, Prompter
+from keepwarm.engine.runtimes.llama.prompt.shown_schema import schema_instruction, without_schema
+from keepwarm.engine.runtimes.llama.prompt.special_tokens import without_breaks
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.llama.sampler import LogitsOf, Samplers
-from keepwarm.engine.runtimes.llama.special_tokens import without_breaks
 from keepwarm.engine.runtimes.llama.splicer import Splicer
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.runtimes.truncation import (
     cut_at,

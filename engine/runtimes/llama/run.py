@@ -1,7 +1,7 @@
 """Runs of steps, which the bridge takes without Python."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
 from keepwarm.engine.runtimes.llama.model import Context, entry_table
@@ -15,15 +15,12 @@ SLOWEST_ON_CPU, SLOWEST_ON_GPU = 0.004, 0.05
 
 
 class LlamaRunner:
-    def __init__(
-        self, context: Context, backend: str, choose_head: Callable[[Sequence[BatchEntry]], None]
-    ) -> None:
-        self._context, self._choose_head = context, choose_head
+    def __init__(self, context: Context, backend: str) -> None:
+        self._context = context
         self.slowest_step = SLOWEST_ON_CPU if backend == "cpu" else SLOWEST_ON_GPU
 
     def launch(self, entries: Sequence[BatchEntry], samplers: Sequence[Sampler]) -> "LlamaRun":
         self._context.abort.value = False
-        self._choose_head(entries)
         self._context.launch(entries)
         return LlamaRun(self._context, entries, cast(Sequence[LlamaSampler], samplers))
 

@@ -54,7 +54,7 @@ class LlamaRuntime:
 
         self.runner: Runner | None = None
         if is_whole and not self.draft_model:  # which must follow each step
-            self.runner = LlamaRunner(self._context, self.backend, lambda _: None)
+            self.runner = LlamaRunner(self._context, self.backend)
 
         report("warm-up", 1)
         self.step([BatchEntry(0, 0, [0, 0], outputs=1, shortlist=1)])

@@ -5,10 +5,10 @@ import weakref
 from collections.abc import Callable
 from dataclasses import asdict
 
-from keepwarm.engine.runtimes.llama.constraints import Constraint
+from keepwarm.engine.runtimes.llama.grammar.constraints import Constraint
 from keepwarm.engine.runtimes.llama.model import Model
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, from_json, to_json
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.events import Logprob
 from keepwarm.engine.types.request import Request, Sampling

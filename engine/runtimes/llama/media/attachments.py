@@ -17,7 +17,7 @@ from keepwarm.engine.runtimes.llama.media import files
 from keepwarm.engine.runtimes.llama.media.files import UnusableError
 from keepwarm.engine.runtimes.llama.media.projector import Layout, Projector
 from keepwarm.engine.runtimes.llama.native import stop_if_cancelled
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Media, Message, Request, placeholder
 

@@ -19,8 +19,8 @@ from keepwarm.engine.models.pte.program import read_program
 from keepwarm.engine.models.registry import Registry
 from keepwarm.engine.runtimes.executorch import requirements
 from keepwarm.engine.runtimes.executorch.tokenizer import Tokenizer
-from keepwarm.engine.runtimes.llama.chat import Template
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.chat import Template
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from tests.engine.runtimes.executorch.standins import (
     CONTEXT,
     CONTROLS,

@@ -2,10 +2,10 @@ from functools import cache
 
 import pytest
 
-from keepwarm.engine.runtimes.llama.chat import Template
 from keepwarm.engine.runtimes.llama.native import checked, llama
-from keepwarm.engine.runtimes.llama.prompts import Prompter
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.chat import Template
+from keepwarm.engine.runtimes.llama.prompt.prompter import Prompter
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 
 
 @cache

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm import Message, Request, Sampling, Tool, ToolCall
-from keepwarm.engine.runtimes.llama.generic_tools import CallParser, call_text
+from keepwarm.engine.runtimes.llama.grammar.generic_calls import CallParser
+from keepwarm.engine.runtimes.llama.prompt.generic_tools import call_text
 from tests.real_models import smollm2
 
 CITY = {"type": "object", "properties": {"city": {"enum": ["Lyon", "Oslo"]}}, "required": ["city"]}

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm import Message, Request, Tool, ToolCall
-from keepwarm.engine.runtimes.llama.special_tokens import BREAK, LITERAL
+from keepwarm.engine.runtimes.llama.prompt.special_tokens import BREAK, LITERAL
 from tests.standins import UPSTREAM_MODELS, standin
 
 REFERENCE_CASES = sorted(UPSTREAM_MODELS.glob("*.gguf.inp"))

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keepwarm import InvalidRequestError
-from keepwarm.engine.runtimes.llama.schema import (
+from keepwarm.engine.runtimes.llama.grammar.schema import (
     enforceable,
     grammar_of,
     grammar_of_pattern,

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from keepwarm.engine.runtimes.llama import gbnf, generic_tools
-from keepwarm.engine.runtimes.llama.chat import Chat
-from keepwarm.engine.runtimes.llama.prompts import Prompter
-from keepwarm.engine.runtimes.llama.schema import (
+from keepwarm.engine.runtimes.llama.grammar import gbnf, generic_calls
+from keepwarm.engine.runtimes.llama.grammar.schema import (
     Enforceable,
     enforceable,
     grammar_of,
     grammar_of_pattern,
 )
+from keepwarm.engine.runtimes.llama.prompt.chat import Chat
+from keepwarm.engine.runtimes.llama.prompt.generic_tools import OPEN
+from keepwarm.engine.runtimes.llama.prompt.prompter import Prompter
 from keepwarm.engine.runtimes.protocol import Parsed, Parser
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Request, Tool
@@ -129,20 +130,18 @@ def for_chat(request: Request, chat: Chat, prompter: Prompter, now: int) -> Cons
 
 
 def with_generic_tools(request: Request, chat: Chat) -> Constraint:
-    stuck_on = generic_tools.stuck_on(request.messages)
+    stuck_on = generic_calls.stuck_on(request.messages)
     tools = [tool for tool in request.tools if tool.name != stuck_on]
     if not tools and request.tool_choice == "auto":
-        answer = with_schema_as_grammar(replace(request, grammar=generic_tools.NO_CALL))
+        answer = with_schema_as_grammar(replace(request, grammar=generic_calls.NO_CALL))
         return Constraint(answer, chat)
-    grammar = generic_tools.calls_grammar(tools or request.tools)
+    grammar = generic_calls.calls_grammar(tools or request.tools)
     if request.json_schema is not None:
         grammar = gbnf.either(grammar, grammar_of(request.json_schema))
     elif request.tool_choice == "auto":
-        parser = generic_tools.CallParser(chat)
-        return Constraint(
-            replace(request, grammar=grammar), chat, parser, trigger=generic_tools.OPEN
-        )
-    return Constraint(replace(request, grammar=grammar), chat, generic_tools.CallParser(None))
+        parser = generic_calls.CallParser(chat)
+        return Constraint(replace(request, grammar=grammar), chat, parser, trigger=OPEN)
+    return Constraint(replace(request, grammar=grammar), chat, generic_calls.CallParser(None))
 
 
 def call_or_answer(request: Request, prompter: Prompter, now: int) -> Constraint:

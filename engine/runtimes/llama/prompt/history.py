@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from keepwarm.engine.runtimes.llama.generic_tools import as_plain_text
-from keepwarm.engine.runtimes.llama.template_caps import NOTHING, TemplateCaps, short_id
+from keepwarm.engine.runtimes.llama.prompt.generic_tools import as_plain_text
+from keepwarm.engine.runtimes.llama.prompt.template_caps import NOTHING, TemplateCaps, short_id
 from keepwarm.engine.types.request import Message, ToolCall
 
 INSTRUCTIONS = ("system", "developer")

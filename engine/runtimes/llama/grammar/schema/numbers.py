@@ -1,6 +1,6 @@
 """A regular expression for the decimal numbers between two bounds."""
 
-from keepwarm.engine.runtimes.llama.schema.patterns import either
+from keepwarm.engine.runtimes.llama.grammar.schema.patterns import either
 
 DECIMALS = 12
 UNIT: int = 10**DECIMALS

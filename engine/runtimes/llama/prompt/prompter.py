@@ -11,13 +11,18 @@ from functools import cache, cached_property, lru_cache
 from itertools import dropwhile
 from typing import Protocol, Self
 
-from keepwarm.engine.runtimes.llama.chat import Chat, Template, tool_json
-from keepwarm.engine.runtimes.llama.generic_tools import with_instructions
-from keepwarm.engine.runtimes.llama.history import reshape
 from keepwarm.engine.runtimes.llama.native import NativeError, llama
-from keepwarm.engine.runtimes.llama.special_tokens import Escaper, keep_breaks
-from keepwarm.engine.runtimes.llama.template_caps import NOTHING, PROBE_NAME, TemplateCaps
-from keepwarm.engine.runtimes.llama.vocabulary import Vocabulary
+from keepwarm.engine.runtimes.llama.prompt.chat import Chat, Template, tool_json
+from keepwarm.engine.runtimes.llama.prompt.generic_tools import with_instructions
+from keepwarm.engine.runtimes.llama.prompt.history import reshape
+from keepwarm.engine.runtimes.llama.prompt.shown_schema import (
+    schema_instruction,
+    told_last,
+    without_schema,
+)
+from keepwarm.engine.runtimes.llama.prompt.special_tokens import Escaper, keep_breaks
+from keepwarm.engine.runtimes.llama.prompt.template_caps import NOTHING, PROBE_NAME, TemplateCaps
+from keepwarm.engine.runtimes.llama.prompt.vocabulary import Vocabulary
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import Message, Request, Tool, ToolCall
 from keepwarm.engine.types.tokens import common_length
@@ -38,31 +43,6 @@ A_YEAR_AND_A_BIT = 400 * 86400 + 3661
 
 class Tokenize(Protocol):
     def __call__(self, text: str, *, whole: bool = True) -> list[int]: ...
-
-
-def schema_instruction(request: Request) -> str:
-    """What the model is told of the response's schema. Empty if there is nothing to tell."""
-    schema, may_call = request.json_schema, request.tools and request.tool_choice != "none"
-    if schema is None or request.tool_choice == "required":
-        return ""
-    if not may_call and schema in ({}, {"type": "object"}):  # any JSON will do
-        return ""
-    how = "Once you know the answer, write only" if may_call else "Answer with"
-    return f"{how} JSON that fits this schema: {json.dumps(schema, ensure_ascii=False)}"
-
-
-def without_schema(request: Request) -> Request:
-    return replace(request, json_schema=None)
-
-
-def told_last(request: Request, text: str) -> list[Message]:
-    """At the end, where it changes no token of the client's own messages."""
-    end = len(request.messages) - request.continue_final_message
-    before, continued = list(request.messages[:end]), request.messages[end:]
-    # After a user's message, some templates drop the reasoning of the calls before it.
-    if before and (last := before[-1]).role == "tool":
-        return [*before[:-1], replace(last, content=f"{last.content}\n\n{text}"), *continued]
-    return [*before, Message("user", text), *continued]
 
 
 class Prompter:

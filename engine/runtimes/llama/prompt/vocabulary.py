@@ -7,7 +7,7 @@ from functools import cache
 
 from keepwarm.engine.ipc.messages import Tokenize
 from keepwarm.engine.runtimes.llama.native import bridge, from_json, llama, stop_if_cancelled
-from keepwarm.engine.runtimes.llama.special_tokens import keep_breaks
+from keepwarm.engine.runtimes.llama.prompt.special_tokens import keep_breaks
 from keepwarm.engine.types.errors import ContextLengthError, InvalidRequestError
 from keepwarm.engine.types.events import Tokens
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from keepwarm.engine.runtimes.llama.grammar.schema import patterns
+from keepwarm.engine.runtimes.llama.grammar.schema.simplify import Simplifier
 from keepwarm.engine.runtimes.llama.native import (
     NativeError,
     bridge,
@@ -12,8 +14,6 @@ from keepwarm.engine.runtimes.llama.native import (
     from_json,
     to_json,
 )
-from keepwarm.engine.runtimes.llama.schema import patterns
-from keepwarm.engine.runtimes.llama.schema.simplify import Simplifier
 from keepwarm.engine.types.errors import InvalidRequestError
 
 Schema = Mapping[str, Any]

@@ -8,8 +8,8 @@ from typing import Any
 
 import xxhash
 
-from keepwarm.engine.runtimes.llama.schema import numbers, patterns
-from keepwarm.engine.runtimes.llama.schema.references import (
+from keepwarm.engine.runtimes.llama.grammar.schema import numbers, patterns
+from keepwarm.engine.runtimes.llama.grammar.schema.references import (
     Schema,
     as_list,
     is_number,

@@ -14,7 +14,7 @@ from keepwarm.engine.runtimes.llama.native import (
     llama,
     to_json,
 )
-from keepwarm.engine.runtimes.llama.special_tokens import after_rendering
+from keepwarm.engine.runtimes.llama.prompt.special_tokens import after_rendering
 from keepwarm.engine.runtimes.protocol import Parsed
 from keepwarm.engine.types.request import Message, Request, Tool
 

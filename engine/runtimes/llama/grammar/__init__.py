@@ -1,0 +1,1 @@
+"""What a reply must look like, as grammars and their parsers."""
