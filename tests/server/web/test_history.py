@@ -119,7 +119,7 @@ def test_search_ignores_accents_and_the_shape_of_quotes(visit, server):
 
 
 def test_a_chat_deleted_while_another_tab_writes_in_it_stays_deleted(visit, server):
-    visitor = visit(server, DESKTOP)
+    visitor = visit(server, DESKTOP, failures=True)  # both erase its session, so one gets a 404
     writer = visitor.open()
     writer.pick("tiny-dense")
     writer.send("Endless.")
