@@ -95,7 +95,7 @@ class Sessions:
         self._storage.records.clear()
         with self._storage.transaction():
             last_chat.delete(self._storage.state)
-        deletion.delete(self._storage, None)
+        deletion.delete(self._storage, lambda: None)
 
     def tidy(self, expire_after: float | None) -> None:
         """Apply the expiry and a cap that has shrunk, and drop the files that have no session."""
@@ -106,20 +106,19 @@ class Sessions:
                     folder.drop_metadata_if_unused(session)
             self._storage.drop_side_files()
         if expire_after:
-            self._expire(expire_after)
+            deletion.delete(self._storage, lambda: self._expire_texts(expire_after))
         with self._storage.transaction():
             self._storage.make_room(0, 0)
 
-    def _expire(self, age: float) -> None:
+    def _expire_texts(self, age: float) -> set[str]:
+        """The last chat and the stored responses. Gives the sessions that have expired."""
         storage, oldest = self._storage, time.time() - age
-        with storage.transaction():
-            old = [(f, s) for f, s in self._all() if f.index.used_at(s) < oldest]
-            expired = {s for f, s in old if not f.index.metadata_of(s).pinned} - storage.running()
-            last_chat.delete_of(storage.state, self._labels(expired))
-            last_chat.expire(storage.state, age)
-            storage.records.expire(age, expired)
-            if expired:  # under the lock, or one could be continued or pinned meanwhile
-                deletion.delete(storage, expired, waits=False)
+        old = [(f, s) for f, s in self._all() if f.index.used_at(s) < oldest]
+        expired = {s for f, s in old if not f.index.metadata_of(s).pinned} - storage.running()
+        last_chat.delete_of(storage.state, self._labels(expired))
+        last_chat.expire(storage.state, age)
+        storage.records.expire(age, expired)
+        return expired
 
     def _delete(self, sessions: set[str], model: str | None = None) -> bool:
         """With the other copies of their text. Whether there was anything."""
@@ -130,7 +129,7 @@ class Sessions:
         with storage.transaction():
             labels = self._labels(sessions := sessions | chained)
             had_chat = last_chat.delete_of(storage.state, labels, model)
-        deletion.delete(storage, sessions, model)
+        deletion.delete(storage, lambda: sessions, model)
         return had_chat or bool(chained) or any(label is not None for label in labels.values())
 
     def _all(self) -> list[Found]:

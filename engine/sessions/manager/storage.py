@@ -53,6 +53,8 @@ class StorageManager:
         self.unsynced: deque[Path] = deque(maxlen=MOST_UNSYNCED)
         self._leases: list[WriterLease] = []
         self._lock, self._in_transaction = threading.RLock(), False
+        # One deletion at a time, so that workers hear of them in the order of their refusals.
+        self.deleting = threading.Lock()
         self._tasks: deque[Callable[[], None]] = deque()
         self._executor = executor or ThreadPoolExecutor(1, "keepwarm-storage")
         self._other_bytes: int | None = None  # of all but the sessions; None until the scan

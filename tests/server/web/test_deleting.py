@@ -107,7 +107,7 @@ def test_without_the_key_it_says_what_is_left_and_erases_it_later(visit, server,
 
     tab.page.reload()
     tab.open_status()
-    tab.button("Enter the key").click()
+    tab.button("Enter it").click()
     tab.page.get_by_label("API key").fill(server.key)
     tab.button("Unlock").click()
     wait_until(lambda: tab.page.evaluate("localStorage['keepwarm.unerased']") is None)

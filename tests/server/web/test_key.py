@@ -24,7 +24,7 @@ def test_the_links_key_is_kept_and_leaves_the_address_and_the_history(visit, ser
 def test_the_link_works_in_a_tab_that_is_open(visit, server):
     visitor = visit(server, DESKTOP, failures=True, key=False)
     tab = visitor.open(f"{visitor.url}/#status")
-    expect(tab.button("Enter the key")).to_be_visible()
+    expect(tab.button("Enter it")).to_be_visible()
     tab.page.goto(f"{visitor.url}/#key={server.key}")
     expect(tab.page).to_have_url(f"{visitor.url}/")
     tab.open_status()
@@ -37,7 +37,7 @@ def test_without_it_nothing_nags_and_an_export_asks_until_it_is_right(visit, ser
     tab.ask("No key.")
     expect(tab.text).to_have_text(STORY)
     tab.open_status()
-    expect(tab.button("Enter the key")).to_be_visible()
+    expect(tab.button("Enter it")).to_be_visible()
     expect(tab.button("Unload parrot-chat")).to_be_enabled()
     expect(dialog).to_have_count(0)
     expect(tab.notices).to_be_empty()

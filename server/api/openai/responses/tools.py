@@ -126,5 +126,5 @@ class Toolbox:
             function, name = tool.to_tool(), flat_name(namespace, tool.name)
             description = f"{preface}\n{function.description}" if preface else function.description
             preface = ""  # the namespace's description is read once, with its first tool
-            self.functions.append(Tool(name, description, function.parameters, function.strict))
+            self.functions.append(Tool(name, description, function.parameters))
             self._origins[name] = NamedTool(type=tool.type, name=tool.name, namespace=namespace)

@@ -15,7 +15,7 @@ const show = filler(sessionList, ({ shown, more, none, gone, locked }) => [
   gone && h("li", { "aria-current": true }, "That chat's session is no longer stored. The model will read the chat again when it goes on."),
   ...shown.map(row),
   locked
-    ? h("li", {}, h("div", {}, "Only the server's owner sees its sessions."), h("button", { onclick: () => askForKey(), "data-key": "key" }, "Enter the key"))
+    ? h("li", {}, h("div", {}, "They are shown only with the server's key."), h("button", { onclick: () => askForKey(), "data-key": "key" }, "Enter it"))
     : shown.length === 0 && h("li.none", {}, none),
   more > 0 && h("li.none", {}, h("button", { onclick: showMore, "data-key": "more" }, `Show more (${format.count(more)})`)),
 ]);

@@ -231,6 +231,17 @@ def test_a_hybrids_first_turn_is_pinned_before_it_is_stored(tmp_path):
     assert (session.label, session.pinned) == ("chat a", True)
 
 
+def test_a_real_hybrids_first_turn_is_pinned_and_deleted_at_once(start_engine, tmp_path):
+    engine = start_engine(standin("tiny-hybrid"))
+    traces = traces_of_secret(engine)
+    request = Request(messages=[Message("user", SECRET)], max_tokens=100, thinking=True)
+    session = engine.generate(request).finished.statistics.session
+    assert engine.pin_session(session).label == SECRET
+    engine.delete_session(session)
+    engine.close()
+    assert files_with(tmp_path / "state", *traces) == []
+
+
 def test_a_side_file_is_on_disk_only_while_its_session_is(rig, tmp_path):
     rig.lease.tell(Transcribed(TAG, f"chat.{A}", b"text", ""))
     rig.lease.tell(Encoded(TAG, "picture", b"embeddings"))
