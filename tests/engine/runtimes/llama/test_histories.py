@@ -7,7 +7,8 @@ import re
 import pytest
 
 from keepwarm import InvalidRequestError, Message, Request, Tool, ToolCall
-from keepwarm.engine.runtimes.llama import chat, constraints
+from keepwarm.engine.runtimes.llama.grammar import constraints
+from keepwarm.engine.runtimes.llama.prompt import chat
 from tests.engine.runtimes.llama.conftest import load_vocabulary
 from tests.engine.runtimes.llama.grammar import Grammar
 from tests.standins import UPSTREAM_MODELS, standin
@@ -97,14 +98,15 @@ def test_an_odd_turn_leaves_the_turns_before_it_cached(template, prompt):
     """Some templates rewrite earlier turns even in a tidy history. That is theirs to do."""
     roles = ["system", "user", "assistant", "user", "assistant"]
     opening = [Message(role, f"Early{n}.") for n, role in enumerate(roles)]
-    for turns, later, tools in histories(template.stem, 10):
+    tidy = [opening[:4], [*opening, *history(["user", "call", "result"], random.Random(0))]]
+    for tools in [], [TOOL]:
         usual = prompt([*opening, Message("user", "Next.")], tools)
         kept = usual[: usual.index("Early3.")]
-        tidy = [opening[:4], [*opening, *history(["user", "call", "result"], random.Random(0))]]
         is_stable = all(prompt(messages, tools).startswith(kept) for messages in tidy)
-        if is_stable and usual.index("Early0.") < len(kept):
-            odd = prompt([*opening, *later, Message("user", "Next.")], tools)
-            assert odd.startswith(kept), turns
+        for turns, later, offered in histories(template.stem, 10):
+            if offered == tools and is_stable and usual.index("Early0.") < len(kept):
+                odd = prompt([*opening, *later, Message("user", "Next.")], tools)
+                assert odd.startswith(kept), turns
 
 
 @chat_templates
