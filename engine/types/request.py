@@ -50,7 +50,6 @@ class Tool:
     name: str
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)  # a JSON schema
-    strict: bool = False  # changes nothing: every schema is enforced as far as it can be
 
 
 @dataclass(frozen=True)
