@@ -1,7 +1,12 @@
 """What a prompt holds besides text: images, audio, its adapters and its `cache_salt`.
 
 The store knows a sequence only by its tokens. So whatever else decides a token's KV gives it a
-*virtual* id, drawn from a hash of that, in a range that no vocabulary reaches.
+*virtual* id, drawn from a hash of that, in a range that no vocabulary reaches. The
+fingerprint has none of it, so one worker serves all, and adding a projector orphans no text chat.
+An id has 30 bits: two have their first token in common once in a billion, and the first four never.
+
+A cell's position is its index in the sequence, as rows are stored by position. llama.cpp would give
+all of an image's cells the same one, so M-RoPE's positions are given apart.
 """
 
 import hashlib

@@ -22,6 +22,9 @@ from keepwarm.engine.sessions.format.metadata import read_metadata
 from keepwarm.engine.types.request import Message, Request
 from keepwarm.engine.worker.loose.transcript import Turn
 
+# Without the second sentence, a small model goes back to the template's date more often.
+NOTE = "[Update: Today's date is now {0.day} {0:%B %Y}. Any earlier date is in the past.]\n"
+
 
 class DatedPrompt(NamedTuple):
     prompt: Prompt
@@ -107,6 +110,5 @@ def notes_of(
 def with_notes(request: Request, notes: Mapping[int, date]) -> Request:
     messages = list(request.messages)
     for index, day in notes.items():
-        note = f"[Update: Today's date is {day.day} {day:%B %Y}.]\n"
-        messages[index] = messages[index].preceded_by(note)
+        messages[index] = messages[index].preceded_by(NOTE.format(day))
     return replace(request, messages=messages)

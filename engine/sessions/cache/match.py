@@ -2,6 +2,7 @@
 
 A reply that a client sends back is tokenised afresh, and seldom as it was sampled. So where ids
 differ, the tokens' bytes are compared. Special tokens have no bytes, and agree only by id.
+This needs no record of which tokens were sampled.
 """
 
 from collections.abc import Callable

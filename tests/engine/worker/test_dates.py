@@ -23,7 +23,7 @@ class Chat:
     def __init__(self, folder, monkeypatch, model="tiny-dense", opening=PRINTS_DATE, **fields):
         (template := folder / "dated.jinja").write_text(opening + TURNS)
         self._start = lambda: InProcess(
-            standin(model), folder, context=640, saves=True, template=template
+            standin(model), folder, context=700, saves=True, template=template
         )
         self.model, self.history, self.fields = self._start(), [], fields
         monkeypatch.setattr(dates, "time", Mock(time=lambda: self.now))
@@ -54,8 +54,10 @@ def test_a_later_day_is_told_once_and_stays_in_its_place(tmp_path, monkeypatch, 
 
     later, prefilled = chat.say("2031-02-09 00:01")
     assert later.startswith(same_day)
-    assert f"[Update: Today's date is 9 February 2031.]\n{chat.history[-2].content}" in later
-    assert prefilled < 65
+    note, found, _ = later[len(same_day) :].partition(chat.history[-2].content)
+    assert found
+    assert "Today's date is now 9 February 2031." in note
+    assert prefilled < 80
 
     chat.restart()
     after_a_kill, prefilled = chat.say("2031-02-09 18:00")
@@ -66,7 +68,7 @@ def test_a_later_day_is_told_once_and_stays_in_its_place(tmp_path, monkeypatch, 
     last, prefilled = chat.say("2031-02-10 08:00")
     assert last.startswith(after_a_kill)
     assert "10 February 2031" in last[len(after_a_kill) :]
-    assert prefilled < 65
+    assert prefilled < 80
 
 
 def test_a_question_that_is_asked_again_gets_the_new_date(tmp_path, monkeypatch):

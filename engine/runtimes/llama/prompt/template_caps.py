@@ -1,4 +1,7 @@
-"""What a chat template can render. We learn each by rendering a sample, when it is first needed."""
+"""What a chat template can render. We learn each by rendering a sample, when it is first needed.
+
+Catching errors would not do: templates drop messages silently as often as they raise.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property

@@ -1,4 +1,8 @@
-"""How much of the waiting prompts one step prefills. Steps are sized by time, not by tokens."""
+"""How much of the waiting prompts one step prefills. Steps are sized by time, not by tokens.
+
+A slow device needs long steps for large batches, and a mixture of experts needs hundreds of tokens
+in one. So a lone prompt gets long steps, where they can be dropped when somebody comes.
+"""
 
 LONG = 6.0  # seconds, for a lone prompt on a runtime that can drop the step when somebody comes
 ALONE = 0.8  # for prompts otherwise: short enough to notice a hang-up or a newcomer
