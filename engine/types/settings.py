@@ -80,9 +80,6 @@ class ModelSettings:
         int | None, About("pixels to which an image's longer side is reduced", 64)
     ] = None
     adapters: Annotated[Sequence[str] | None, About("a LoRA adapter, as FILE or FILE:SCALE")] = None
-    approximate_head: Annotated[
-        bool | None, About("score only the likely tokens exactly, where tune has checked that")
-    ] = None
     vulkan_device_address: Annotated[bool | None, About("let Vulkan use device addresses")] = None
     vulkan_submit_mflops: Annotated[
         int | None, About("most work in one Vulkan submission, in millions of operations", 1)

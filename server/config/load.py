@@ -124,6 +124,7 @@ class ConfigFile:
 
     def section(self, table: object, known: Mapping[str, Option], prefix: str) -> Values:
         keys = self.table(table, prefix.removesuffix("."))
+        keys.pop("approximate_head", None)  # release 0.2 had this setting, and its files must open
         sampling = self.table(keys.pop("sampling", {}), f"{prefix}sampling")
         values = self.values(keys, known, prefix)
         return values | self.values(sampling, options.SAMPLING, f"{prefix}sampling.")

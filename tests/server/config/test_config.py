@@ -111,6 +111,11 @@ def test_paths_start_from_home_the_file_or_the_working_folder(load, tmp_path):
     assert settings.state == Path.cwd() / "here"
 
 
+def test_a_file_that_names_the_approximate_head_still_loads(load):
+    config = load('approximate_head = false\nbatch = 64\n[model."m"]\napproximate_head = true')
+    assert config.engine.for_model("m").batch == 64
+
+
 def test_a_file_from_notepad_loads(load):
     assert load('\ufeffport = 9\r\nallow_host = "a"\r\n').server == ServerSettings(
         port=9, allow_host=("a",)
