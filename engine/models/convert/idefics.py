@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import gguf
 
-from keepwarm.engine.models.convert.architectures import Llama, Tensors, Transformer
+from keepwarm.engine.models.convert.architectures import Llama, Transformer
 from keepwarm.engine.models.convert.checkpoint import read_json
 
 # transformers' own, which some checkpoints leave out.
@@ -16,19 +16,6 @@ VISION_DEFAULTS = {
     "num_hidden_layers": 12,
     "num_attention_heads": 16,
     "layer_norm_eps": 1e-6,
-}
-VISION_NAMES = {
-    "model.connector.modality_projection.proj": "mm.model.fc",
-    "model.vision_model.": "v.",
-    "embeddings.patch_embedding": "patch_embd",
-    "embeddings.position_embedding": "position_embd",
-    "post_layernorm": "post_ln",
-    "encoder.layers": "blk",
-    "layer_norm": "ln",
-    "mlp.fc1": "ffn_up",
-    "mlp.fc2": "ffn_down",
-    "self_attn.": "attn_",
-    "_proj.": ".",
 }
 OF_VISION = re.compile(r"^model\.(vision_model|connector)\.")
 
@@ -50,6 +37,7 @@ class Idefics(Llama):
 class Siglip(Transformer):
     family = gguf.MODEL_ARCH.MMPROJ
     assumed: ClassVar = {"hidden_act": "gelu_pytorch_tanh"}
+    unused = re.compile(rf"^(?!{OF_VISION.pattern})|position_ids|vision_model\.head\.")
 
     def __init__(self, config: dict[str, Any], folder: Path) -> None:
         super().__init__(VISION_DEFAULTS | config["vision_config"], folder)
@@ -78,12 +66,3 @@ class Siglip(Transformer):
         out.add_float32("clip.vision.attention.layer_norm_epsilon", epsilon)
         for key in "image_mean", "image_std":
             out.add_array(f"clip.vision.{key}", list(map(float, preprocessor[key])))
-
-    def rename(self, stored: Tensors) -> Tensors:
-        tensors = {}
-        for name, values in stored.items():
-            if OF_VISION.match(name):
-                for theirs, ours in VISION_NAMES.items():
-                    name = name.replace(theirs, ours)
-                tensors[name] = values
-        return tensors

@@ -37,8 +37,8 @@ run = Encoding._run
 
 def held(encoding, encode):
     def until_cancelled():
-        embeddings = encode()
-        while not encoding._is_cancelled:
+        embeddings, has_hung = encode(), time.monotonic() + 120
+        while not encoding._is_cancelled and time.monotonic() < has_hung:
             time.sleep(0.01)
         pathlib.Path({cancelled!r}).touch()
         return embeddings
@@ -53,7 +53,8 @@ def test_encoding_shows_progress_lets_others_on_and_can_be_cancelled(engine, tmp
     held = HELD_ENCODING.format(cancelled=str(cancelled := tmp_path / "cancelled"))
     with patched_workers(held), engine.stream(about("red", (512, 512))) as seeing:
         progress = (event.done for event in seeing if isinstance(event, Progress))
-        first_tile = list(takewhile(lambda done: done < 50, progress))  # of its 64 rows
+        # Its encoding counts for half of its 64 rows.
+        first_tile = list(takewhile(lambda done: done < 30, progress))
         assert first_tile == sorted(set(first_tile))
         text = Request(messages=[Message("user", "Hello.")], max_tokens=3)
         assert engine.generate(text).message.content
