@@ -8,7 +8,8 @@ HEALTH_CHECKS = ("/health", "/v1/health")
 _PATHS = {
     "GET": (
         *HEALTH_CHECKS,
-        *("/", "/page/{name}", "/metrics"),
+        *("/", "/page/{name}"),
+        "/metrics",  # leaves out the disk's figures
         *("/v1/models", "/models", "/v1/models/{name}"),  # these leave the labels out
         *("/api/version", "/api/tags", "/api/ps"),
         *("/props", "/slots", "/lora-adapters"),

@@ -12,19 +12,22 @@ from keepwarm.server.metrics.meters import PREFIX, Meters
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def scrape(engine: Engine, meters: Meters) -> bytes:
-    return generate_latest(meters.registry) + generate_latest(EngineState(engine, meters))
+def scrape(engine: Engine, meters: Meters, is_owner: bool) -> bytes:
+    return generate_latest(meters.registry) + generate_latest(EngineState(engine, meters, is_owner))
 
 
 class EngineState(Collector):
     """The values that the engine keeps itself, read at each scrape."""
 
-    def __init__(self, engine: Engine, meters: Meters) -> None:
-        self._engine, self._meters = engine, meters
+    def __init__(self, engine: Engine, meters: Meters, is_owner: bool) -> None:
+        self._engine, self._meters, self._is_owner = engine, meters, is_owner
 
     def collect(self) -> Iterator[Metric]:
         yield from self._models()
-        yield from self._store()
+        yield from self._savings()
+        # A stored token is not written again, so the bytes would tell how far a guess matches.
+        if self._is_owner:
+            yield from self._disk()
 
     def _models(self) -> Iterator[Metric]:
         ready = gauge("model_ready", "1 when loaded, 0 while loading.", "model", "backend")
@@ -41,16 +44,20 @@ class EngineState(Collector):
         embeds = model.info.kind != "chat" and model.state == "ready"  # a request at a time
         return min(model.requests, 1 if embeds else self._meters.running[model.info.id])
 
-    def _store(self) -> Iterator[Metric]:
-        disk, saved = self._engine.disk_usage(), self._engine.saved()
+    def _savings(self) -> Iterator[Metric]:
+        saved = self._engine.saved()
+        yield reading("saved_tokens", "Prompt tokens not read again, over all runs.", saved.tokens)
+        yield reading("saved_seconds", "Estimated time to read those tokens.", saved.seconds)
+
+    def _disk(self) -> Iterator[Metric]:
+        disk = self._engine.disk_usage()
         yield CounterMetricFamily(f"{PREFIX}disk_written_bytes", "KV written.", disk.written)
-        for name, meaning, value in (
-            ("disk_used_bytes", "Size of the state folder.", disk.used),
-            ("disk_cap_bytes", "Cap on the state folder.", disk.cap),
-            ("saved_tokens", "Prompt tokens not read again, over all runs.", saved.tokens),
-            ("saved_seconds", "Estimated time to read those tokens.", saved.seconds),
-        ):
-            yield GaugeMetricFamily(PREFIX + name, meaning, value)
+        yield reading("disk_used_bytes", "Size of the state folder.", disk.used)
+        yield reading("disk_cap_bytes", "Cap on the state folder.", disk.cap)
+
+
+def reading(name: str, meaning: str, value: float) -> GaugeMetricFamily:
+    return GaugeMetricFamily(PREFIX + name, meaning, value)
 
 
 def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:

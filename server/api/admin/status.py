@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from keepwarm.server.api.common.routing import engine_of, meters_of
+from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.jsontext import Json
 from keepwarm.server.metrics.scrape import CONTENT_TYPE, scrape
 
@@ -25,4 +26,5 @@ async def health(http: Request) -> Json:
 
 @router.get("/metrics", response_class=Response)
 def metrics(http: Request) -> Response:
-    return Response(scrape(engine_of(http), meters_of(http)), media_type=CONTENT_TYPE)
+    text = scrape(engine_of(http), meters_of(http), is_owner(http))
+    return Response(text, media_type=CONTENT_TYPE)

@@ -138,3 +138,10 @@ def test_no_series_has_a_created_twin(http):
 def test_importing_prometheus_does_not_delay_the_start_of_a_models_load():
     script = "import sys, keepwarm.server.cli.serving; sys.exit('prometheus_client' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_stranger_cannot_watch_how_much_of_a_guess_is_written(http, stranger):
+    assert "keepwarm_disk_written_bytes_total" in http.get("/metrics").text
+    shown = stranger.get("/metrics").text
+    assert "keepwarm_saved_tokens" in shown
+    assert "keepwarm_disk_" not in shown
