@@ -108,5 +108,6 @@ def test_a_long_enum_is_enforced(start_engine, no_limits, values):
     before = processor_seconds(engine)
     reply = engine.generate(Request(messages=HELLO, json_schema=schema, max_tokens=200))
     assert processor_seconds(engine) - before < 5 * before
-    assert not reply.started.warnings
+    # The long one does not fit in the context, so the model is not shown it.
+    assert all("is enforced, but" in warning for warning in reply.started.warnings)
     assert all(value in values for value in json.loads(reply.message.content))
