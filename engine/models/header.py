@@ -22,8 +22,7 @@ NUMBER_FORMATS = dict(enumerate("BbHhIif?")) | dict(enumerate("Qqd", 10))
 
 CHUNK = 256 << 10
 
-native = ctypes.CDLL(str(library_folder() / "libkeepwarm-headers.so"))
-skip_in_chunk = native.skip_strings
+skip_in_chunk = ctypes.CDLL(str(library_folder() / "libkeepwarm-headers.so")).skip_strings
 skip_in_chunk.argtypes = ctypes.c_char_p, ctypes.c_uint64, ctypes.POINTER(ctypes.c_uint64)
 skip_in_chunk.restype = ctypes.c_uint64
 

@@ -10,7 +10,6 @@ from itertools import count
 from typing import NamedTuple
 
 from keepwarm.engine.hardware.libraries import library_folder
-from keepwarm.engine.models.header import native
 
 
 class TensorType(NamedTuple):
@@ -23,10 +22,11 @@ class TensorType(NamedTuple):
 
 
 def tensor_types() -> Iterator[tuple[int, TensorType]]:
-    native.tensor_type.restype = ctypes.c_char_p
+    look_up = ctypes.CDLL(str(library_folder() / "libkeepwarm-headers.so")).tensor_type
+    look_up.restype = ctypes.c_char_p
     block, size = ctypes.c_int64(), ctypes.c_int64()
     for number in count():
-        if not (name := native.tensor_type(number, ctypes.byref(block), ctypes.byref(size))):
+        if not (name := look_up(number, ctypes.byref(block), ctypes.byref(size))):
             return
         if block:
             yield number, TensorType(name.decode().upper(), block.value, size.value)
