@@ -1,7 +1,7 @@
 """The text of the terminal's last chat. Its KV is a session like any other.
 
-One small file, so it is written without the storage manager and beside any engine. The engine
-deletes it with any of its sessions.
+Text is tiny beside its KV, so it is written without the storage manager and beside any engine.
+The engine deletes it with any of its sessions.
 """
 
 import json
@@ -24,7 +24,6 @@ from keepwarm.engine.types.request import Media, Message
 
 FILE = "chat.json"
 VERSION = 1
-LARGEST_FILE = 1 << 20
 FIRST_WORDS = 50  # characters; fewer than a label keeps
 
 
@@ -86,16 +85,8 @@ class Turn:
 
 
 def write(state: Path, chat: LastChat) -> None:
-    """Past the limit the oldest turns go, and the system message stays."""
-    while len(data := chat.encode()) > LARGEST_FILE:
-        turns = [index for index, message in enumerate(chat.messages) if message.role == "user"]
-        if len(turns) < 2:
-            (state / FILE).unlink(missing_ok=True)  # or an earlier chat would pass for the last
-            raise StateError("This turn is over 1 MiB, so --continue will not have the chat.")
-        kept_from = turns[max(1, len(turns) // 4)]
-        chat = replace(chat, messages=[*chat.messages[: turns[0]], *chat.messages[kept_from:]])
     try:
-        write_atomically(state / FILE, [data])
+        write_atomically(state / FILE, [chat.encode()])
     except OSError as error:
         raise StateError(f"The chat could not be kept in {state}: {error.strerror}.") from error
 

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from keepwarm import Message, StateError
+from keepwarm import Message
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
 from tests import standins
@@ -228,16 +228,11 @@ def test_a_transcript_of_version_1_opens_and_a_damaged_one_is_missing(tmp_path):
         assert last_chat.read(tmp_path) is None
 
 
-def test_a_transcript_keeps_its_newest_turns_within_its_limit(tmp_path):
+def test_a_long_transcript_loses_no_turn(tmp_path):
     turns = [Message(role, f"{n} " * 9000) for n in range(40) for role in ("user", "assistant")]
-    last_chat.write(tmp_path, LastChat("m", None, [Message("system", "Be brief."), *turns]))
-    system, *kept = last_chat.read(tmp_path).messages
-    assert 2**19 < (tmp_path / "chat.json").stat().st_size <= 2**20
-    assert (system.content, kept[0].role, kept) == ("Be brief.", "user", turns[-len(kept) :])
-
-    with pytest.raises(StateError, match="1 MiB"):
-        last_chat.write(tmp_path, LastChat("m", None, [Message("user", "a" * 2**20)]))
-    assert last_chat.read(tmp_path) is None
+    chat = LastChat("m", None, [Message("user", "a" * 2**21), *turns], {"0" * 16: "m"})
+    last_chat.write(tmp_path, chat)
+    assert last_chat.read(tmp_path) == chat
 
 
 def test_a_transcript_expires_with_the_sessions(tmp_path, start_engine):
