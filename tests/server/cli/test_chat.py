@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -29,6 +30,15 @@ def piped(user, data, *words):
         command, input=data, cwd=user.home, env=user.env, capture_output=True, timeout=120
     )
     return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def worker_of(parent):
+    """A probe of the processor may come before it."""
+    for child in parent.children():
+        with suppress(psutil.NoSuchProcess):
+            if "keepwarm.engine.worker" in child.cmdline():
+                return child
+    return None
 
 
 def transcript(user):
@@ -106,8 +116,7 @@ def test_a_load_and_a_long_prompt_show_their_progress(user, either_way, terminal
     user.add_model("tiny-dense")
     chat = terminal(*BRIEFLY)
     parent = psutil.Process((either_way or chat).pid)
-    (worker,) = wait_until(parent.children)
-    wait_until(lambda: "keepwarm.engine.worker" in worker.cmdline())
+    worker = wait_until(lambda: worker_of(parent))
     worker.suspend()  # so that it loads for as long as this needs
     try:
         chat.prompt()
