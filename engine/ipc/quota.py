@@ -93,10 +93,10 @@ class Holding:
 
 @dataclass(frozen=True)
 class Dated:
-    """The time that the template saw for the session's chat with this first reply."""
+    """When a chat began, or was told a new date: see `engine/worker/dates.py`."""
 
     session: str
-    reply: str
+    key: str
     time: int
 
 

@@ -73,6 +73,7 @@ class Worker:
     def __init__(self, load: Load, up: BinaryIO) -> None:
         self._load, self._up = load, up
         self._sending = threading.Lock()
+        self._submitting = threading.Lock()  # A deletion must not overtake the job that named it.
         self._asks: SimpleQueue[tuple[RequestHandle, Work[object]]] = SimpleQueue()
         self._handles: WeakValueDictionary[int, RequestHandle] = WeakValueDictionary()
         self._claims: dict[str, Future[Granted]] = {}
@@ -97,7 +98,8 @@ class Worker:
                 case Granted(claim) as granted:
                     self._claims.pop(claim).set_result(granted)
                 case FilesChanged() | ClearMemory() | Rest() as change if self._scheduler:
-                    self._scheduler.submit(change)
+                    with self._submitting:
+                        self._scheduler.submit(change)
                     if isinstance(change, ClearMemory):
                         self._forget_text()
                 case Rethread(decode, prefill) if self._use_threads:
@@ -173,8 +175,9 @@ class Worker:
                 job = preprocessor.job(handle, work.request)
                 prompt, session = job.prompt, job.session.id if job.session else None
                 counts = len(prompt.tokens), prompt.dropped_messages
-                self._answer(handle, Started(load.model, *counts, prompt.warnings, session))
-                scheduler.submit(job)
+                with self._submitting:
+                    self._answer(handle, Started(load.model, *counts, prompt.warnings, session))
+                    scheduler.submit(job)
 
         self._run(scheduler, take)
 

@@ -24,6 +24,7 @@ from keepwarm.engine.worker.loose.transcript import Turn
 
 # Without the second sentence, a small model goes back to the template's date more often.
 NOTE = "[Update: Today's date is now {0.day} {0:%B %Y}. Any earlier date is in the past.]\n"
+MOST_NOTES = 60  # Then the chat begins afresh, before its first ones drop out of the metadata.
 
 
 class DatedPrompt(NamedTuple):
@@ -42,27 +43,31 @@ class Dates:
         if not (self._runtime.reads_clock and session and request.messages):
             return DatedPrompt(self._runtime.prepare(request, now, media), request, now)
 
-        recorded = self._recorded(session)
-        if not (began := recorded.get(reply_key(request.messages) or "")):
-
-            def remember(reply: Message) -> None:
-                self._record(session, reply_key([*request.messages, reply]), now)
-
-            return DatedPrompt(self._runtime.prepare(request, now, media), request, now, remember)
-
-        keys = dict(places_for_dates(request.messages))
-        notes = {}
+        recorded, keys = self._recorded(session), dict(places_for_dates(request.messages))
+        names = names_of(request.messages, keys)
+        began = next((recorded[name] for name in names if name in recorded), now)
+        notes: dict[int, date] = {}
         if self._shows_another_time(request, began, now):
             notes = notes_of(keys, recorded, date.fromtimestamp(began), date.fromtimestamp(now))
+        if len(notes) > MOST_NOTES:
+            began, notes = now, {}
+
         told = with_notes(request, notes)
         prompt = self._runtime.prepare(told, began, media)
         # Truncation may have taken today's date along with the oldest turns.
         if notes and prompt.dropped_messages and max(notes) <= prompt.dropped_messages + 1:
             told = with_notes(request, notes := notes | {max(keys): date.fromtimestamp(now)})
             prompt = self._runtime.prepare(told, began, media)
-        if notes and max(notes) == max(keys):
+        # This goes at once, so that the next request finds it however soon it comes.
+        if is_news := bool(notes) and max(notes) == max(keys):
             self._record(session, keys[max(keys)], now)
-        return DatedPrompt(prompt, told, began)
+
+        def remember(reply: Message) -> None:
+            name = names[0] if names else reply_key([reply])
+            if is_news or recorded.get(name or "") != began:  # The oldest records are dropped.
+                self._record(session, name, began)
+
+        return DatedPrompt(prompt, told, began, remember)
 
     def _shows_another_time(self, request: Request, began: int, now: int) -> bool:
         """A template may print no date under a system prompt, or take the client's."""
@@ -93,17 +98,24 @@ def places_for_dates(messages: Sequence[Message]) -> Iterator[tuple[int, str]]:
             yield index, digest.hexdigest()
 
 
+def names_of(messages: Sequence[Message], keys: Mapping[int, str]) -> list[str]:
+    """What a chat's first day may be recorded under. Many share their first reply, so once it has
+    a message after that, it is named for the message.
+    """
+    if not (reply := reply_key(messages)):
+        return []
+    first = next(index for index, message in enumerate(messages) if message.role == "assistant")
+    return [*[f"{reply[:4]}{key}" for index, key in keys.items() if index > first][:1], reply]
+
+
 def notes_of(
     keys: Mapping[int, str], recorded: Mapping[str, int], began: date, today: date
 ) -> dict[int, date]:
     """By message. The last date that the model is told is always today's."""
-    notes, told = {}, began
-    for index, key in keys.items():
-        day = date.fromtimestamp(recorded[key]) if key in recorded else told
-        if index == max(keys):
-            day = today
-        if day > told or told != day == today:
-            notes[index] = told = day
+    days = {i: date.fromtimestamp(recorded[key]) for i, key in keys.items() if key in recorded}
+    notes = {index: day for index, day in days.items() if day > began}
+    if keys and [began, *notes.values()][-1] != today:
+        notes[max(keys)] = today
     return notes
 
 

@@ -1,5 +1,6 @@
 """A model's Markdown as HTML that runs nothing and fetches nothing.
 
+The server renders it, so that no JavaScript is vendored or built.
 markdown-it escapes all of the text, so the only tags are those that it writes itself.
 """
 

@@ -1,6 +1,7 @@
 """From a request to its prompt, sampler and parser. This needs a vocabulary, but no weights."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -23,6 +24,7 @@ from keepwarm.engine.runtimes.llama.sampler import LogitsOf, Samplers
 from keepwarm.engine.runtimes.llama.splicer import Splicer
 from keepwarm.engine.runtimes.protocol import Prompt
 from keepwarm.engine.runtimes.truncation import (
+    Cut,
     cut_at,
     cuts_of,
     is_nearly_full,
@@ -69,18 +71,12 @@ class Preparer:
             constraint = constraints.for_raw_prompt(schemas.request)
             return self._prompt(tokens, splicer, constraint, schemas.warnings)
 
-        cuts = cuts_of(request.messages, self._context, lambda text: len(prompter.text(text)))
         limit = self._context - room_for_reply(request, self._context)
-        shown = request if self._has_room_for_schema(request) else without_schema(request)
-        for first in chain([0], (cut.first for cut in cuts) if request.truncate else ()):
-            kept = replace(shown, messages=(messages := cut_at(request.messages, first)))
+        for kept, later_cuts in self._ways_to_fit(request, prompter):  # noqa: B007
             chat = prompter.prompt(kept, now)
-            tokens = prompter.tokenize(chat)
-            if len(tokens) <= limit:
+            if len(tokens := prompter.tokenize(chat)) <= limit:
                 break
-        if len(tokens) > limit and schema_instruction(kept):
-            chat = prompter.prompt(kept := without_schema(kept), now)
-            tokens = prompter.tokenize(chat)
+        messages = kept.messages
         require_fit(tokens, self._context, "messages")
         is_cut_due = request.truncate and is_nearly_full(messages, len(tokens), limit)
         points = [-1]
@@ -105,13 +101,21 @@ class Preparer:
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             reply_opening=self._prompter.reply_opening,
-            next_cut=next((c.first for c in cuts if c.is_lasting), 0) if is_cut_due else 0,
+            next_cut=next((c.first for c in later_cuts if c.is_lasting), 0) if is_cut_due else 0,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
         )
 
-    def _has_room_for_schema(self, request: Request) -> bool:
-        """A token has a few characters, so this leaves it about a third of the context."""
-        return len(schema_instruction(request)) <= self._context
+    def _ways_to_fit(
+        self, request: Request, prompter: Prompter
+    ) -> Iterator[tuple[Request, Iterator[Cut]]]:
+        """As it is, then with fewer turns, then without showing its schema. With the later cuts."""
+        # A token has a few characters, so a schema gets up to about a third of the context.
+        is_shown = 0 < len(schema_instruction(request)) <= self._context
+        plain = without_schema(request) if schema_instruction(request) else request
+        for way in [request, plain] if is_shown else [plain]:
+            cuts = cuts_of(request.messages, self._context, lambda text: len(prompter.text(text)))
+            for first in chain([0], (cut.first for cut in cuts) if request.truncate else ()):
+                yield replace(way, messages=cut_at(request.messages, first)), cuts
 
     def _prompt(
         self, tokens: list[int], splicer: Splicer, constraint: Constraint, warnings: list[str]

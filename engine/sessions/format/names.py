@@ -1,4 +1,8 @@
-"""A stored file's name gives its place in the tree, so one listing gives the tree's shape."""
+"""A stored file's name gives its place in the tree, so one listing gives the tree's shape.
+
+A segment's name also has the hash of the tokens before it. Every chat hangs on the segment with the
+template's opening. If that is lost, the hash still finds the later ones.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""What goes first when not everything can be kept. storage.py and folder.py apply these."""
+"""What goes first when not everything can be kept. storage.py and folder.py apply these.
+
+Sessions are ranked, and not segments, whose age says nothing of who needs them.
+"""
 
 from itertools import pairwise
 

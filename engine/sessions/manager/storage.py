@@ -157,7 +157,10 @@ class StorageManager:
         return min(LARGEST_DEFAULT_CAP, self._default_cap)
 
     def sync_when_quiet(self, closing: threading.Event) -> None:
-        """Get new files to the disk. A flush can stall other writes, so not during a reply."""
+        """Get new files to the disk. A flush can stall other writes, so not during a reply.
+
+        Until then they are in the page cache, which outlives a kill.
+        """
         while self.unsynced and not (closing.is_set() or any(w.is_busy for w in self._leases)):
             files.sync(self.unsynced.popleft())
 

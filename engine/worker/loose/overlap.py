@@ -135,6 +135,7 @@ def continued(overlap: Overlap, sent: Transcript) -> Transcript:
         hidden=len(hidden),
         changing=changing,
         cut=cut,
+        is_owners=sent.is_owners,
         opening=max(0, earlier.opening - overlap.hidden + len(hidden)),
     )
     first = clocks.note_of(clocks.readings(instructions), changing)

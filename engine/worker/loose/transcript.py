@@ -47,6 +47,7 @@ class Transcript:
     cut: int = 0  # the turns that will be dropped when the context is full, once that is planned
     opening: int = 0  # the turns of its first request, which an app may send for every user
     is_loose: bool = True  # an exact request's is kept only to tell what loose would have done
+    is_owners: bool = False  # then nobody else is given its hidden turns
 
     @classmethod
     def of(cls, request: Request, session: Tag, fingerprint: str) -> "Transcript":
@@ -64,7 +65,8 @@ class Transcript:
         turns = list(map(Turn.of, request.messages[len(instructions) :]))
         setting += [clocks.skeleton(instructions), *filter(None, [request.cache_salt])]
         fields = digest(setting), session, instructions, turns
-        return cls(*fields, opening=len(turns), is_loose=request.reuse == "loose")
+        is_loose = request.reuse == "loose"
+        return cls(*fields, opening=len(turns), is_loose=is_loose, is_owners=request.is_owner)
 
     @property
     def dialogue(self) -> list[int]:

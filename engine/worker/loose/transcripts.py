@@ -42,7 +42,7 @@ class Transcripts:
 
         likely = sorted(filter(likeness, dict.fromkeys(names)), key=likeness, reverse=True)
         earlier = (recent.get(name) or self._read(name) for name in likely[:MOST_COMPARED])
-        return list(filter(None, earlier))
+        return [each for each in earlier if each and (sent.is_owners or not each.is_owners)]
 
     def keeper(self, transcript: Transcript, instead_of: Transcript | None) -> Callable[[], None]:
         """A quick call that keeps it, to be made once there is a session to delete it with."""

@@ -63,7 +63,7 @@ class Encodings:
             if isinstance(fetch.outcome, EngineError):
                 failures[job] = fetch.outcome
             elif fetch.encoding and fetch.outcome is not None:
-                tally.encoded[chunk.key] = chunk.rows
+                tally.count_encoded(chunk)
             elif fetch.encoding and not job.generated:
                 # Encoding counts for the first half of a chunk's tokens.
                 done = start + int(fetch.encoding.progress * chunk.rows / 2)

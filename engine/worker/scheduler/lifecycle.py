@@ -1,6 +1,5 @@
 """A job's life, from its arrival to its last event. Nothing else changes its status."""
 
-import time
 from collections.abc import Collection
 
 from keepwarm.engine.ipc.quota import Tag
@@ -51,8 +50,7 @@ class Lifecycle:
         if job.prompt.spans or job.prompt.adapters:
             job.inputs = Inputs.of(job.tokens, job.prompt.spans, job.prompt.adapters)
         job.limit = min(job.limit, self._sequences.pool.cells - job.prompt_length)
-        tally = self._reporter.tallies[job]
-        tally.admitted_at, tally.shown = tally.admitted_at or time.monotonic(), 0
+        self._reporter.tallies[job].admit()
         self._line.start(job)
         self._restorer.start(job)
         self._saver.start(job)
@@ -60,8 +58,7 @@ class Lifecycle:
 
     def restore(self, job: Job, seconds: float, prefill_rate: float | None) -> None:
         if reuse := self._restorer.advance(job, seconds, prefill_rate):
-            if not (tally := self._reporter.tallies[job]).is_reuse_final:
-                tally.reuse = reuse
+            self._reporter.tallies[job].count_reuse(reuse)
             self._saver.resumed(job, reuse)
             self._go_on(job)
         elif self._restorer.is_restoring(job):
@@ -87,7 +84,7 @@ class Lifecycle:
             self._go_on(job)
 
     def pause(self, job: Job) -> None:
-        self._reporter.tallies[job].is_reuse_final |= job.status is not Status.RESTORING
+        self._reporter.tallies[job].pause()
         self._line.pause(job)
         self._stop(job, Status.PAUSED)
 

@@ -2,13 +2,20 @@
 
 import itertools
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from keepwarm.engine.types.tokens import common_length
 from keepwarm.engine.worker.scheduler.kv.saving import Saver
 from keepwarm.engine.worker.scheduler.kv.sequences import WORTH_SHARING, Sequences
-from keepwarm.engine.worker.scheduler.policy.admission import SHORT_PROMPT, Admitted, Rank, Waiting
+from keepwarm.engine.worker.scheduler.policy.admission import (
+    SHORT_PROMPT,
+    Admitted,
+    Move,
+    Rank,
+    Waiting,
+    next_move,
+)
 from keepwarm.engine.worker.scheduler.request import RUNNING, Job, Status
 
 
@@ -20,9 +27,7 @@ class Standing:
     paused_at: float = 0
     safe_until: float = 0
     aligned_at: int = -1  # The count of released sequences then.
-    compared_with: tuple[Job, ...] = ()
-    shared: dict[Job, int] = field(default_factory=dict)
-    related: dict[Job, int] = field(default_factory=dict)  # Those of `shared` that matter.
+    shared: dict[Job, int] = field(default_factory=dict)  # Its tokens in common with others.
 
 
 class Line:
@@ -49,8 +54,7 @@ class Line:
 
     def start(self, job: Job) -> None:
         standing, now = self._standings[job], time.monotonic()
-        standing.is_short, standing.compared_with = False, ()
-        standing.shared, standing.related = {}, {}
+        standing.is_short, standing.shared = False, {}
         if job.status is Status.PAUSED:
             standing.safe_until = now + (now - standing.paused_at)
 
@@ -66,19 +70,27 @@ class Line:
         if not (job.session and is_text and is_stale and job.status is Status.WAITING):
             return False
         standing.aligned_at = self._sequences.released
-        job.tokens = self._sequences.align_tokens(job.prompt.tokens, job.session)
+        job.tokens = self._sequences.aligned(job)
         if has_changed := job.tokens != before:
-            standing.compared_with, standing.shared, standing.related = (), {}, {}
+            standing.shared = {}
         return has_changed
 
-    def compare(self, waiting: Iterable[Job]) -> None:
-        """Find what they share with the admitted jobs, and have that stored soon."""
-        admitted = tuple(self._sequences.jobs)
-        for job in waiting:
-            standing = self._standings[job]
-            if job.session and standing.compared_with != admitted:
-                self._compare(job, standing, admitted)
-            for other, length in self._awaited(job).items():
+    def decide(self, waiting: Iterable[Job]) -> tuple[Move | None, list[Job]]:
+        """The next move, and the jobs before it that wait for others to be stored."""
+        jobs, awaiting = {self._standings[job].arrival: job for job in waiting}, []
+
+        def needs(arrival: int) -> int | None:
+            if (needed := self._needed(jobs[arrival])) is None:
+                awaiting.append(jobs[arrival])
+            return needed
+
+        facts = [*map(self._waiting, jobs.values())], [*map(self._admitted, self._sequences.jobs)]
+        return next_move(*facts, needs, self._sequences.pool, time.monotonic()), awaiting
+
+    def hurry(self, awaiting: Iterable[Job]) -> None:
+        """Have what they wait for stored now."""
+        for job in awaiting:
+            for other, length in self._awaited(job, self._shared(job)).items():
                 self._saver.hurry(other, length)
 
     def job(self, arrival: int) -> Job:
@@ -88,25 +100,11 @@ class Line:
         standing = self._standings[job]
         return Rank(job.request.priority, standing.arrival, standing.has_overtaken, job.generated)
 
-    def waiting(self, job: Job) -> Waiting:
-        standing, sequences = self._standings[job], self._sequences
-        lent = (min(n, sequences[other].lendable) for other, n in standing.related.items())
-        borrowed = max(lent, default=0) - 1  # The last token is always decoded.
-        can_borrow = borrowed >= WORTH_SHARING and sequences.memory.can_borrow
-        return Waiting(
-            self.rank(job),
-            needed=len(job.tokens) - borrowed * can_borrow,
-            limit=job.limit,
-            is_short=standing.is_short,
-            has_sequence=job in sequences.jobs,
-            awaits_another=any(
-                (other.session == job.session and other.status not in RUNNING)
-                or self._saver.is_coming(other, length)
-                for other, length in self._awaited(job).items()
-            ),
-        )
+    def _waiting(self, job: Job) -> Waiting:
+        is_short = self._standings[job].is_short
+        return Waiting(self.rank(job), job.limit, is_short, job in self._sequences.jobs)
 
-    def admitted(self, job: Job) -> Admitted:
+    def _admitted(self, job: Job) -> Admitted:
         sequence = self._sequences[job]
         return Admitted(
             self.rank(job),
@@ -120,24 +118,28 @@ class Line:
             safe_until=self._standings[job].safe_until,
         )
 
-    def _compare(self, job: Job, standing: Standing, admitted: Collection[Job]) -> None:
-        known, disclosure = standing.shared, self._sequences.disclosure(job)
-        standing.compared_with = tuple(admitted)
+    def _needed(self, job: Job) -> int | None:
+        sequences, shared = self._sequences, self._shared(job)
+        for other, length in self._awaited(job, shared).items():
+            is_last_turn = other.session == job.session and other.status not in RUNNING
+            if is_last_turn or (length >= WORTH_SHARING and self._saver.is_coming(other, length)):
+                return None
+        return len(job.tokens) - sequences.borrowable(shared)
+
+    def _shared(self, job: Job) -> dict[Job, int]:
+        """With each admitted job. It is found once, and not in every step."""
+        standing, disclosure = self._standings[job], self._sequences.disclosure(job)
+        known = standing.shared
         standing.shared = {
             o: known[o] if o in known else disclosure.of(common_length(o.tokens, job.tokens))
-            for o in admitted
-            if o is not job
+            for o in (self._sequences.jobs if job.session else ())
         }
-        standing.related = {
-            other: length
-            for other, length in standing.shared.items()
-            if length >= WORTH_SHARING or other.session == job.session
-        }
+        return standing.shared
 
-    def _awaited(self, job: Job) -> dict[Job, int]:
+    def _awaited(self, job: Job, shared: Mapping[Job, int]) -> dict[Job, int]:
         """It waits for none that is less urgent, which may get no time to prefill."""
         return {
             other: length
-            for other, length in self._standings[job].related.items()
+            for other, length in shared.items()
             if other.request.priority <= job.request.priority and self._sequences[other].is_saved
         }

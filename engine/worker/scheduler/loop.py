@@ -22,7 +22,7 @@ from keepwarm.engine.worker.scheduler.line import Line
 from keepwarm.engine.worker.scheduler.output.outbox import Batch
 from keepwarm.engine.worker.scheduler.output.reporter import Reporter
 from keepwarm.engine.worker.scheduler.planner import Planner
-from keepwarm.engine.worker.scheduler.policy.admission import Move, Pool, next_move
+from keepwarm.engine.worker.scheduler.policy.admission import Move, Pool
 from keepwarm.engine.worker.scheduler.policy.pacing import BESIDE_OTHERS, Pace
 from keepwarm.engine.worker.scheduler.request import IN_LINE, RUNNING, Job, Status
 from keepwarm.engine.worker.scheduler.speculation.speculator import Speculator
@@ -70,7 +70,7 @@ class Scheduler:
         """One round of the loop. False if there was nothing to do."""
         is_quiet = self._receive(wait)
         if has_stepped := self._steps.is_in_flight:
-            may_go_on = not (self._interrupts.stopping or self._decide())
+            may_go_on = not (self._interrupts.stopping or self._advance_line())
             self._settle(self._steps.continue_run(may_go_on=may_go_on))
         else:
             self._admit(is_quiet)
@@ -150,20 +150,22 @@ class Scheduler:
             self._speculator.wipe()
             self._must_wipe = False
 
-    def _decide(self) -> Move | None:
-        if not (waiting := [job for job in self._life.having(*IN_LINE) if not job.cancelled]):
-            return None
-        line, sequences = self._line, self._sequences
-        line.compare(waiting)
-        facts = [*map(line.waiting, waiting)], [*map(line.admitted, sequences.jobs)]
-        return next_move(*facts, sequences.pool, time.monotonic())
+    def _decide(self) -> tuple[Move | None, list[Job]]:
+        waiting = [job for job in self._life.having(*IN_LINE) if not job.cancelled]
+        return self._line.decide(waiting) if waiting else (None, [])
+
+    def _advance_line(self) -> Move | None:
+        """Store what the waiting jobs wait for. Gives the next move."""
+        move, awaiting = self._decide()
+        self._line.hurry(awaiting)
+        return self._decide()[0] if awaiting else move
 
     def _admit(self, is_quiet: bool) -> None:
         life, line = self._life, self._line
         for job in life.jobs:
             if job.cancelled:
                 life.cancel(job)
-        while move := self._decide():
+        while move := self._advance_line():
             if line.align(job := line.job(move.job)):
                 continue
             if move.overtakes:

@@ -72,9 +72,8 @@ class Steps:
             end += len(entry.tokens)
             sampled = self._reporter.sampled(job, entry, range(end - entry.outputs, end))
             outcomes[job] = self._reporter.take(job, sampled)
-        for job, (drafted, accepted) in self._speculator.conclude(entries, seconds).items():
-            tally = self._reporter.tallies[job]
-            tally.drafted, tally.accepted = tally.drafted + drafted, tally.accepted + accepted
+        for job, counts in self._speculator.conclude(entries, seconds).items():
+            self._reporter.tallies[job].count_drafts(*counts)
         return outcomes
 
     def continue_run(self, *, may_go_on: bool) -> Outcomes:

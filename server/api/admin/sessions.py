@@ -75,8 +75,7 @@ def change_session(session_id: str, change: SessionChange, http: Request) -> Jso
 
 @router.delete("/{session_id}")
 def delete_session(session_id: str, http: Request) -> Json:
-    session_id = engine_of(http).session(session_id).id
-    engine_of(http).delete_session(session_id)
+    session_id = engine_of(http).delete_session(session_id)
     return {"id": session_id, "object": "session", "deleted": True}
 
 

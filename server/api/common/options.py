@@ -157,17 +157,24 @@ class Options(SamplingFields, Guide, CacheFields):
 
 class NamedSchema(Wire):
     definition: Schema | None = Field(None, alias="schema")
+    description: str | None = None
+
+    def described(self) -> Json | None:
+        """The schema is what the model is shown, so the description goes into it."""
+        if self.definition is None or not self.description:
+            return self.definition
+        texts = filter(None, [self.description, self.definition.get("description")])
+        return self.definition | {"description": " ".join(map(str, dict.fromkeys(texts)))}
 
 
-class OutputFormat(Wire):
+class OutputFormat(NamedSchema):
     """Chat nests the schema under `json_schema`. Responses and Messages give it directly."""
 
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: NamedSchema | None = None
-    definition: Schema | None = Field(None, alias="schema")
 
     def to_schema(self, param: str) -> Json | None:
-        schema = self.json_schema.definition if self.json_schema else self.definition
+        schema = (self.json_schema or self).described()
         if schema is None and self.type == "json_schema":
             warn(f"{param} gives no schema, so the reply is any JSON object.")
         if self.type == "json_object" or (schema is None and self.type == "json_schema"):

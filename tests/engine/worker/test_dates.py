@@ -1,7 +1,7 @@
 """A template that prints the date keeps its cache, and the model is told today's."""
 
 import time
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from unittest.mock import Mock
 
 import pytest
@@ -20,10 +20,12 @@ PRINTS_DATE = "Today is {{ strftime_now('%d %b %Y, %H:%M') }}."
 
 
 class Chat:
-    def __init__(self, folder, monkeypatch, model="tiny-dense", opening=PRINTS_DATE, **fields):
+    def __init__(
+        self, folder, monkeypatch, model="tiny-dense", opening=PRINTS_DATE, context=700, **fields
+    ):
         (template := folder / "dated.jinja").write_text(opening + TURNS)
         self._start = lambda: InProcess(
-            standin(model), folder, context=700, saves=True, template=template
+            standin(model), folder, context=context, saves=True, template=template
         )
         self.model, self.history, self.fields = self._start(), [], fields
         monkeypatch.setattr(dates, "time", Mock(time=lambda: self.now))
@@ -91,9 +93,12 @@ def test_an_edit_of_the_dated_message_leaves_the_date_told(tmp_path, monkeypatch
 def test_truncation_does_not_take_the_date_away(tmp_path, monkeypatch):
     chat = Chat(tmp_path, monkeypatch, truncate=True)
     chat.say("2030-01-05")
+    counts = []
     for _ in range(12):
-        text, _ = chat.say("2030-01-06", words=100)
+        text, prefilled = chat.say("2030-01-06", words=100)
         assert "6 January 2030" in text
+        counts.append(prefilled)
+    assert min(counts[-4:]) < 125, "the note stays where it was put after the cut"
     assert chat.history[2].content not in text
 
 
@@ -102,3 +107,20 @@ def test_a_date_that_the_client_gives_the_template_is_not_contradicted(tmp_path,
     chat = Chat(tmp_path, monkeypatch, opening=opening, template_kwargs={"today": "Friday"})
     chat.say("2030-01-05")
     assert "Update" not in chat.say("2030-01-06")[0]
+
+
+def test_a_daily_chat_is_prefilled_whole_only_once_in_two_months(tmp_path, monkeypatch):
+    chat, first = Chat(tmp_path, monkeypatch, context=4096), date(2030, 1, 1)
+    counts = [chat.say(str(first + timedelta(days)), words=1)[1] for days in range(70)]
+    assert [days for days, count in enumerate(counts) if count > 80] == [dates.MOST_NOTES + 1]
+
+
+def test_a_new_chat_with_the_same_first_turn_leaves_an_old_one_cached(tmp_path, monkeypatch):
+    chat = Chat(tmp_path, monkeypatch, grammar='root ::= "Hello"')
+    chat.say("2030-01-05")
+    chat.say("2030-01-05", words=200)
+    old, chat.history = chat.history, []
+    chat.say("2030-01-06")
+    assert chat.say("2030-01-06")[0].startswith("Today is 06 Jan")
+    chat.history = old
+    assert chat.say("2030-01-06")[1] < 80

@@ -97,12 +97,15 @@ class CheckpointSaver(Saver):
 
     def hurry(self, job: Job, shared: int) -> None:
         sequence = self._sequences[job]
-        if shared >= WORTH_SHARING and sequence.snapshot and sequence.snapshot.position <= shared:
+        if sequence.snapshot and WORTH_SHARING <= sequence.snapshot.position <= shared:
             self._store_snapshot(sequence)
             self._writer.advance(self._turns[job].save)
 
     def is_coming(self, job: Job, shared: int) -> bool:
         positions = [snapshot.position for snapshot in self._turns[job].save.snapshots]
+        sequence = self._sequences[job]
+        if sequence.snapshot and self._unsaved(sequence, sequence.snapshot.position):
+            positions.append(sequence.snapshot.position)
         if job.status is Status.RESTORING:  # Its stops are not planned yet, but this is certain.
             positions.append(before_reply(job))
         elif job.status in RUNNING:

@@ -82,11 +82,12 @@ class ReadAheads:
         assert turn.rendering
         if turn.rendering.exception() or not (prompt := turn.rendering.result()).tokens:
             return None
-        tokens = self._sequences.align_tokens(prompt.tokens, turn.session)
+        job = Job(None, Request(), prompt, turn.session, limit=0)
+        tokens = self._sequences.aligned(job)
         goes_on = turn.decoded and common_length(tokens, turn.decoded) == len(turn.decoded)
         if goes_on or len(tokens) >= self._sequences.pool.cells:
             return None
-        return Job(None, Request(), replace(prompt, tokens=tokens), turn.session, limit=0)
+        return replace(job, prompt=replace(prompt, tokens=tokens))
 
     def take(self) -> Job | None:
         """The next, unless it has yet to be rendered or turns out to be needless."""

@@ -4,9 +4,12 @@ Usually that is one restore. Where a range has been lost, the job prefills it an
 on behind it. Where the disk is slower than prefill, the job prefills until it meets a prefetch.
 """
 
+from typing import NamedTuple
+
+from keepwarm.engine.sessions.cache.catalog import Catalog
 from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.sessions.cache.tree import ORIGIN, Span, end_of_run
+from keepwarm.engine.sessions.cache.tree import ORIGIN, Point, end_of_run
 from keepwarm.engine.types.events import CacheSource
 from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
 from keepwarm.engine.worker.scheduler.kv.sequences import Sequences
@@ -17,31 +20,44 @@ LEAST_GRACE = 0.2  # seconds
 GRACE = 0.03  # of the whole prefill's time
 
 
-class Resumption:
-    def __init__(self, job: Job, sequences: Sequences, store: Store) -> None:
-        """Gives a job with a session its sequence."""
-        assert job.session
-        self._sequences, self._store, self._memory = sequences, store, sequences.memory
-        spans = store.catalog.cover(job.tokens)
-        matched, tip = spans[-1].end if spans else 0, end_of_run(spans)
-        turn_end = ORIGIN if job.request.is_owner else store.catalog.last_end(job.tokens)
-        shown = sequences.disclosure(job).of(matched, turn_end.position)
-        goes_on = self._goes_on(spans) if job.request.is_owner else shown != turn_end.position
-        self._matched = max((shown, goes_on), sequences.nearest(job))
-        self._is_own = any(span.segment.session == job.session.id for span in spans)
+class Found(NamedTuple):
+    """What is stored of a job's tokens, as far as its sender may know."""
 
+    matched: tuple[int, bool]  # How many, and whether that conversation goes on differently.
+    resumable: int
+    tip: Point  # Its save goes on from here.
+    is_own: bool
+
+
+def look_up(job: Job, sequences: Sequences, catalog: Catalog) -> Found:
+    spans = catalog.cover(job.tokens)
+    matched, tip = spans[-1].end if spans else 0, end_of_run(spans)
+    turn_end = ORIGIN if job.request.is_owner else catalog.last_end(job.tokens)
+    shown = sequences.disclosure(job).of(matched, turn_end.position)
+    goes_on = shown != turn_end.position
+    if job.request.is_owner:
+        goes_on = bool(spans) and catalog.tree.goes_on(spans[-1])
+    return Found(
+        max((shown, goes_on), sequences.nearest(job)),
+        sequences.resumable(job).of(matched, turn_end.position),
+        # Its turn continues that one in the tree, whatever else begins with the same tokens.
+        turn_end if 0 < shown == turn_end.position <= tip.position else tip,
+        any(job.session and span.segment.session == job.session.id for span in spans),
+    )
+
+
+class Resumption:
+    def __init__(self, job: Job, found: Found, sequences: Sequences, store: Store) -> None:
+        """Gives a job with a session its sequence."""
+        self._sequences, self._store, self._memory = sequences, store, sequences.memory
         # No state holds logits, so the last token is decoded again if a reply is wanted.
         most = len(job.tokens) - (job.limit > 0)
-        resumable = sequences.resumable(job).of(matched, turn_end.position)
-        self._wanted = job.tokens[: min(most, resumable)]
-        plan = self._planned(0)
-        self._plan: Plan | None = plan
-        self._sequence = sequence = sequences.take(job, most, tip.position, plan.end)
+        self._found, self._wanted = found, job.tokens[: min(most, found.resumable)]
+        self._plan: Plan | None = (plan := self._planned(0))
+        self._sequence = sequence = sequences.take(job, most, found.tip.position, plan.end)
         assert sequence.save
         self._save = sequence.save
-        # Its turn then continues that one in the tree, whatever else begins with the same tokens.
-        self._save.tip = turn_end if 0 < shown == turn_end.position <= tip.position else tip
-        self._save.marks_end = not job.request.is_owner
+        self._save.tip, self._save.marks_end = found.tip, not job.request.is_owner
         sequences.report_holding()
 
         self._stop: int | None = len(sequence.tokens)  # The job may prefill up to here.
@@ -69,7 +85,7 @@ class Resumption:
     def reuse(self) -> Reuse:
         source: CacheSource
         source = "disk" if self._from_disk else "memory" if self._resumed else "none"
-        matched, diverged = self._matched
+        matched, diverged = self._found.matched
         return Reuse(
             source,
             self._resumed,
@@ -78,7 +94,7 @@ class Resumption:
             self._prefilled,
             self._fault,
             slow_disk=not self._may_give_way,
-            is_own=self._is_own,
+            is_own=self._found.is_own,
         )
 
     def advance(self, seconds: float, prefill_rate: float | None) -> None:
@@ -102,9 +118,6 @@ class Resumption:
             self._end_early()
         if self._prefetch:
             self._prefetch.wanted = False
-
-    def _goes_on(self, spans: list[Span]) -> bool:
-        return bool(spans) and self._store.catalog.tree.goes_on(spans[-1])
 
     def _planned(self, start: int, end: int | None = None) -> Plan:
         return self._memory.plan(self._store.catalog, self._wanted[:end], start)
@@ -172,8 +185,11 @@ class Restorer:
 
     def start(self, job: Job) -> None:
         self._unreported.add(job)
-        self._open[job] = Resumption(job, self._sequences, self._store) if job.session else None
-        if not job.session:
+        if job.session:
+            found = look_up(job, self._sequences, self._store.catalog)
+            self._open[job] = Resumption(job, found, self._sequences, self._store)
+        else:
+            self._open[job] = None
             self._sequences.take_empty(job)
 
     def unfinished(self) -> list[Job]:

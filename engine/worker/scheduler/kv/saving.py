@@ -92,12 +92,9 @@ class Saver:
         """Whether another job will soon be able to resume from much more of that many tokens."""
         save, computed = self._turns[job].save, len(self._sequences[job].tokens)
         if self._sequences.memory.can_borrow:  # It can have the cells themselves.
-            is_ahead = shared > max(computed, save.tip.position, WORTH_SHARING - 1)
-            return is_ahead and job.status in RUNNING
-        if shared < save.tip.position + WORTH_SHARING:
-            return False
-        is_computed = shared < computed + WORTH_SHARING
-        return not save.is_handed_over if is_computed else job.status in RUNNING
+            return shared > max(computed, save.tip.position) and job.status in RUNNING
+        is_unsaved = shared >= save.tip.position + WORTH_SHARING
+        return is_unsaved and (shared < computed + WORTH_SHARING or job.status in RUNNING)
 
     def hand_over(self, job: Job, *, wait: bool) -> bool:
         """For a job that has stopped. Whether its sequence is now free for other use."""

@@ -9,7 +9,7 @@ Only `Sequences` changes a sequence's tokens or cells. Invariants:
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from keepwarm.engine.ipc.quota import DELETED, NO_ROOM, Hold, Holding, Tag
 from keepwarm.engine.runtimes.protocol import BatchEntry, KVCache
@@ -99,13 +99,35 @@ class Sequences:
         matches = ((s.matched(disclosure), len(s.tokens)) for s in self._idle())
         return max((same, same < length) for same, length in matches)
 
-    def align_tokens(self, prompt: list[int], session: Tag) -> list[int]:
-        """The prompt, with earlier replies in the tokens in which they were sampled."""
-        own = (s.tokens + s.undecoded for s in self._all if s.session == session)
-        alignments = [align_tokens(prompt, tokens, self._kv_cache.token_bytes) for tokens in own]
-        alignments.append(self._store.catalog.align_tokens(prompt, session.id))
-        _, tokens = max(alignments, key=lambda found: found[0])
+    def aligned(self, job: Job) -> list[int]:
+        """Its prompt, with earlier replies in the tokens in which they were sampled."""
+        assert job.session
+        prompt, catalog, text = job.prompt.tokens, self._store.catalog, self._kv_cache.token_bytes
+
+        def disclosed(whole: int, tokens: list[int], turn_end: int) -> tuple[int, list[int]]:
+            """The count of its tokens would tell as much as the length of a match."""
+            matched = len(tokens) - (len(prompt) - whole)
+            shown = replace(self.disclosure(job), tokens=tokens).of(matched, turn_end)
+            return (
+                (whole, tokens) if shown >= matched else align_tokens(prompt, tokens[:shown], text)
+            )
+
+        found = []
+        for own in (sequence for sequence in self._all if sequence.session == job.session):
+            whole, tokens = align_tokens(prompt, own.tokens + own.undecoded, text)
+            is_turn = own.is_idle and tokens[: len(own.tokens)] == own.tokens
+            found.append(disclosed(whole, tokens, len(own.tokens + own.undecoded) * is_turn))
+        whole, tokens = catalog.align_tokens(prompt, job.session.id)
+        is_plain = job.request.is_owner or tokens == prompt
+        turn_end = len(tokens) if is_plain else catalog.last_end(tokens).position
+        _, tokens = max([*found, disclosed(whole, tokens, turn_end)], key=lambda each: each[0])
         return list(tokens if len(tokens) < self.pool.cells else prompt)
+
+    def borrowable(self, shared: Mapping[Job, int]) -> int:
+        """The cells that a job would not need, even for a moment, if it shares so many tokens."""
+        lent = (min(length, self[other].lendable) for other, length in shared.items())
+        most = max(lent, default=0) - 1  # The last token is always decoded.
+        return most if most >= WORTH_SHARING and self.memory.can_borrow else 0
 
     def free_cells(self) -> int:
         lengths = sum(len(sequence.tokens) + sequence.reserved for sequence in self._all)

@@ -3,10 +3,11 @@
 import time
 from dataclasses import dataclass, field
 
+from keepwarm.engine.runtimes.inputs import Chunk
 from keepwarm.engine.types.events import FinishReason, Statistics
 from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
-from keepwarm.engine.worker.scheduler.request import RUNNING, Job
+from keepwarm.engine.worker.scheduler.request import RUNNING, Job, Status
 
 
 @dataclass
@@ -28,6 +29,21 @@ class Tally:
     @property
     def cached(self) -> int:
         return max(0, self.as_counted(self.reuse.resumed) - self.reuse.prefilled)
+
+    def admit(self) -> None:
+        self.admitted_at, self.shown = self.admitted_at or time.monotonic(), 0
+
+    def count_reuse(self, reuse: Reuse) -> None:
+        self.reuse = self.reuse if self.is_reuse_final else reuse
+
+    def count_drafts(self, drafted: int, accepted: int) -> None:
+        self.drafted, self.accepted = self.drafted + drafted, self.accepted + accepted
+
+    def count_encoded(self, chunk: Chunk) -> None:
+        self.encoded[chunk.key] = chunk.rows
+
+    def pause(self) -> None:
+        self.is_reuse_final |= self.job.status is not Status.RESTORING
 
     def as_counted(self, position: int) -> int:
         """A position in the prompt, in the count that the client is given."""

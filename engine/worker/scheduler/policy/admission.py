@@ -5,7 +5,7 @@ reply, until its own reply is no longer short. Nobody starves: a job that was di
 for as long as it waited, and nobody takes the room that the first in line is about to get.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 HEADROOM = 16  # cells for each running job, so that one just admitted is not displaced at once
@@ -35,11 +35,14 @@ class Rank(NamedTuple):
 
 class Waiting(NamedTuple):
     rank: Rank
-    needed: int  # cells, without those that it can borrow
     limit: int
     is_short: bool
     has_sequence: bool  # It was paused, and its rows are still being copied.
-    awaits_another: bool  # That one is about to store much of the same prompt.
+
+
+# The cells that a job needs beyond those that it can borrow. None while it should wait for another
+# job to store much of its prompt. This is costly to find, and most of a long line is never asked.
+Needed = Callable[[int], int | None]
 
 
 class Admitted(NamedTuple):
@@ -73,7 +76,7 @@ class Move(NamedTuple):
 
 
 def next_move(
-    waiting: Sequence[Waiting], admitted: Sequence[Admitted], pool: Pool, now: float
+    waiting: Sequence[Waiting], admitted: Sequence[Admitted], needs: Needed, pool: Pool, now: float
 ) -> Move | None:
     running = [other for other in admitted if other.is_running]
     room, is_blocked, is_room_taken = pool.room(admitted), False, False
@@ -81,26 +84,30 @@ def next_move(
         if job.has_sequence or (is_blocked and not job.is_short):
             is_blocked = True
             continue
-        if job.awaits_another:
+        may_displace = len(running) == len(admitted)
+        yielding = [other.rank for other in running if may_displace and yields(other, job, now)]
+        is_hopeless = is_blocked and not yielding and (is_room_taken or room <= 0)
+        if is_hopeless or (needed := needs(job.rank.arrival)) is None:
             continue
-        if job.needed <= room and not is_room_taken:
+        if needed <= room and not is_room_taken:
             return Move(job.rank.arrival, is_blocked)
-        if len(running) == len(admitted) and (other := to_displace(job, running, pool, now)):
+        if other := to_displace(job.rank, needed, yielding, running, pool):
             overtakes = is_blocked or other.usual_place < job.rank.usual_place
             return Move(job.rank.arrival, overtakes, other.arrival)
         if not is_blocked:
             staying = [other for other in running if not other.rank.is_ahead]
-            is_blocked, is_room_taken = True, job.needed <= pool.room(staying)
+            is_blocked, is_room_taken = True, needed <= pool.room(staying)
     return None
 
 
-def to_displace(job: Waiting, running: Sequence[Admitted], pool: Pool, now: float) -> Rank | None:
+def to_displace(
+    job: Rank, needed: int, yielding: Sequence[Rank], running: Sequence[Admitted], pool: Pool
+) -> Rank | None:
     """One that makes enough room, or the first of the less urgent ones that together do."""
-    yielding = [other.rank for other in running if yields(other, job, now)]
-    lower = [rank for rank in yielding if rank.priority > job.rank.priority]
+    lower = [rank for rank in yielding if rank.priority > job.priority]
     for last in sorted(yielding, key=lambda rank: rank.usual_place, reverse=True):
         leaving = lower if last in lower else [last]
-        if job.needed <= pool.room([other for other in running if other.rank not in leaving]):
+        if needed <= pool.room([other for other in running if other.rank not in leaving]):
             return last
     return None
 

@@ -51,3 +51,11 @@ def test_one_that_has_no_room_is_still_enforced(tmp_path, words, description):
     reply = model.generate(Request(messages=[user(words, 1)], json_schema=schema))
     assert reply.message.content.strip() == '"wet"'
     assert "no room to show it" in reply.started.warnings[0]
+
+
+def test_no_turn_is_dropped_for_one_that_cannot_be_shown_anyway(tmp_path):
+    model = InProcess(standin("tiny-dense"), tmp_path, context=512)
+    messages = [user(10, 1), Message("assistant", "Yes."), user(370, 2)]
+    schema = {"enum": ["wet"], "description": "long " * 80}
+    started = model.generate(Request(messages=messages, json_schema=schema, truncate=True)).started
+    assert (started.dropped_messages, len(started.warnings)) == (0, 1)

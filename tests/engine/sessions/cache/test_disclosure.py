@@ -125,3 +125,27 @@ def test_a_loose_chat_is_not_continued_under_another_salt(start_engine):
     later = [*chat[2:], user(5, 9)]
     assert not ask(later, "b").started.warnings
     assert "earlier turns" in ask(later, "a").started.warnings[0]
+
+
+def test_a_stranger_is_not_given_the_owners_dropped_turns(start_engine):
+    engine, chat = start_engine(standin("tiny-dense"), defaults={"reuse": "loose"}), []
+    for turn in range(3):
+        chat.append(user(40, turn))
+        chat.append(engine.generate(Request(messages=chat, max_tokens=3)).message)
+    later = Request(messages=[*chat[2:], user(5, 9)], max_tokens=3, is_owner=False)
+    assert engine.generate(later).started.prompt_tokens == engine.count_tokens(later)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_other_tokens_for_the_same_text_tell_nothing_either(tmp_path, restarts):
+    known = opening(SECRET_AT, 1)
+
+    def observed(secret):
+        rig = Rig("dense", state := tmp_path / str(secret))
+        rig.chat([*known, secret, *words(9, 2)])
+        rig = Rig("dense", state) if restarts else rig
+        before = rig.tokens_decoded()
+        asked = rig.chat([*known, 107, 199, 8], 1, as_text=True, asking=STRANGER)
+        return told(asked.statistics), rig.tokens_decoded() - before
+
+    assert observed(secret=7) == observed(secret=9)

@@ -154,3 +154,15 @@ def test_the_one_that_is_displaced_is_one_that_makes_enough_room(tmp_path):
     turns_until(rig, lambda: all(talker.reply for talker in talkers))
     short = rig.ask(words(480, 3), 4, "3")
     assert turns_until(rig, lambda: short.reply) <= FEW
+
+
+@pytest.mark.parametrize("length", [60, 600])
+def test_only_the_head_of_a_blocked_line_is_compared_with_others(tmp_path, monkeypatch, length):
+    rig, calls = Rig("dense", tmp_path, context=4000), []
+    running = [rig.ask(words(5, seed), 100, str(seed)) for seed in range(3)]
+    turns_until(rig, lambda: all(one.reply for one in running))
+    monkeypatch.setattr(line, "common_length", lambda *_: calls.append(None) or 0)
+    for seed in range(3, 40):
+        rig.ask(words(length, seed), 100, str(seed))
+    rig.scheduler.turn()
+    assert len(calls) == 3

@@ -222,3 +222,9 @@ def test_a_final_assistant_message_is_continued_unless_told_otherwise(http):
     assert prompt_tokens(*begun) == prompt_tokens(begun[0]) + 2
     assert prompt_tokens(*begun, continue_final_message=False) > prompt_tokens(*begun)
     assert "continued" in warnings_of(http.post(CHAT, json=chat(continue_final_message=True)))
+
+
+def test_a_response_formats_own_description_is_shown(http):
+    named = {"name": "it", "description": "The verdict of a jury.", "schema": ONE_VALUE}
+    body = chat(response_format={"type": "json_schema", "json_schema": named})
+    assert "The verdict of a jury." in http.post("/apply-template", json=body).json()["prompt"]
