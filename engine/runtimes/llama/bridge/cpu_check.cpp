@@ -25,8 +25,8 @@ using Floats = std::vector<float>;
 // The largest error allowed in a row, as a share of its length. Rounding gives a hundredth or two.
 constexpr double  MOST_ERROR = 0.1;
 constexpr int64_t WIDTH = 512, ROWS = 64, EXPERTS = 3, HEAD = 64, HEADS = 2, KEYS = 64;
-// Decode, a draft and a prompt each have their own kernels.
-constexpr int64_t TOKEN_COUNTS[] = { 1, 3, 70 };
+// Decode, a draft and a prompt each have their own kernels. The last gives each expert enough for AMX.
+constexpr int64_t TOKEN_COUNTS[] = { 1, 3, 122 };
 
 std::minstd_rand random_bits;
 

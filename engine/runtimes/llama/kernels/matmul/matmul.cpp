@@ -4,6 +4,7 @@
 
 #if KEEPWARM_AVX2 || (KEEPWARM_NEON && defined(__ARM_FEATURE_DOTPROD))
 
+#include "amx.h"
 #include "formats.h"
 #include "panels.h"
 #include "routes.h"
@@ -23,6 +24,9 @@ struct Kernel {
     size_t input_size;  // for a tile
     void (*quantize)(const float * x, int64_t tiles, void * out);
     void (*multiply)(const ggml_tensor * weights, const Group & group, Range rows, void * scratch);
+    const Kernel * amx;  // for the same type
+
+    size_t row_size(const ggml_tensor * x) const { return x->ne[0] / tile_width * input_size; }
 };
 
 template <class F> void quantize_tiles(const float * x, int64_t tiles, void * out) {
@@ -31,9 +35,27 @@ template <class F> void quantize_tiles(const float * x, int64_t tiles, void * ou
     }
 }
 
+#if KEEPWARM_AMX
+template <class F>
+constexpr Kernel AMX_KERNEL = {amx::WIDTH, F::Tile::WIDTH * F::TILES,
+                               amx::TERMS<F> * sizeof(amx::Input), amx::round_inputs<F>,
+                               amx::multiply_rows<F>, nullptr};
+template <class F> constexpr const Kernel * ON_AMX = &AMX_KERNEL<F>;
+
+// Whether any matrix is likely to have enough tokens. A busy expert has twice the average.
+bool uses_amx(const ggml_tensor * node) {
+    const int64_t experts = node->src[0]->ne[2], busiest = experts > 1 ? 2 : 1;
+    return busiest * ggml_nrows(node) >= experts * amx::MIN_TOKENS && amx::permitted();
+}
+#else
+template <class F> constexpr const Kernel * ON_AMX = nullptr;
+
+bool uses_amx(const ggml_tensor *) { return false; }
+#endif
+
 template <class F>
 constexpr Kernel KERNEL = {F::Tile::WIDTH, F::Tile::WIDTH * F::TILES, sizeof(Inputs<F>),
-                           quantize_tiles<F>, multiply_rows<F>};
+                           quantize_tiles<F>, multiply_rows<F>, ON_AMX<F>};
 
 const Kernel * kernel_for(ggml_type type) {
     switch (type) {
@@ -52,7 +74,7 @@ const Kernel * kernel_for(ggml_type type) {
 #ifndef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
         case GGML_TYPE_F16: return &KERNEL<F16>;
 #endif
-#ifndef __AVX512BF16__
+#if !defined(__AVX512BF16__) || KEEPWARM_AMX
         case GGML_TYPE_BF16: return &KERNEL<BF16>;
 #endif
         default: return nullptr;
@@ -71,40 +93,78 @@ int64_t count_cuts(const ggml_tensor * node, int64_t groups, int threads) {
     return std::min(panels, std::max(grain, cuts / grain * grain));
 }
 
-size_t input_row_size(const ggml_tensor * node) {
-    const Kernel & kernel = *kernel_for(node->src[0]->type);
-    return node->src[0]->ne[0] / kernel.tile_width * kernel.input_size;
+// With AMX, tasks are as large as they may be, as long as every thread gets the same number.
+int64_t count_amx_cuts(const ggml_tensor * node, int64_t groups, int threads) {
+    const int64_t grain = groups < 4 * threads ? threads / std::gcd(groups, threads) : 1;
+    return std::min(ceil_div(node->ne[0], 2 * LANES),
+                    round_up(ceil_div(node->ne[0], amx::TASK_ROWS), grain));
 }
 
-// The work area: each thread's scratch, the routes, and then the quantised activations.
-void multiply(const Params & params, const ggml_tensor * node) {
-    const ggml_tensor *weights = node->src[0], *x = node->src[1];
-    const Kernel & kernel = *kernel_for(weights->type);
-    char * const shared = work_area(params) + params.nth * PASS_BYTES;
-    char * const inputs = shared + round_up(Routes::size(node), CACHE_LINE);
-    const Routes routes(node, shared);
-    if (params.ith == 0) {
-        routes.sort();
-    }
+// The kernels that a node needs, and the work area: each thread's scratch, the routes, and then the
+// activations as each kernel wants them.
+struct Plan {
+    const Kernel *vectors, *amx = nullptr;
+    size_t scratch_size = PASS_BYTES, routes, vector_inputs, amx_inputs, size;
 
+    Plan(const ggml_tensor * node, int threads) : vectors(kernel_for(node->src[0]->type)) {
+        if (uses_amx(node)) {
+            amx = vectors->amx;
+            scratch_size = std::max(scratch_size, sizeof(amx::Scratch));
+            if (node->op == GGML_OP_MUL_MAT) {  // only an expert may be left with too few tokens
+                vectors = nullptr;
+            }
+        }
+        const ggml_tensor * x = node->src[1];
+        const auto inputs_size = [=](const Kernel * kernel) {
+            return kernel ? round_up(ggml_nrows(x) * kernel->row_size(x), CACHE_LINE) : 0;
+        };
+        routes = threads * scratch_size;
+        vector_inputs = routes + round_up(Routes::size(node), CACHE_LINE);
+        amx_inputs = vector_inputs + inputs_size(vectors);
+        size = amx_inputs + inputs_size(amx);
+    }
+};
+
+void quantize_share(const Params & params, const Kernel & kernel, const ggml_tensor * x, char * out) {
     const int64_t tiles = x->ne[0] / kernel.tile_width;
     const Range mine = share_of(params, ggml_nrows(x) * tiles);
     for (int64_t i = mine.begin, count; i < mine.end; i += count) {
         count = std::min(tiles - i % tiles, mine.end - i);
         kernel.quantize(flat_row(x, i / tiles) + i % tiles * kernel.tile_width, count,
-                        inputs + i * kernel.input_size);
+                        out + i * kernel.input_size);
+    }
+}
+
+void multiply(const Params & params, const ggml_tensor * node) {
+    const ggml_tensor *weights = node->src[0], *x = node->src[1];
+    const Plan plan(node, params.nth);
+    char * const work = work_area(params);
+    const Routes routes(node, work + plan.routes);
+    if (params.ith == 0) {
+        plan.amx ? routes.sort(MAX_AMX_GROUP, amx::HEIGHT) : routes.sort(MAX_GROUP, 4);
+    }
+    if (plan.vectors) {
+        quantize_share(params, *plan.vectors, x, work + plan.vector_inputs);
+    }
+    if (plan.amx) {
+        quantize_share(params, *plan.amx, x, work + plan.amx_inputs);
     }
 
     begin_tasks(params);
-    const int64_t groups = routes.groups(), rows = node->ne[0], panels = ceil_div(rows, LANES);
-    const int64_t cuts = groups ? count_cuts(node, groups, params.nth) : 0;
+    const int64_t groups = routes.groups(), rows = node->ne[0];
+    const int64_t unit = plan.amx ? 2 * LANES : LANES, units = ceil_div(rows, unit);
+    const auto count = plan.amx ? count_amx_cuts : count_cuts;
+    const int64_t cuts = groups ? count(node, groups, params.nth) : 0;
     run_tasks(params, groups * cuts, [&](int64_t task) {
-        const int64_t cut = task % cuts;
-        const Range part = {panels * cut / cuts * LANES,
-                            std::min(rows, panels * (cut + 1) / cuts * LANES)};
+        const int64_t index = task / cuts, cut = task % cuts;
+        const Range part = {units * cut / cuts * unit,
+                            std::min(rows, units * (cut + 1) / cuts * unit)};
+        const bool on_amx = plan.amx && (!plan.vectors || routes.tokens(index) >= amx::MIN_TOKENS);
+        const Kernel & kernel = on_amx ? *plan.amx : *plan.vectors;
         Group group;
-        routes.fill(group, task / cuts, inputs, tiles * kernel.input_size);
-        kernel.multiply(weights, group, part, work_area(params) + params.ith * PASS_BYTES);
+        routes.fill(group, index, work + (on_amx ? plan.amx_inputs : plan.vector_inputs),
+                    kernel.row_size(x));
+        kernel.multiply(weights, group, part, work + params.ith * plan.scratch_size);
     });
 }
 
@@ -126,13 +186,17 @@ bool matmul_supported(const ggml_tensor * node) {
                            ? choices->nb[0] == sizeof(int32_t)
                            : ggml_is_matrix(weights) &&
                                  ggml_get_op_params_i32(node, 1) == GGML_HINT_NONE;
+#ifdef __AVX512BF16__
+    if (weights->type == GGML_TYPE_BF16 && !matrix::uses_amx(node)) {
+        return false;
+    }
+#endif
     return plain && matmul_reads(weights) && !repacked && has_float_rows(node->src[1]) &&
            ggml_is_contiguous(node);
 }
 
 size_t matmul_work_size(const ggml_tensor * node, int n_threads) {
-    return n_threads * matrix::PASS_BYTES + round_up(matrix::Routes::size(node), CACHE_LINE) +
-           ggml_nrows(node->src[1]) * matrix::input_row_size(node);
+    return matrix::Plan(node, n_threads).size;
 }
 
 void matmul(const Params & params, const ggml_tensor * node) { matrix::multiply(params, node); }

@@ -1,8 +1,8 @@
 // Some rows of one matrix times a group of tokens.
 //
-// One loop serves every batch size: unpack a tile of weights into registers, then multiply each
-// token by it. So a token's result does not depend on the rest of its batch, and a few tokens cost
-// little more than one.
+// Without AMX, one loop serves every batch size: unpack a tile of weights into registers, then
+// multiply each token by it. So a token's result does not depend on the rest of its batch, and a
+// few tokens cost little more than one.
 #pragma once
 
 #include "kernels.h"
@@ -18,6 +18,7 @@ namespace keepwarm::matrix {
 
 // A group is the tokens that share one pass over the weights, and so the cost of unpacking them.
 constexpr int64_t MAX_GROUP = 128;
+constexpr int64_t MAX_AMX_GROUP = 256;
 
 // Up to this many tokens, memory bandwidth is the limit.
 constexpr int64_t FEW_TOKENS = 8;
@@ -171,8 +172,8 @@ template <class F> void run_pass(const Pass & pass, Range rows) {
 struct Group {
     const char * weights;
     int64_t tokens;
-    const void * inputs[MAX_GROUP];  // each token's, tile after tile
-    float * outputs[MAX_GROUP];
+    const void * inputs[MAX_AMX_GROUP];  // each token's, tile after tile
+    float * outputs[MAX_AMX_GROUP];
 };
 
 // `scratch` has PASS_BYTES.

@@ -25,7 +25,8 @@ public:
         sorted(ends + node->src[0]->ne[2] + 1),
         runs((Run *) (sorted + ggml_nrows(node))) {}
 
-    void sort() const {
+    // A group has up to `limit` tokens, and all but an expert's last have a multiple of `grain`.
+    void sort(int32_t limit, int32_t grain) const {
         const int32_t experts = node->src[0]->ne[2], rows = ggml_nrows(node);
         std::fill_n(ends, experts + 1, 0);
         for (int32_t row = 0; row < rows; row++) {
@@ -43,8 +44,8 @@ public:
         }
         *count = 0;
         for (int32_t expert = 0, first = 0; expert < experts; first = ends[expert++]) {
-            const int32_t tokens = ends[expert] - first, groups = ceil_div(tokens, MAX_GROUP);
-            const int32_t most = groups ? round_up(ceil_div(tokens, groups), 4) : 0;
+            const int32_t tokens = ends[expert] - first, groups = ceil_div(tokens, limit);
+            const int32_t most = groups ? round_up(ceil_div(tokens, groups), grain) : 0;
             for (int32_t done = 0; done < tokens; done += most) {
                 runs[(*count)++] = {expert, first + done, std::min(most, tokens - done)};
             }
@@ -52,6 +53,7 @@ public:
     }
 
     int64_t groups() const { return *count; }
+    int64_t tokens(int64_t index) const { return runs[index].count; }
 
     // `inputs` has `input_bytes` for each row of the node's activations.
     void fill(Group & group, int64_t index, const char * inputs, size_t input_bytes) const {

@@ -50,17 +50,25 @@ def build_run_op() -> list[str]:
     return [str(program), f"backends={libraries}"]
 
 
+def fills_amx(options: str) -> bool:
+    """No test's batch is near the threshold."""
+    return any(int(tokens) >= 64 for tokens in re.findall(r"tokens=(\d+)", options))
+
+
 class Kernels:
     def __init__(self, command: list[str]) -> None:
         self._command = command
         _, log = self._execute("glu", "width=8 rows=1", "0")
         self._features = set(re.findall(r"cpu feature: (\w+)", log))
         assert self._features, log
+        self.has_amx = "AMX_INT8" in self._features
 
     def exist_for(self, graph: str, options: str = "") -> bool:
         """Whether this build should have our kernel. It is ggml that reports the features."""
         matrices = graph in ("matmul", "experts")
         left_to_ggml = {"type=f16": "FP16_VA", "type=bf16": "AVX512_BF16"}
+        if self.has_amx and fills_amx(options):
+            del left_to_ggml["type=bf16"]
         if matrices and self._features & {left_to_ggml.get(option) for option in options.split()}:
             return False
         neon = {"NEON", "DOTPROD"} if matrices else {"NEON"}

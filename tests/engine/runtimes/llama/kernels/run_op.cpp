@@ -23,6 +23,8 @@
 #include "ggml-backend.h"
 #include "ggml.h"
 
+void compute_emulated(ggml_cgraph * graph, int threads);  // in emulated_amx.cpp
+
 namespace {
 
 using Tensors = std::vector<ggml_tensor *>;
@@ -110,6 +112,18 @@ ggml_tensor * repacked(ggml_tensor * weights) {
     return weights;
 }
 
+// With `widen`, the floats that the weights stand for, by which ggml multiplies without rounding.
+ggml_tensor * random_weights(std::vector<int64_t> shape) {
+    ggml_tensor * weights = noise(type("type", ""), shape);
+    if (!number("widen")) {
+        return weights;
+    }
+    ggml_tensor * wide = guarded(GGML_TYPE_F32, shape);
+    ggml_get_type_traits(weights->type)
+        ->to_float(weights->data, (float *) wide->data, ggml_nelements(wide));
+    return wide;
+}
+
 Tensors matmul() {
     const int64_t width = number("width"), rows = number("rows"), tokens = number("tokens"),
                   planes = number("planes", 1);
@@ -123,7 +137,7 @@ Tensors matmul() {
         return {ggml_mul_mat(ctx, filled(type("type", ""), {width, rows}, weight),
                              filled(GGML_TYPE_F32, {width, tokens}, input))};
     }
-    ggml_tensor * weights = noise(type("type", ""), {width, rows});
+    ggml_tensor * weights = random_weights({width, rows});
     if (number("repack")) {
         weights = repacked(weights);
     }
@@ -134,7 +148,7 @@ Tensors matmul() {
 Tensors experts() {
     const int64_t width = number("width"), tokens = number("tokens"), count = number("experts"),
                   used = number("used");
-    ggml_tensor * weights = noise(type("type", ""), {width, number("rows"), count});
+    ggml_tensor * weights = random_weights({width, number("rows"), count});
     std::vector<int32_t> ranks(count * tokens);
     std::mt19937 router;  // its own, so that a token's choice does not depend on the batch
     for (auto token = ranks.begin(); token != ranks.end(); token += count) {
@@ -310,7 +324,11 @@ int main(int argc, char ** argv) {
     }
     GGML_ASSERT(ggml_gallocr_alloc_graph(
         ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend)), graph));
+#ifdef EMULATED_AMX
+    compute_emulated(graph, number("threads", 1));
+#else
     GGML_ASSERT(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+#endif
     for (const ggml_tensor * result : results) {
         GGML_ASSERT(result->type == GGML_TYPE_F32 && ggml_is_contiguous(result));
         fwrite(result->data, 1, ggml_nbytes(result), stdout);

@@ -26,6 +26,7 @@ every_type = pytest.mark.parametrize("kind", WIDTHS)
         "rows=35 tokens=2 planes=2 threads=2",
         "rows=43 tokens=7",
         "rows=21 tokens=131 threads=3",
+        "rows=77 tokens=300 threads=2",
     ],
 )
 def test_matches_stock(kernels, kind, shape):
@@ -60,8 +61,10 @@ def test_result_depends_on_neither_batch_nor_threads(kernels, kind):
     if not kernels.exist_for("matmul", options):
         pytest.skip("on this CPU the type is left to ggml")
     alone = kernels.ours("matmul", f"{options} tokens=1")
-    for batch in ("tokens=2", "tokens=4 threads=2", "tokens=127 threads=3"):
-        np.testing.assert_array_equal(kernels.ours("matmul", f"{options} {batch}")[:40], alone)
+    large = kernels.ours("matmul", f"{options} tokens=64")[:40] if kernels.has_amx else alone
+    batches = {"tokens=2": alone, "tokens=4 threads=2": alone, "tokens=127 threads=3": large}
+    for batch, expected in batches.items():
+        np.testing.assert_array_equal(kernels.ours("matmul", f"{options} {batch}")[:40], expected)
 
 
 @pytest.mark.parametrize("shape", ["tokens=7 rows=35", "tokens=131 rows=21 threads=3"])
