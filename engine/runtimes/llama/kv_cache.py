@@ -18,7 +18,7 @@ class LlamaKVCache:
     def __init__(self, context: Context, vocabulary: Vocabulary, load: Load, weights: str) -> None:
         self._owner, self._context, self._vocabulary = context, context.handle, vocabulary
         self._memory = llama.llama_get_memory(context.handle)
-        # A second stream, so that copies overlap a step. Only CUDA lets another thread wait for one.
+        # A second stream lets copies overlap a step. Only on CUDA may another thread wait for it.
         self._queue: int | None = bridge.kw_copy_queue_new(context.handle)
         context.runs_ahead = bool(self._queue)  # without one, each export waits for the GPU anyway
         facts, settings = from_json(bridge.kw_kv_cache_spec(context.handle)), load.settings
