@@ -60,7 +60,7 @@ def build_parser(names: Sequence[str]) -> Parser:
     parser.set_defaults(run=None, verbose=False, log_format="%(message)s")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in names:
-        import_module(f"{__name__}.{name}").register(commands)
+        import_module(f"{__name__}.commands.{name}").register(commands)
     return parser
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import Settings
 from keepwarm.server.cli import naming
+from keepwarm.server.cli.client.owner import ADDRESS_FILE
 from keepwarm.server.cli.common import add_settings, require_model_folders
-from keepwarm.server.cli.owner import ADDRESS_FILE
 
 SETTINGS = (
     *("models", "state", "max_memory", "context", "backend", "gpu_layers", "threads", "batch"),

@@ -11,7 +11,7 @@ from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.status import ModelStatus
 from keepwarm.server.cli.common import CommandError, confirm
-from keepwarm.server.cli.pull import download
+from keepwarm.server.cli.pulling import download
 
 
 class Models(Protocol):

@@ -38,7 +38,7 @@ with contextlib.suppress(SystemExit):
 print(*sys.modules, file=sys.stderr)"""
     shown = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     modules = set(shown.stderr.split())
-    assert {f"keepwarm.server.cli.{command}" for command in COMMANDS} <= modules
+    assert {f"keepwarm.server.cli.commands.{command}" for command in COMMANDS} <= modules
     slow = {"asyncio", "ctypes", "fastapi", "gguf", "httpx", "numpy", "pydantic", "subprocess"}
     assert modules & slow == set()
     loaded = {name.removeprefix("keepwarm.engine.") for name in modules if ".engine." in name}

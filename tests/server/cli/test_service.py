@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from keepwarm.server.cli.service.manager import Job
-from keepwarm.server.cli.service.runit import run_script
-from keepwarm.server.cli.service.systemd import LAUNCHER, unit
+from keepwarm.server.cli.commands.service.manager import Job
+from keepwarm.server.cli.commands.service.runit import run_script
+from keepwarm.server.cli.commands.service.systemd import LAUNCHER, unit
 from tests.engine.models.files import write_gguf
 from tests.platforms.machines import RECORD, Machine, Termux
 from tests.serving import wait_until

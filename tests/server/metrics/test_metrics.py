@@ -136,7 +136,8 @@ def test_no_series_has_a_created_twin(http):
 
 
 def test_importing_prometheus_does_not_delay_the_start_of_a_models_load():
-    script = "import sys, keepwarm.server.cli.serving; sys.exit('prometheus_client' in sys.modules)"
+    module = "keepwarm.server.cli.commands.serve.serving"
+    script = f"import sys, {module}; sys.exit('prometheus_client' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

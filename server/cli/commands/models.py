@@ -10,6 +10,7 @@ from typing import Any
 from keepwarm.engine import ModelStatus, StateLockedError
 from keepwarm.engine.types.model_info import RUNNABLE
 from keepwarm.engine.types.units import format_count, format_size
+from keepwarm.server.cli.client.owner import owner
 from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     Commands,
@@ -17,7 +18,6 @@ from keepwarm.server.cli.common import (
     print_table,
     require_model_folders,
 )
-from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 FIELDS = (

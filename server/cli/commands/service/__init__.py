@@ -11,7 +11,7 @@ from keepwarm.server.cli.common import CommandError, Commands, add_command
 from keepwarm.server.config.load import Config
 
 if TYPE_CHECKING:  # the managers are slow to import
-    from keepwarm.server.cli.service.manager import Manager
+    from keepwarm.server.cli.commands.service.manager import Manager
 
 STOPPED, NOT_INSTALLED = 3, 4  # the exit statuses of `systemctl status`
 
@@ -44,7 +44,7 @@ def register(commands: Commands) -> None:
 
 
 def install(arguments: Namespace, _: Config) -> None:
-    from keepwarm.server.cli.service.job import plan
+    from keepwarm.server.cli.commands.service.job import plan
 
     if {"-h", "--help"} & set(arguments.flags):
         arguments.parser.print_help()
@@ -104,9 +104,9 @@ def installed() -> "Manager":
 
 
 def find_manager() -> "Manager":
-    from keepwarm.server.cli.service.launchd import Launchd
-    from keepwarm.server.cli.service.runit import Runit
-    from keepwarm.server.cli.service.systemd import Systemd
+    from keepwarm.server.cli.commands.service.launchd import Launchd
+    from keepwarm.server.cli.commands.service.runit import Runit
+    from keepwarm.server.cli.commands.service.systemd import Systemd
 
     if (prefix := os.environ.get("PREFIX")) and shutil.which("termux-wake-lock"):
         return Runit(Path(prefix))

@@ -9,11 +9,11 @@ from pathlib import Path
 from keepwarm.engine import Media, Message, Request, Settings, Started, StateError
 from keepwarm.engine.models.catalog import require_chat
 from keepwarm.engine.state.last_chat import LastChat, Turn
-from keepwarm.server.cli.chat import screen
-from keepwarm.server.cli.chat.view import ReplyView
+from keepwarm.server.cli.client.owner import Owner
+from keepwarm.server.cli.commands.chat import screen
+from keepwarm.server.cli.commands.chat.view import ReplyView
 from keepwarm.server.cli.common import CommandError
 from keepwarm.server.cli.naming import find_or_pull
-from keepwarm.server.cli.owner import Owner
 from keepwarm.server.http import limits
 
 

@@ -11,6 +11,7 @@ from keepwarm.engine.types.model_info import ModelInfo, ModelKind
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.units import format_size
 from keepwarm.server.cli import naming
+from keepwarm.server.cli.client.owner import owner
 from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     CommandError,
@@ -18,7 +19,6 @@ from keepwarm.server.cli.common import (
     add_command,
     confirm,
 )
-from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from keepwarm.server.cli.common import Commands, add_command
-from keepwarm.server.cli.pull import destination
+from keepwarm.server.cli.pulling import destination
 from keepwarm.server.config.load import Config
 
 

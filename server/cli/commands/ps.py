@@ -6,13 +6,13 @@ from dataclasses import asdict
 
 from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.types.units import format_size
+from keepwarm.server.cli.client.owner import owner
 from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     Commands,
     add_command,
     print_table,
 )
-from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 

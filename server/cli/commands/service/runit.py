@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from keepwarm.server.cli.service.manager import (
+from keepwarm.server.cli.commands.service.manager import (
     STOP_SECONDS,
     Job,
     attempt,

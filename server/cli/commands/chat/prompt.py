@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from keepwarm.engine import ContextLengthError, EngineError, Message
-from keepwarm.server.cli.chat import screen
-from keepwarm.server.cli.chat.commands import obey
-from keepwarm.server.cli.chat.conversation import Conversation
+from keepwarm.server.cli.commands.chat import screen
+from keepwarm.server.cli.commands.chat.commands import obey
+from keepwarm.server.cli.commands.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError
 
 PROMPT, MORE = "> ", ". "

@@ -42,6 +42,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from keepwarm.server.cli.chat.start import start
+    from keepwarm.server.cli.commands.chat.start import start
 
     start(arguments, config)

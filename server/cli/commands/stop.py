@@ -6,8 +6,8 @@ from contextlib import suppress
 from keepwarm.engine.types.errors import NotFoundError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.server.cli import naming
+from keepwarm.server.cli.client.owner import owner
 from keepwarm.server.cli.common import OWNER_SETTINGS, Commands, add_command
-from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 

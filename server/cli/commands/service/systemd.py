@@ -4,8 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from keepwarm.server.cli.common import CommandError
-from keepwarm.server.cli.service.manager import (
+from keepwarm.server.cli.commands.service.manager import (
     STOP_SECONDS,
     Job,
     attempt,
@@ -13,6 +12,7 @@ from keepwarm.server.cli.service.manager import (
     complaint,
     write_private,
 )
+from keepwarm.server.cli.common import CommandError
 
 UNIT = "keepwarm.service"
 SYSTEMCTL = ("systemctl", "--user")

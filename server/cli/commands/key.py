@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
+from keepwarm.server.cli.client.owner import key_of, running_server
 from keepwarm.server.cli.common import Commands, add_command
-from keepwarm.server.cli.owner import key_of, running_server
 from keepwarm.server.config.load import Config
 
 

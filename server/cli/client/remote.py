@@ -13,7 +13,7 @@ import httpx
 
 from keepwarm.engine import ContextLengthError, Event, ModelInfo, NotFoundError, Request
 from keepwarm.engine.types.status import DiskUsage, ModelStatus, RequestStatus, Saved, Session
-from keepwarm.server.cli.chunks import body_of, events_of
+from keepwarm.server.cli.client.chunks import body_of, events_of
 from keepwarm.server.cli.common import CommandError
 
 if TYPE_CHECKING:

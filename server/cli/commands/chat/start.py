@@ -18,11 +18,11 @@ from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.references import short_names
 from keepwarm.engine.state import last_chat
 from keepwarm.engine.state.last_chat import LastChat
-from keepwarm.server.cli.chat import ENGINE_SETTINGS, screen
-from keepwarm.server.cli.chat.conversation import Conversation
+from keepwarm.server.cli.client.owner import Owner, owner
+from keepwarm.server.cli.commands.chat import ENGINE_SETTINGS, screen
+from keepwarm.server.cli.commands.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError, require_model_folders
 from keepwarm.server.cli.naming import find_or_pull
-from keepwarm.server.cli.owner import Owner, owner
 from keepwarm.server.config import options
 from keepwarm.server.config.load import Config, from_flags
 from keepwarm.server.http import limits
@@ -74,7 +74,7 @@ def start(arguments: Namespace, config: Config) -> None:
         if text := "\n\n".join(filter(str.strip, [piped or "", *map(as_text, words)])):
             conversation.say(text)
         elif piped is None:
-            from keepwarm.server.cli.chat.prompt import converse
+            from keepwarm.server.cli.commands.chat.prompt import converse
 
             converse(conversation, last.messages if last else ())
         else:

@@ -43,6 +43,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: Namespace, config: Config) -> None:
-    from keepwarm.server.cli.serving import serve
+    from keepwarm.server.cli.commands.serve.serving import serve
 
     serve(arguments, config)

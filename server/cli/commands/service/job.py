@@ -8,10 +8,10 @@ from itertools import filterfalse
 from pathlib import Path
 
 from keepwarm.engine.models.catalog import Catalog, check_files, is_path
-from keepwarm.server.cli import serve
+from keepwarm.server.cli.commands import serve
+from keepwarm.server.cli.commands.service.manager import Job
 from keepwarm.server.cli.common import Parser, require_model_folders
 from keepwarm.server.cli.naming import find_or_pull
-from keepwarm.server.cli.service.manager import Job
 from keepwarm.server.config import options
 from keepwarm.server.config.load import CONFIG_VARIABLE, load_config
 

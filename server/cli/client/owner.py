@@ -17,7 +17,7 @@ from keepwarm.server.config.load import Config
 
 if TYPE_CHECKING:
     from keepwarm.engine import Engine
-    from keepwarm.server.cli.remote import Remote
+    from keepwarm.server.cli.client.remote import Remote
 
 Owner: TypeAlias = "Engine | Remote"
 
@@ -56,7 +56,7 @@ def running_server(config: Config) -> "Remote | None":
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            from keepwarm.server.cli.remote import Remote
+            from keepwarm.server.cli.client.remote import Remote
 
             return Remote(file.read(), key_of(config))
     return None

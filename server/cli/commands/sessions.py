@@ -11,13 +11,13 @@ from pathlib import Path
 from keepwarm.engine.state.files import open_private
 from keepwarm.engine.types.status import Session
 from keepwarm.engine.types.units import format_size
+from keepwarm.server.cli.client.owner import owner
 from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     Commands,
     add_command,
     print_table,
 )
-from keepwarm.server.cli.owner import owner
 from keepwarm.server.config.load import Config
 
 ID_HELP = "a session's id, or its beginning"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from keepwarm.server.cli.chat import screen
-from keepwarm.server.cli.chat.conversation import Conversation
+from keepwarm.server.cli.commands.chat import screen
+from keepwarm.server.cli.commands.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError
 from keepwarm.server.config import options
 from keepwarm.server.config.load import ConfigError, value_of

@@ -15,11 +15,11 @@ from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.state.key import new_key, owners_key
 from keepwarm.engine.types.settings import ModelSettings, Settings
 from keepwarm.engine.types.status import ModelStatus
+from keepwarm.server.cli.client.owner import advertised
+from keepwarm.server.cli.commands.serve.greeting import greeting
 from keepwarm.server.cli.common import require_model_folders
-from keepwarm.server.cli.greeting import greeting
 from keepwarm.server.cli.naming import find_or_pull
-from keepwarm.server.cli.owner import advertised
-from keepwarm.server.cli.pull import ensure_chat_model
+from keepwarm.server.cli.pulling import ensure_chat_model
 from keepwarm.server.config.load import Config
 from keepwarm.server.listener import Listener
 

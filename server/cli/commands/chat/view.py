@@ -15,9 +15,9 @@ from keepwarm.engine import (
     Started,
     Statistics,
 )
-from keepwarm.server.cli.chat import screen
+from keepwarm.server.cli.client.owner import Owner
+from keepwarm.server.cli.commands.chat import screen
 from keepwarm.server.cli.common import CommandError
-from keepwarm.server.cli.owner import Owner
 
 GLANCE_EVERY = 0.25  # seconds
 WAITING, THINKING = "Waiting for the model", "Thinking: "

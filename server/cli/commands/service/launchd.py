@@ -5,7 +5,7 @@ import plistlib
 import shlex
 from pathlib import Path
 
-from keepwarm.server.cli.service.manager import (
+from keepwarm.server.cli.commands.service.manager import (
     STOP_SECONDS,
     Job,
     attempt,

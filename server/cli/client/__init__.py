@@ -1,0 +1,1 @@
+"""How a command reaches the engine: in its own process, or through the running server."""
