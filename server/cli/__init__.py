@@ -12,7 +12,7 @@ from keepwarm.server.cli.common import CommandError, Parser
 from keepwarm.server.config.load import ConfigError, load_config
 
 COMMANDS = (
-    *("serve", "chat", "models", "pull", "rm", "ps", "stop", "sessions", "key"),
+    *("serve", "chat", "launch", "models", "pull", "rm", "ps", "stop", "sessions", "key"),
     *("tune", "bench", "doctor", "export", "rpc", "service"),
 )
 OLLAMAS_NAMES = {"run": "chat", "list": "models", "ls": "models"}

@@ -32,6 +32,11 @@ class Parser(argparse.ArgumentParser):
 
     def parse_words(self, words: Sequence[str]) -> argparse.Namespace:
         """argparse leaves over the positional words that follow a flag: `chat MODEL -c PROMPT`."""
+        if "--" in words and words[0] == "launch":  # argparse would drop a second one of these
+            own = words.index("--")
+            arguments = self.parse_words(words[:own])
+            arguments.passed_on = list(words[own + 1 :])
+            return arguments
         arguments, rest = self.parse_known_args(words)
         if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
             getattr(arguments, "parser", self).error(f"unrecognised: {' '.join(rest)}")
