@@ -112,6 +112,8 @@ class Prompt:
     # Where later requests are likely to branch off. Negative positions count from the end.
     branch_points: Sequence[int] = ()
     reply_opening: Sequence[int] = ()  # the markup before any reply, from its first special token
+    # A reply's empty thinking block, which may stay in stored turns though the template drops it.
+    empty_thinking: Sequence[int] = ()
     # What the next prompt will begin with, given the reply.
     next_turn_prefix: Callable[[Message], list[int]] = field(default=lambda _: [])
     # The reply depends on only this many of the highest logits. 0: on all of them.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 Modality = Literal["image", "audio"]
-Reuse = Literal["exact", "loose"]
+Reuse = Literal["auto", "exact", "loose"]
 LARGEST_SCALE = 100  # of an adapter
 
 
@@ -130,6 +130,7 @@ class Request:
     prompt_logprobs: bool = False  # report the prompt's tokens first; it then uses no session
 
     tools: Sequence[Tool] = ()
+    listed_tools: Sequence[Tool] = ()  # what the template lists, if that is not `tools`
     tool_choice: Literal["auto", "none", "required"] = "auto"
     required_tool: str | None = None  # the reply must call this tool
     parallel_tool_calls: bool = True
@@ -151,6 +152,6 @@ class Request:
     cache: bool = True  # False reuses no session and stores none
     cache_salt: str | None = None  # requests with different salts share nothing
     is_owner: bool = True  # False: it cannot tell how far a guess matches another's stored text
-    reuse: Reuse | None = None  # loose: stay cached when old turns are dropped, or a clock ticks
+    reuse: Reuse | None = None  # how far a chat may stay as it was first told; the default is auto
     label: str | None = None  # names the session in listings
-    user: str | None = None  # loose reuse never joins the chats of two users
+    user: str | None = None  # a request never continues the transcript of another user

@@ -64,7 +64,7 @@ class ModelSettings:
         bool | None, About("drop the oldest turns of an overlong chat; cut a text to embed")
     ] = None
     reuse: Annotated[
-        Reuse | None, About("loose keeps the cache when a client drops old turns or sends the time")
+        Reuse | None, About("auto tells a chat of changes; loose also keeps dropped text; or exact")
     ] = None
     drop_billing_header: Annotated[
         bool | None, About("leave out a system prompt's x-anthropic-billing-header line")

@@ -112,7 +112,7 @@ def completed(request: Request, settings: ModelSettings) -> Request:
         thinking=first_set(thinking, settings.thinking),
         thinking_budget=first_set(request.thinking_budget, settings.thinking_budget),
         truncate=first_set(request.truncate, settings.truncate),
-        reuse=first_set(request.reuse, settings.reuse),
+        reuse=first_set(request.reuse, settings.reuse, "auto"),
         tool_choice="required" if request.required_tool else request.tool_choice,
     )
 
@@ -163,8 +163,8 @@ def check(request: Request) -> None:
          "mirostat should be 0, 1 or 2."),
         (not all(abs(scale) <= LARGEST_SCALE for _, scale in request.lora), "lora",
          f"An adapter's scale should be between -{LARGEST_SCALE} and {LARGEST_SCALE}."),
-        (request.reuse not in (None, "exact", "loose"), "reuse",
-         "reuse should be exact or loose."),
+        (request.reuse not in (None, "auto", "exact", "loose"), "reuse",
+         "reuse should be auto, exact or loose."),
         (request.prompt_logprobs and any(m.media for m in request.messages), "prompt_logprobs",
          "Images and audio have no log probabilities."),
     ]  # fmt: skip

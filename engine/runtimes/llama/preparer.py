@@ -101,6 +101,7 @@ class Preparer:
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             reply_opening=self._prompter.reply_opening,
+            empty_thinking=() if request.reuse == "exact" else self._prompter.empty_thinking,
             next_cut=next((c.first for c in later_cuts if c.is_lasting), 0) if is_cut_due else 0,
             next_turn_prefix=lambda reply: prompter.next_turn_prefix(kept, reply, now),
         )

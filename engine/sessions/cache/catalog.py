@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from keepwarm.engine.ipc.messages import FilesChanged
 from keepwarm.engine.ipc.quota import Adopted, Damaged, Quota
-from keepwarm.engine.sessions.cache.match import TokenBytes
+from keepwarm.engine.sessions.cache.match import NO_FILLER, Filler, TokenBytes
 from keepwarm.engine.sessions.cache.tree import ORIGIN, Point, Span, Tree
 from keepwarm.engine.sessions.format import disk, names
 from keepwarm.engine.sessions.format.container import DamagedError
@@ -89,8 +89,10 @@ class Catalog:
     def checkpoints(self, tokens: list[int]) -> list[Checkpoint]:
         return self._past_faults(lambda: self.tree.checkpoints(tokens))
 
-    def align_tokens(self, prompt: list[int], session: str) -> tuple[int, list[int]]:
-        return self._past_faults(lambda: self.tree.align_tokens(prompt, session))
+    def align_tokens(
+        self, prompt: list[int], session: str, filler: Filler = NO_FILLER
+    ) -> tuple[int, list[int]]:
+        return self._past_faults(lambda: self.tree.align_tokens(prompt, session, filler))
 
     def adopt_orphans(self, tokens: list[int]) -> None:
         """Tell the manager what they depend on, now that the gap before them is filled."""

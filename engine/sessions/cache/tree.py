@@ -15,7 +15,15 @@ from typing import NamedTuple
 
 import xxhash
 
-from keepwarm.engine.sessions.cache.match import Cursor, TokenBytes, by_id, follow, text_ahead
+from keepwarm.engine.sessions.cache.match import (
+    NO_FILLER,
+    Cursor,
+    Filler,
+    TokenBytes,
+    by_id,
+    follow,
+    text_ahead,
+)
 from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment, pack_tokens
 
 Fork = dict[bytes | int, list[Segment]]  # by their first token's bytes, or a special token's id
@@ -101,14 +109,17 @@ class Tree:
         )
         return sorted(found, key=lambda checkpoint: checkpoint.position)
 
-    def align_tokens(self, prompt: list[int], session: str) -> tuple[int, list[int]]:
+    def align_tokens(
+        self, prompt: list[int], session: str, filler: Filler = NO_FILLER
+    ) -> tuple[int, list[int]]:
         """As `match.align_tokens`, against the stored path that covers most of the prompt.
 
         Other tokens for the same text change a reply, so only the session's own may supply any.
         """
         left = given = len(prompt)
         while True:
-            reached = ((cursor.joint, segment) for segment, cursor in self._walk(prompt, session))
+            entered = self._walk(prompt, session, filler=filler)
+            reached = ((cursor.joint, segment) for segment, cursor in entered)
             (whole, position), last = max(reached, key=lambda r: r[0][0], default=((0, 0), None))
             if len(prompt) - whole >= left:
                 break
@@ -202,29 +213,33 @@ class Tree:
             yield start, digest.hexdigest()
 
     def _walk(
-        self, prompt: list[int], session: str = "", since: Point = ORIGIN
+        self,
+        prompt: list[int],
+        session: str = "",
+        since: Point = ORIGIN,
+        filler: Filler = NO_FILLER,
     ) -> Iterator[tuple[Segment, Cursor]]:
         """Every segment that the prompt enters, and how far it gets in there."""
         known = since.segment and self.segments.get(since.segment.id)
         if known and known.holds(since.position):
             pending = [(known, Cursor.at(since.position))]
         else:
-            pending = list(self._branches(ROOT, prompt, Cursor(), session))
+            pending = list(self._branches(ROOT, prompt, Cursor(), session, filler))
         for start, prefix in self._prefixes(prompt):
-            pending += self._branches(prefix, prompt, Cursor.at(start), session)
+            pending += self._branches(prefix, prompt, Cursor.at(start), session, filler)
         while pending:
             segment, cursor = pending.pop()
             tokens, forks = self._tokens_of(segment), self._forks.get(segment.id, {})
             for stop in sorted({segment.end, *(p for p in forks if p >= cursor.position)}):
                 ahead = tokens[cursor.position - segment.start : stop - segment.start]
-                cursor = follow(prompt, cursor, ahead, self._comparison(segment, session))
+                cursor = follow(prompt, cursor, ahead, self._comparison(segment, session), filler)
                 if cursor.position < stop:
                     break
-                pending += self._branches(segment.id, prompt, cursor, session)
+                pending += self._branches(segment.id, prompt, cursor, session, filler)
             yield segment, cursor
 
     def _branches(
-        self, parent: str, prompt: list[int], cursor: Cursor, session: str
+        self, parent: str, prompt: list[int], cursor: Cursor, session: str, filler: Filler
     ) -> Iterator[tuple[Segment, Cursor]]:
         fork = self._forks.get(parent, {}).get(cursor.position)
         if not fork or cursor.whole == len(prompt):
@@ -232,10 +247,14 @@ class Tree:
         longest = max(self._first_sizes)
         text = text_ahead(prompt, cursor, longest, self._token_bytes) if session else b""
         keys = [self._key(prompt[cursor.whole]), *(text[:size] for size in self._first_sizes)]
+        keys += [key for key in fork if filler.after(cursor.passed, key)] if filler else []
         for key in dict.fromkeys(keys):
             for child in fork.get(key, ()):
                 compared = self._comparison(child, session)
-                if follow(prompt, cursor, [child.first], compared).position > cursor.position:
+                if (
+                    follow(prompt, cursor, [child.first], compared, filler).position
+                    > cursor.position
+                ):
                     yield child, cursor
 
     def _comparison(self, segment: Segment, session: str) -> TokenBytes:

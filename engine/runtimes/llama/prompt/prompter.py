@@ -122,6 +122,19 @@ class Prompter:
             return list(dropwhile(self._vocabulary.token_bytes, tokens))
         return []
 
+    @cached_property
+    def empty_thinking(self) -> list[int]:
+        """What opens a reply without thinking, if the template leaves it out of earlier turns."""
+        asked = replace(GREETING, thinking=False)
+        later = [*asked.messages, Message("assistant", PLACEHOLDER), *asked.messages]
+        history = self._try_render(replace(asked, messages=later)) or PLACEHOLDER
+        with suppress(NativeError):
+            chat, before = self._template.render(asked), history.partition(PLACEHOLDER)[0]
+            block = chat.prompt.removeprefix(before)
+            if block != chat.prompt and any(end.strip() in block for end in chat.thinking_ends):
+                return self._vocabulary.tokenize(block, whole=False)
+        return []
+
     def _enforces(self, keyword: str) -> bool:
         """Whether the grammar of a call has that keyword of a string parameter."""
         constraint = {"enum": [PLACEHOLDER], "pattern": f"^{PLACEHOLDER}$"}[keyword]
@@ -134,7 +147,7 @@ class Prompter:
         """What the model sees. It has no grammar, for which schemas must be simplified first."""
         tools = [
             self._shown(json.dumps([tool.name, tool.description, tool.parameters]))
-            for tool in request.tools
+            for tool in request.listed_tools or request.tools
         ]
         if tools and not self.has_tools and request.tool_choice == "none":
             tools = []

@@ -33,9 +33,7 @@ class NextTurn:
     def render(self) -> Prompt:
         ended = self.prompt()
         tokens, points = ended.next_turn_prefix(self.reply), [self.before_reply]
-        return Prompt(
-            tokens, ended.sampler, branch_points=points, spans=ended.spans, adapters=ended.adapters
-        )
+        return replace(ended, tokens=tokens, parser=None, branch_points=points)
 
 
 class ReadAheads:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from keepwarm.engine.ipc.quota import DELETED, NO_ROOM, Hold, Holding, Tag
 from keepwarm.engine.runtimes.protocol import BatchEntry, KVCache
 from keepwarm.engine.sessions.cache.disclosure import Disclosure
-from keepwarm.engine.sessions.cache.match import align_tokens
+from keepwarm.engine.sessions.cache.match import Filler, align_tokens
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Save, Snapshot
 from keepwarm.engine.types.tokens import common_length
@@ -103,21 +103,22 @@ class Sequences:
         """Its prompt, with earlier replies in the tokens in which they were sampled."""
         assert job.session
         prompt, catalog, text = job.prompt.tokens, self._store.catalog, self._kv_cache.token_bytes
+        filler = Filler(job.prompt.empty_thinking, text)
 
         def disclosed(whole: int, tokens: list[int], turn_end: int) -> tuple[int, list[int]]:
             """The count of its tokens would tell as much as the length of a match."""
             matched = len(tokens) - (len(prompt) - whole)
             shown = replace(self.disclosure(job), tokens=tokens).of(matched, turn_end)
-            return (
-                (whole, tokens) if shown >= matched else align_tokens(prompt, tokens[:shown], text)
-            )
+            if shown >= matched:
+                return whole, tokens
+            return align_tokens(prompt, tokens[:shown], text, filler)
 
         found = []
         for own in (sequence for sequence in self._all if sequence.session == job.session):
-            whole, tokens = align_tokens(prompt, own.tokens + own.undecoded, text)
+            whole, tokens = align_tokens(prompt, own.tokens + own.undecoded, text, filler)
             is_turn = own.is_idle and tokens[: len(own.tokens)] == own.tokens
             found.append(disclosed(whole, tokens, len(own.tokens + own.undecoded) * is_turn))
-        whole, tokens = catalog.align_tokens(prompt, job.session.id)
+        whole, tokens = catalog.align_tokens(prompt, job.session.id, filler)
         is_plain = job.request.is_owner or tokens == prompt
         turn_end = len(tokens) if is_plain else catalog.last_end(tokens).position
         _, tokens = max([*found, disclosed(whole, tokens, turn_end)], key=lambda each: each[0])
