@@ -1,6 +1,8 @@
 """Whether a phone should be spared the work that nobody waits for."""
 
 import json
+import os
+import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -33,10 +35,18 @@ def read_battery(root: Path = host.ROOT) -> Battery | None:
         percent, tenths, status = ((folder / n).read_text() for n in ("capacity", "temp", "status"))
         return Battery(float(percent), float(tenths) / 10, status.strip() != "Discharging")
     with suppress(OSError, ValueError, LookupError, TypeError, subprocess.SubprocessError):
-        command = ["termux-battery-status"]
-        told = json.loads(
-            subprocess.check_output(command, timeout=TIMEOUT, stdin=subprocess.DEVNULL)
-        )
+        told = json.loads(ask_termux_api())
         is_plugged = told["plugged"] != "UNPLUGGED"
         return Battery(float(told["percentage"]), float(told["temperature"]), is_plugged)
     return None
+
+
+def ask_termux_api() -> bytes:
+    with subprocess.Popen(
+        ["termux-battery-status"], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, process_group=0
+    ) as script:
+        try:
+            return script.communicate(timeout=TIMEOUT)[0]
+        finally:
+            if script.returncode is None:  # it is the script's child that waits
+                os.killpg(script.pid, signal.SIGKILL)

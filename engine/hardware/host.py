@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, on Linux, on Android and in containers."""
+"""The cores and memory that this process may use: on Linux, Android, macOS and in containers."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ def default_threads(root: Path = ROOT) -> int:
     physical = {
         read(cpus / f"cpu{core}/topology/thread_siblings_list") or core for core in best_cores(root)
     }
-    limits = [len(physical), *cpu_quotas(root)]
+    limits = [mac_performance_cores() or len(physical), *cpu_quotas(root)]
     if is_android(root):
         limits.append(PHONE_THREADS)
     return max(1, min(limits))
@@ -55,6 +55,16 @@ def faster_clusters(clock: dict[int, int]) -> set[int]:
     slowest = min(clock.values())
     faster = {core for core in clock if clock[core] > 1.1 * slowest}
     return faster if len(faster) > 1 and slowest < LITTLE_CLOCK else set(clock)
+
+
+def mac_performance_cores() -> int:
+    """Only their number, as macOS lets no thread choose its core. 0 on other systems."""
+    levels = [f"hw.perflevel{level}" for level in range(sysctl_number("hw.nperflevels"))]
+    # An M5 Pro has its Performance cores on the second level, beneath its Super cores.
+    fast = levels[:1] + [
+        each for each in levels[1:] if sysctl_text(f"{each}.name") == "Performance"
+    ]
+    return sum(sysctl_number(f"{level}.physicalcpu") for level in fast or ["hw"])
 
 
 def processor(root: Path = ROOT) -> list[str]:
@@ -119,8 +129,14 @@ def total_memory(root: Path = ROOT) -> int:
 def available_memory(root: Path = ROOT) -> int:
     """What can be had without swapping. Cached files count as free, mapped weights among them."""
     kilobytes = read_table(root / "proc/meminfo").get("MemAvailable")
-    free = total_memory(root) if kilobytes is None else kilobytes * 1024
+    free = (mac_available_memory() or total_memory(root)) if kilobytes is None else kilobytes * 1024
     return max(0, min([free, *(limit - used for limit, used in memory_limits(root))]))
+
+
+def mac_available_memory() -> int:
+    kinds = "free", "purgeable", "pageable_external"  # the last are cached files
+    pages = sum(sysctl_number(f"vm.page_{kind}_count") for kind in kinds)
+    return pages * sysctl_number("hw.pagesize")
 
 
 def memory_limits(root: Path) -> Iterator[tuple[int, int]]:
@@ -144,6 +160,26 @@ def control_groups(root: Path, controller: str) -> Iterator[Path]:
             mount = root / "sys/fs/cgroup" / (controller if controllers else "")
             own = Path(name.lstrip("/"))
             yield from (mount / group for group in (own, *own.parents))
+
+
+def sysctl_number(name: str) -> int:
+    return int.from_bytes(sysctl(name), sys.byteorder)
+
+
+def sysctl_text(name: str) -> str:
+    return sysctl(name).rstrip(b"\0").decode()
+
+
+def sysctl(name: str) -> bytes:
+    """A value from macOS's kernel. Empty if it has none of that name, and on other systems."""
+    if sys.platform == "darwin":
+        import ctypes  # here, as it does not load in a Python that cross-builds for Android
+
+        value, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+        call = ctypes.CDLL(None).sysctlbyname
+        if call(name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0)) == 0:
+            return value.raw[: size.value]
+    return b""
 
 
 def read_table(path: Path) -> dict[str, int]:

@@ -1,10 +1,16 @@
+import ctypes
 import os
+import subprocess
 import sys
+from contextlib import suppress
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from keepwarm.engine.hardware import android, host, threads
 from keepwarm.engine.hardware.battery import read_battery
+from tests.serving import wait_until
 
 GB = 1 << 30
 ANDROID = {"system/bin/app_process": ""}
@@ -25,6 +31,11 @@ def clocks(*megahertz):
 
 def siblings(*lists):
     return per_core("topology/thread_siblings_list", lists)
+
+
+@pytest.fixture(autouse=True)
+def _on_linux(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
 
 
 @pytest.fixture
@@ -141,6 +152,56 @@ def test_a_system_with_no_proc_and_no_affinity_still_has_answers(tmp_path, monke
     assert host.available_memory(tmp_path) == host.total_memory(tmp_path) > 0
 
 
+@pytest.fixture
+def mac(tmp_path, monkeypatch):
+    """Gives the root of a Mac whose kernel has these values: text, or numbers of 32 bits."""
+
+    def build(cores, values):
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, *[ctypes.c_void_p] * 3, ctypes.c_size_t)
+        def sysctlbyname(name, out, size, *_):
+            if (value := values.get(name.decode())) is None:
+                return -1
+            raw = f"{value}\0".encode() if isinstance(value, str) else bytes(ctypes.c_int32(value))
+            ctypes.memmove(out, raw, len(raw))
+            ctypes.c_size_t.from_address(size).value = len(raw)
+            return 0
+
+        monkeypatch.setattr(sys, "platform", "darwin")
+        monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(sysctlbyname=sysctlbyname))
+        monkeypatch.setattr(os, "cpu_count", lambda: cores)
+        monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+        return tmp_path
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("levels", "count"),
+    [
+        ({"Performance": 4, "Efficiency": 4}, 4),  # M1
+        ({"Performance": 8, "Efficiency": 4}, 8),  # M2 Pro
+        ({"Super": 4, "Efficiency": 6}, 4),  # M5
+        ({"Super": 6, "Performance": 12}, 18),  # M5 Max
+        ({"Super": 2, "Performance": 4, "Efficiency": 6}, 6),
+    ],
+)
+def test_a_mac_computes_on_as_many_threads_as_it_has_fast_cores(mac, levels, count):
+    values = {"hw.nperflevels": len(levels), "hw.physicalcpu": sum(levels.values())}
+    for level, (name, cores) in enumerate(levels.items()):
+        values |= {f"hw.perflevel{level}.name": name, f"hw.perflevel{level}.physicalcpu": cores}
+    assert threads.usual(root=mac(sum(levels.values()), values)) == threads.Threads(count)
+
+
+def test_an_intel_mac_has_a_thread_for_each_physical_core(mac):
+    assert host.default_threads(mac(12, {"hw.physicalcpu": 6})) == 6
+
+
+def test_a_macs_available_memory_is_what_is_free_or_only_cached(mac):
+    pages = {"free": 900, "purgeable": 600, "pageable_external": 8500, "pageable_internal": 70000}
+    values = {f"vm.page_{kind}_count": count for kind, count in pages.items()}
+    assert host.available_memory(mac(8, values | {"hw.pagesize": 16384})) == 10000 * 16384
+
+
 def test_android_is_known_by_its_files_or_by_python(tmp_path, machine, monkeypatch):
     assert (host.is_android(tmp_path), android.advice(tmp_path)) == (False, [])
     assert host.is_android(machine(ANDROID))
@@ -193,3 +254,25 @@ def test_termux_api_tells_of_the_battery_where_the_files_do_not(machine, monkeyp
     assert read_battery(root) is None
     (root / "bin/termux-battery-status").chmod(0o755)
     assert read_battery(root) == (9, 30.5, False)
+
+
+def test_termux_api_without_its_app_leaves_no_process_behind(machine, monkeypatch):
+    script = '#!/bin/sh\nsleep 600 &\necho $! >"$0.new" && mv "$0.new" "$0.child"\nwait'
+    root = machine(ANDROID | {"bin/termux-battery-status": script})
+    (root / "bin/termux-battery-status").chmod(0o755)
+    monkeypatch.setenv("PATH", str(root / "bin"), prepend=os.pathsep)
+    noted, children = root / "bin/termux-battery-status.child", []
+
+    def time_out(process, timeout):
+        wait_until(noted.exists)
+        children.append(psutil.Process(int(noted.read_text())))
+        raise subprocess.TimeoutExpired(process.args, timeout)
+
+    def has_ended():
+        with suppress(psutil.NoSuchProcess):
+            return children[0].status() == psutil.STATUS_ZOMBIE
+        return True
+
+    monkeypatch.setattr(subprocess.Popen, "communicate", time_out)
+    assert read_battery(root) is None
+    wait_until(has_ended)
