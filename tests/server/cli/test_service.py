@@ -106,13 +106,37 @@ def test_systemd_is_told_to_start_it_at_login_until_it_is_removed(linux):
     ]
 
 
-def test_it_keeps_the_flags_and_only_the_variables_that_are_settings(mac):
-    mac.env |= {"KEEPWARM_API_KEY": "sesame", "OTHER_SECRET": "x"}
+KEPT = {
+    "KEEPWARM_API_KEY": "sesame",
+    "HF_TOKEN": "hf_sesame",
+    "https_proxy": "http://jo:sesame@127.0.0.1:9",
+    "NO_PROXY": "localhost",
+    "LD_LIBRARY_PATH": "/opt/cuda/lib",
+    "ADSP_LIBRARY_PATH": "/a;/b",
+    "GGML_VK_VISIBLE_DEVICES": "1",
+    "VK_DRIVER_FILES": "/a driver.json",
+    "CUDA_VISIBLE_DEVICES": "",
+}
+
+
+def test_systemds_unit_has_no_secret_and_its_server_gets_them_all(linux):
+    linux.env |= KEPT
+    assert "sesame" not in service(linux, "install") + (linux.home / UNIT).read_text()
+    variables = (linux.home / UNIT).with_suffix(".env")
+    assert variables.stat().st_mode & 0o077 == 0
+    seen = subprocess.check_output([*LAUNCHER, variables, "/", shutil.which("env")], env={})
+    assert {f"{name}={value}" for name, value in KEPT.items()} < set(seen.decode().splitlines())
+    service(linux, "remove")
+    assert not variables.exists()
+
+
+def test_it_keeps_the_flags_and_only_the_variables_that_the_server_depends_on(mac):
+    mac.env |= KEPT | {"OTHER_SECRET": "x"}
     write_gguf(mac.home / ".local/share/keepwarm/models/a-model.gguf")
     flags = ["--port", "9000", "a-model", "--system", " ".join(AWKWARD), "--threads=2"]
     assert "sesame" not in service(mac, "install", *flags)
     assert agent(mac)["ProgramArguments"] == [*SERVE, *flags]
-    assert agent(mac)["EnvironmentVariables"] == {"KEEPWARM_API_KEY": "sesame"}
+    assert agent(mac)["EnvironmentVariables"] == KEPT
 
 
 @pytest.mark.parametrize(
@@ -175,7 +199,7 @@ def test_runits_script_passes_every_word_on_unchanged(awkward_job):
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 def test_systemd_reads_every_word_of_the_unit_unchanged(awkward_job, tmp_path):
-    (path := tmp_path / "keepwarm.service").write_text(unit(awkward_job))
+    (path := tmp_path / "keepwarm.service").write_text(unit(awkward_job, tmp_path / "a.env"))
 
     def verify(level):
         env = os.environ | {"XDG_RUNTIME_DIR": str(tmp_path), "SYSTEMD_LOG_LEVEL": level}
@@ -184,11 +208,10 @@ def test_systemd_reads_every_word_of_the_unit_unchanged(awkward_job, tmp_path):
 
     assert "keepwarm.service" not in verify("warning").stderr
     dump = verify("debug").stdout
-    assert f"Environment: K={''.join(AWKWARD)}\n" in dump
     # The dump quotes as a shell does, but writes a newline as \n. $$ becomes $ only at the start.
     line = dump.partition("Command Line: ")[2].partition("\n")[0]
     words = [word.replace("\\$", "$").replace("$$", "$") for word in shlex.split(line)]
-    wanted = [*LAUNCHER, str(awkward_job.folder), *awkward_job.command]
+    wanted = [*LAUNCHER, str(tmp_path / "a.env"), str(awkward_job.folder), *awkward_job.command]
     assert words == [word.replace("\n", "\\n") for word in wanted]
 
 

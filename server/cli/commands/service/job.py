@@ -1,6 +1,7 @@
 """Turn the words after `keepwarm service install` into the job that the service runs."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -13,13 +14,14 @@ from keepwarm.server.cli.commands.service.manager import Job
 from keepwarm.server.cli.common import Parser, require_model_folders
 from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.config import options
-from keepwarm.server.config.load import CONFIG_VARIABLE, load_config
+from keepwarm.server.config.load import load_config
 
-# A service has none of the shell's variables. These decide the settings and where the files are.
-VARIABLES = (
-    *(CONFIG_VARIABLE, *(option.variable for option in options.ALL.values())),
-    *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
-    *("HF_ENDPOINT", "HF_HOME", "HF_HUB_CACHE", "LLAMA_CACHE", "OLLAMA_MODELS"),
+# A service has none of the shell's variables, so those that the server depends on are copied.
+KEPT = (
+    "KEEPWARM_.*",
+    "XDG_(CACHE|CONFIG|DATA|STATE)_HOME|HF_.*|LLAMA_CACHE|OLLAMA_MODELS",  # the files
+    "(LD|ADSP)_LIBRARY_PATH|(GGML|VK|CUDA|OCL|HIP|HSA|ROCR)_.*",  # the drivers
+    "(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|AWS_.*",  # the network
 )
 PATH_SETTINGS = ("config", *(name for name, option in options.ALL.items() if option.kind is Path))
 
@@ -37,7 +39,8 @@ def plan(words: Sequence[str]) -> Job:
         require_model_folders(config.engine)
     for name in filterfalse(is_path, flags.words):  # a service cannot ask
         find_or_pull(Catalog(config.engine, files), name, config.engine, flags.yes)
-    environment = {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
+    # An empty value counts: CUDA_VISIBLE_DEVICES= hides every GPU.
+    environment = {name: os.environ[name] for name in sorted(os.environ) if is_kept(name)}
     needs_this_folder = has_relative_path(flags, [*words, *environment.values()])
     return Job(
         # -P keeps the folder's own modules from being imported.
@@ -45,6 +48,10 @@ def plan(words: Sequence[str]) -> Job:
         folder=Path.cwd() if needs_this_folder else Path.home(),
         environment=environment,
     )
+
+
+def is_kept(name: str) -> bool:
+    return name.isidentifier() and any(re.fullmatch(pattern, name) for pattern in KEPT)
 
 
 def has_relative_path(flags: Namespace, words: Sequence[str]) -> bool:

@@ -1,5 +1,6 @@
 """What the service managers have in common."""
 
+import shlex
 import shutil
 import subprocess
 import time
@@ -19,6 +20,11 @@ class Job:
     command: Sequence[str]
     folder: Path
     environment: Mapping[str, str]
+
+    def exports(self) -> str:
+        """The environment, as a shell's commands."""
+        pairs = (shlex.quote(f"{name}={value}") for name, value in self.environment.items())
+        return "".join(f"export {pair}\n" for pair in pairs)
 
 
 class Manager(Protocol):
@@ -67,6 +73,6 @@ def wait_for(condition: Callable[[], bool], seconds: float, failure: str) -> Non
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Only its owner may read a definition, since it can hold the API key."""
+    """Only its owner may read it, since it can hold keys and tokens."""
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, [content], durable=True)

@@ -88,10 +88,5 @@ class Runit:
 
 
 def run_script(job: Job) -> str:
-    lines = [
-        "exec 2>&1",
-        "termux-wake-lock",
-        *(f"export {shlex.quote(f'{name}={value}')}" for name, value in job.environment.items()),
-        f"cd {shlex.quote(str(job.folder))} && exec {shlex.join(job.command)}",
-    ]
-    return "\n".join(lines) + "\n"
+    start = f"cd {shlex.quote(str(job.folder))} && exec {shlex.join(job.command)}"
+    return f"exec 2>&1\ntermux-wake-lock\n{job.exports()}{start}\n"

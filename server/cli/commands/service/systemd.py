@@ -17,14 +17,15 @@ from keepwarm.server.cli.common import CommandError
 UNIT = "keepwarm.service"
 SYSTEMCTL = ("systemctl", "--user")
 # systemd refuses a quote in a program's path, and has no escapes for WorkingDirectory.
-LAUNCHER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
+# It also shows a unit's Environment to whoever asks, so the variables are in a file of their own.
+LAUNCHER = ("/bin/sh", "-c", '. "$0" && cd "$1" && shift && exec "$@"')
 TEMPLATE = """\
 # Written by `keepwarm service install`.
 [Unit]
 Description=keepwarm, a server for local models
 
 [Service]
-{environment}ExecStart={command}
+ExecStart={command}
 SyslogIdentifier=keepwarm
 Restart=on-failure
 RestartSec=5
@@ -44,6 +45,7 @@ class Systemd:
     def __init__(self) -> None:
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         self.definition = config.absolute() / "systemd/user" / UNIT
+        self.variables = self.definition.with_suffix(".env")
         self.log_command = "journalctl --user --unit keepwarm --follow"
 
     def install(self, job: Job) -> None:
@@ -52,7 +54,8 @@ class Systemd:
                 f"systemd is not running for this user ({complaint(done)}). "
                 "Log in without su or sudo, or run `keepwarm serve` yourself."
             )
-        write_private(self.definition, os.fsencode(unit(job)))
+        write_private(self.variables, os.fsencode(job.exports()))
+        write_private(self.definition, os.fsencode(unit(job, self.variables)))
         # By its path, since systemd may not have this shell's XDG_CONFIG_HOME. It reloads too.
         call(*SYSTEMCTL, "enable", self.definition)
         self.restart()
@@ -70,17 +73,16 @@ class Systemd:
         self.stop()
         call(*SYSTEMCTL, "disable", UNIT)
         self.definition.unlink(missing_ok=True)
+        self.variables.unlink(missing_ok=True)
         call(*SYSTEMCTL, "daemon-reload")
 
     def is_running(self) -> bool:
         return attempt(*SYSTEMCTL, "is-active", UNIT).returncode == 0
 
 
-def unit(job: Job) -> str:
-    words = [*LAUNCHER, str(job.folder), *job.command]
-    variables = (quote(f"{name}={value}") for name, value in job.environment.items())
+def unit(job: Job, variables: Path) -> str:
+    words = [*LAUNCHER, str(variables), str(job.folder), *job.command]
     return TEMPLATE.format(
-        environment="".join(f"Environment={variable}\n" for variable in variables),
         command=" ".join(quote(word.replace("$", "$$")) for word in words),
         stop_seconds=STOP_SECONDS,
     )
