@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
+from keepwarm.engine.hardware import host
 from keepwarm.engine.models.companions import PROJECTOR
 from keepwarm.engine.models.naming import model_id, shard_names
 from keepwarm.engine.models.references import Reference, has_label
 from keepwarm.engine.types.errors import NotFoundError
 
 PREFERRED = ("Q4_K_M", "Q8_0", "Q4_0", "MXFP4")
+ON_A_PHONE = ("Q4_K_M", "Q4_0", "Q8_0", "MXFP4")  # it is short of memory and bandwidth
 SMALLER = ("Q4_K_S", "IQ4_XS", "Q4_0", "Q3_K_M", "Q3_K_S", "Q2_K")
 ACCESSORY = re.compile(f"{PROJECTOR.pattern}|imatrix|^(mtp|dflash|eagle3|dspark)-", re.IGNORECASE)
 BESIDE_WEIGHTS = 1.1, 600 << 20  # a factor and a sum, for the smallest context and the rest
@@ -50,7 +52,8 @@ def choose(
         exact = [model for model in models if label.lower() == model_id(model.name).lower()]
         return exact or [model for model in models if has_label(str(model), label)]
 
-    for label in [wanted] if wanted else PREFERRED:
+    preferred = ON_A_PHONE if host.is_android() else PREFERRED
+    for label in [wanted] if wanted else preferred:
         if len(matching := labelled(label)) > 1:
             choices = ", ".join(map(str, matching))
             raise NotFoundError(
@@ -60,5 +63,5 @@ def choose(
             smaller = [] if wanted else [model for each in SMALLER for model in labelled(each)[:1]]
             return next((m for m in matching + smaller if fits(models[m], memory)), matching[0])
     choices = ", ".join(model_id(model.name) for model in models)
-    missing = wanted or " or ".join(PREFERRED[:2])
+    missing = wanted or " or ".join(preferred[:2])
     raise NotFoundError(f"{name} has no {missing} model. After {name}:, name one: {choices}")
