@@ -66,6 +66,8 @@ def make_plan(info: ModelInfo, settings: Settings, tuned: Choice) -> Plan:
     own = overlay(starter.defaults_for(info), settings.for_model(info.id))
     tuned = tuned.beneath(own)
     chosen = name_backends(info, tuned.fill(own))
+    if host.is_android() and {chosen.backend, chosen.prefill_backend} - {None, "cpu"}:
+        info = replace(info, lazy_size=0)  # a phone's GPU or NPU has all the weights read at once
     plan = plan_in_memory(info, settings, tuned, chosen)
     gpu_budget = min(gpu_memory(chosen, settings.state), settings.max_gpu_memory or sys.maxsize)
     if not gpu_budget or chosen.prefill_backend:

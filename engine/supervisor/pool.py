@@ -15,6 +15,7 @@ from keepwarm.engine.models.stamps import files_stamp
 from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state.digest_cache import DigestCache
 from keepwarm.engine.state.savings import Savings
+from keepwarm.engine.supervisor import gpus
 from keepwarm.engine.supervisor.backend_selection import Placement
 from keepwarm.engine.supervisor.cancellation import current
 from keepwarm.engine.supervisor.companions import Companions, companions_of, with_companions
@@ -208,6 +209,7 @@ class Pool:
         return {r.info.id: r for r in self._residents if not r.worker.retired}
 
     def _start(self, info: ModelInfo, companions: Companions) -> WorkerProcess:
+        gpus.forget_failures()
         plan = with_draft_model(self.plan(info), info, self._settings)
         plan = with_companions(plan, companions, self._settings)
         require_possible(plan)

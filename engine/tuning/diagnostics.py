@@ -4,7 +4,7 @@ import os
 import platform
 from dataclasses import dataclass, replace
 
-from keepwarm.engine.hardware import android, host, threads
+from keepwarm.engine.hardware import android, drivers, host, threads
 from keepwarm.engine.hardware.battery import read_battery
 from keepwarm.engine.hardware.libraries import (
     accelerators,
@@ -88,7 +88,9 @@ def diagnose(settings: Settings, *, forget_probes: bool = False) -> Findings:
         cpu = Cpu(f"{path or 'No library'} does not load. {error}", [])
     names = dict.fromkeys([*accelerators(), *OPTIONAL])
     return Findings(
-        processor=" ".join(host.processor()),
+        processor=" ".join(
+            [*host.processor(), host.sysctl_text("machdep.cpu.brand_string")]
+        ).strip(),
         cores=os.cpu_count() or 1,
         allowed_cores=sorted(host.allowed_cores()),
         big_cores=sorted(host.best_cores()),
@@ -116,6 +118,8 @@ def diagnose_backend(name: str, settings: Settings) -> Backend:
         devices = probes.run(ListDevices(replace(own, backend=name)), probes.TIMEOUT)
     except EngineError as error:
         return Backend(name, [], str(error))
+    if name != "rpc":
+        devices = [f"{d} (software, not a GPU)" if drivers.is_software(d) else d for d in devices]
     named, because = named_backend(own), None
     if name not in (named, (own.prefill_backend or "").lower()):
         if named:

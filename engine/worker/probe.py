@@ -14,7 +14,6 @@ from keepwarm.engine.ipc.probe_tasks import (
     MeasureRates,
     Rates,
 )
-from keepwarm.engine.models.footprint import GPU_MARGIN
 from keepwarm.engine.runtimes.llama import devices
 from keepwarm.engine.runtimes.llama.native import NativeError
 from keepwarm.engine.runtimes.llama.outputs import outputs
@@ -30,8 +29,7 @@ def perform(task: object) -> object:
         case ListDevices(settings):
             return [device.description for device in devices.choose(settings)]
         case MeasureGpus(settings):
-            dedicated = (gpu for gpu in devices.choose(settings) if not gpu.integrated)
-            return sum(max(0, gpu.memory - GPU_MARGIN) for gpu in dedicated)
+            return devices.own_memory(settings)
         case ComputeOutputs(load):
             return outputs(load)
         case MeasureRates(load):

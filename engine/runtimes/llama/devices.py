@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from keepwarm.engine.hardware import drivers
 from keepwarm.engine.hardware.libraries import backend_libraries
 from keepwarm.engine.ipc.messages import Load, Sizes
 from keepwarm.engine.models.footprint import GPU_MARGIN, WORKER
@@ -37,9 +38,24 @@ def choose(settings: ModelSettings) -> list[Device]:
         return []
     os.environ.update(driver_variables(settings))
     found = [device for device in devices_of(backend, tuple(settings.rpc or ())) if device.gpu]
+    if backend == "opencl":  # it takes any device with Intel in its name, a processor too
+        found = [device for device in found if not drivers.is_software(device.description)]
     if not found:
-        raise ModelError("It found no device that it supports.")
+        raise unusable(backend, "It found no device that it supports.")
     return [device for device in found if not device.integrated] or found
+
+
+def own_memory(settings: ModelSettings) -> int:
+    """Of the devices that do not share the machine's, less a margin on each."""
+    cards = [gpu for gpu in choose(settings) if not gpu.integrated]
+    if not all(card.memory for card in cards):  # as CUDA answers while a card is full
+        raise ModelError("Its driver does not tell how much memory it has.")
+    real = (card for card in cards if not drivers.is_software(card.description))
+    return sum(max(0, card.memory - GPU_MARGIN) for card in real)
+
+
+def unusable(backend: str, why: str) -> ModelError:
+    return ModelError(f"{why} {drivers.missing_step(backend)}".strip())
 
 
 def sizes_that_fit(load: Load) -> Sizes | None:
@@ -55,13 +71,14 @@ def free_memory(gpus: list[Device]) -> int:
 
 
 def driver_variables(settings: ModelSettings) -> dict[str, str]:
+    # Where the NPU finds the half of the Hexagon backend that runs on it.
+    npu_folders = [str(LIBRARIES), *os.environ.get("ADSP_LIBRARY_PATH", "").split(";")]
     variables = {
         "GGML_VK_DISABLE_DEVICE_ADDRESS": settings.vulkan_device_address is False,
         "GGML_VK_SUBMIT_MFLOPS": settings.vulkan_submit_mflops,
         "GGML_VK_QUEUE_PRIORITY": settings.vulkan_priority,
         "GGML_VK_SPLIT_ROWS": settings.vulkan_split_rows,
-        # Where the Hexagon backend finds the libraries that it runs on the NPU.
-        "ADSP_LIBRARY_PATH": os.environ.get("ADSP_LIBRARY_PATH") or LIBRARIES,
+        "ADSP_LIBRARY_PATH": ";".join(dict.fromkeys(filter(None, npu_folders))),
     }
     return {name: str(value) for name, value in variables.items() if value}
 
@@ -70,10 +87,11 @@ def driver_variables(settings: ModelSettings) -> dict[str, str]:
 def devices_of(backend: str, servers: tuple[str, ...]) -> list[Device]:
     """The devices that loading the backend adds. Its ggml name differs from its library's name."""
     known = len(from_json(bridge.kw_devices()))
+    drivers.load_vendors_driver(backend)
     try:
         load(backend)
     except NativeError as error:
-        raise ModelError(f"Its library cannot be loaded: {error}.") from error
+        raise unusable(backend, f"Its library cannot be loaded: {error}.") from error
     for address in servers if backend == "rpc" else ():
         if not bridge.kw_add_rpc_server(address.encode()):
             raise ModelError(f"No RPC server of this version answers at {address}.")

@@ -1,9 +1,10 @@
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from keepwarm.engine.hardware.libraries import library_folder
+from keepwarm.engine.hardware.libraries import backend_libraries, library_folder
 from keepwarm.engine.supervisor.cpu_check import suitable_libraries
 from tests.standins import ROOT
 
@@ -41,3 +42,18 @@ def set_fault(mock_library, tmp_path, monkeypatch):
     monkeypatch.setenv("GGML_BACKEND_PATH", str(mock_library))
     monkeypatch.setenv("MOCK_GPU_FAULT", str(tmp_path / "fault"))
     return (tmp_path / "fault").write_text
+
+
+@pytest.fixture
+def pose(mock_library, set_fault, tmp_path, monkeypatch):
+    """Returns a function that makes the mock GPU a real backend's device, as ggml reports it."""
+
+    def as_device(backend, name, mebibytes):
+        if backend in backend_libraries():
+            pytest.skip(f"this build has the real {backend}")
+        library = shutil.copy(mock_library, tmp_path / f"libggml-{backend}.so")
+        monkeypatch.setenv("GGML_BACKEND_PATH", str(library))
+        monkeypatch.setenv("MOCK_GPU_NAME", name)
+        monkeypatch.setenv("MOCK_GPU_MIB", str(mebibytes))
+
+    return as_device

@@ -1,5 +1,5 @@
 // A backend that calls itself a GPU and computes on the CPU. The file that MOCK_GPU_FAULT names
-// says how it misbehaves at the moment.
+// says how it misbehaves at the moment. MOCK_GPU_NAME and MOCK_GPU_MIB make it pose as a real one.
 #include "ggml-backend-impl.h"
 
 #include <cstdlib>
@@ -65,5 +65,11 @@ extern "C" ggml_backend_reg_t ggml_backend_init() {
     device.iface.get_description = [](ggml_backend_dev_t) { return "a mock GPU"; };
     device.iface.get_type        = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; };
     device.iface.init_backend    = start;
+    if (std::getenv("MOCK_GPU_NAME")) {
+        device.iface.get_description = [](ggml_backend_dev_t) -> const char * { return std::getenv("MOCK_GPU_NAME"); };
+        device.iface.get_memory      = [](ggml_backend_dev_t, size_t * free, size_t * total) {
+            *free = *total = faulty("silent") ? 0 : std::stoull(std::getenv("MOCK_GPU_MIB")) << 20;
+        };
+    }
     return &mock;
 }
