@@ -4,6 +4,7 @@ So no list says which tests are quick, and none can be out of date.
 """
 
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -37,7 +38,8 @@ def quick(request):
         if is_on := request.config.getoption("quick"):
             sys.addaudithook(watch)
             for name in STARTS_ONE_ELSEWHERE:
-                patch.setattr(name, leave)
+                with suppress(ModuleNotFoundError):  # Termux has no Playwright
+                    patch.setattr(name, leave)
         yield
     is_on = False  # a hook cannot be removed
 
