@@ -5,7 +5,6 @@ markdown-it escapes all of the text, so the only tags are those that it writes i
 """
 
 import io
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,14 +19,13 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType
 
 from keepwarm.server.http.errors import invalid
-from keepwarm.server.web import formulas, syntax
+from keepwarm.server.web import formulas, literal, syntax, tables
 
 MOST_TOKENS = 100_000
 MOST_NESTING = 90  # at 100, markdown-it drops the text without a word
 # Of the processor's time. markdown-it reads text again for each level of brackets or quotation
 # around it, so some text costs a hundred times what prose does.
 MOST_SECONDS = 1
-SAFE_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 # More text can change the last block, and can join it to the one before: "1. a\n\n2" + ". b".
 OPEN_BLOCKS = 2
 
@@ -41,19 +39,16 @@ class Rendering:
     rest: str  # the source of `open`
 
 
-def _anchor(address: str) -> str:
-    """markdown-it lets an empty address through, which would reload the page."""
-    return f'<a href="{escapeHtml(address)}">' if address else "<a>"
-
-
 class _Renderer(RendererHTML):
-    def link_open(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
-        return _anchor(str(tokens[idx].attrs["href"]))
+    def list_item_open(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
+        """It keeps its number, unless that is the 1 that Markdown allows for every item."""
+        number = tokens[idx].info
+        return "<li>" if number in ("", "1") else f'<li value="{number}">'
 
     def image(self, tokens: Sequence[Token], idx: int, *_: object) -> str:
         """As a link, because an image's address could carry the chat to another host."""
-        address = str(tokens[idx].attrs["src"])
-        return f"{_anchor(address)}{escapeHtml(tokens[idx].content or address)}</a>"
+        address = escapeHtml(str(tokens[idx].attrs["src"]))
+        return f'<a href="{address}">{escapeHtml(tokens[idx].content) or address}</a>'
 
     def formula(self, tokens: Sequence[Token], idx: int, _: object, env: EnvType) -> str:
         _check_time(env)
@@ -64,7 +59,7 @@ class _Renderer(RendererHTML):
 
 class _Parser(MarkdownIt):
     def validateLink(self, url: str) -> bool:  # noqa: N802
-        return SAFE_LINK.match(url) is not None
+        return literal.SAFE_LINK.match(url) is not None
 
     def normalizeLinkText(self, link: str) -> str:  # noqa: N802
         """As it was written: decoded, an address can look like another's."""
@@ -96,7 +91,8 @@ _parser.block.ruler.before("table", "limit", _refuse_too_much)
 # As an "alt" it is also called for each line that a block looks ahead at.
 _parser.block.ruler.before("table", "time", _refuse_too_slow, {"alt": ["paragraph", "blockquote"]})
 _parser.inline.ruler.after("text", "time", _refuse_too_slow)
-syntax.extend(_parser)
+for _rules in syntax, literal, tables:
+    _rules.extend(_parser)
 
 
 def render(text: str) -> Rendering:
@@ -105,6 +101,8 @@ def render(text: str) -> Rendering:
     for token in tokens:
         if style := token.attrs.pop("style", None):  # the page's policy forbids inline styles
             token.attrs["class"] = str(style).removeprefix("text-align:")
+        if token.type == "fence" and len(token.info.split()) > 1:  # the class has only one word
+            token.attrs["title"] = token.info.strip()
     first_lines = {
         i: token.map[0] for i, token in enumerate(tokens) if token.map and not token.level
     }

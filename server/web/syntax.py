@@ -10,14 +10,15 @@ from mdit_py_plugins.texmath.index import RuleDictType, make_inline_func
 
 # linkify-it would read on through code, quotation marks and Chinese punctuation.
 ADDRESS = re.compile(r"[^\s`\u2018-\u201f\u3000-\u303f\uff00-\uff20]{0,2000}")
-BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
+# One that stands apart is being spoken of: "the <br> tag".
+BREAK = re.compile(r"""(?<=[^\s"'(])<br ?/?>|<br ?/?>(?=\w)""", re.IGNORECASE)
 # By their opening. texmath's own patterns take "$HOME/$USER" for a formula, and miss one that is
 # displayed within a line. Lengths are bounded, so that many unclosed ones take linear time.
 FORMULAS = {
     r"\(": r"\\\(((?:(?!\\\().){1,1000}?)\\\)",
     r"\[": r"\\\[((?:(?!\\\[).){1,2000}?)\\\]",
     "$$": r"\$\$([^$]{1,2000})\$\$",
-    "$": r"(?<![\w$])\$((?!\s)[^$`\n]{1,500})(?<![\s\\])\$(?![a-zA-Z0-9_{(])",  # Pandoc's rule
+    "$": r"(?<![\w$\\])\$((?!\s)[^$`\n]{1,500})(?<![\s\\])\$(?![a-zA-Z0-9_{(])",  # Pandoc's rule
 }
 DISPLAY_ENDS = {r"\[": r"\]", "$$": "$$"}
 ENDS = {**DISPLAY_ENDS, r"\(": r"\)", "$": "$"}

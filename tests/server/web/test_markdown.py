@@ -1,5 +1,6 @@
 """The renderer and the page's routes, without a browser."""
 
+import html
 import re
 import subprocess
 import sys
@@ -29,6 +30,7 @@ FRAGMENTS = (
         "//a.example",
     ),
     *("\\(", "\\)", "\\[", "\\]", "$", "$$", "^", "{", "}", "\\frac", "\\text{", "<br>"),
+    *("*", "_", "+ ", "C:", "\\|"),
     *(ATTACK, "</pre>", "<!--", '" onclick="a'),
 )
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join)
@@ -56,7 +58,7 @@ class Harmless(HTMLParser):
             assert dict(attrs).keys() <= MATH_ATTRIBUTES
             return
         assert TAGS.fullmatch(tag)
-        assert dict(attrs).keys() <= {"class", "href", "start", "title"}
+        assert dict(attrs).keys() <= {"class", "href", "start", "title", "value"}
         assert dict(attrs).get("href", "https://").startswith(("https://", "http://", "mailto:"))
 
 
@@ -141,6 +143,69 @@ def test_any_formula_gives_only_harmless_tags(source):
 )
 def test_what_models_write_beyond_commonmark(text, wanted):
     assert wanted in "".join(blocks(text))
+
+
+def shown(text):
+    return html.unescape(re.sub("<[^>]*>", "", "".join(blocks(text)))).strip()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2*3*4 = 24", "5*x + 3*y", "(a+b)*(c+d)*e", "x**2 + y**2", "a[i]*b[j]*c", "长*宽*高"),
+        *("f(*args, **kwargs) is x*y or x**2", "COUNT(*) and COUNT(*)", "'*' or '*'", ".*a.*"),
+        *("src/*.py and lib/*.js", '"*.py" or "*.js"', "**/*.ts and a/**/b", "*p = dir/*"),
+        *("__init__.py", 'if __name__ == "__main__":', "a.__dict__", "_version_.py", "a_b_c"),
+        *(r"C:\Users\me\_files", r"C:\Program Files\#1", r"\\host\share\$x", r"dir\_a", r"D:\*.*"),
+        *(r"\d+\.\d+\$", r"¯\_(ツ)_/¯", r"\"quoted\" \{a\} \\", "C:\\temp\\\nand make \\\nall"),
+        *("&nbsp; or &lt; or &#65;", "the <br> tag", "calls[0]()", 'calls[0]("a")', "![a]()"),
+        *("1984.", ">= 5", ">5 years", ">>> 1 + 1", "+ 34", "*"),
+    ],
+)
+def test_text_that_only_looks_like_markup_is_shown_as_written(text):
+    assert shown(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("*a* (**b**), _c_ __d e__", "<em>a</em> (<strong>b</strong>), <em>c</em> <strong>d e<"),
+        ("***a*** **b *c***", "<em><strong>a</strong></em> <strong>b <em>c</em></strong>"),
+        ('**"A":** *...b* **C**at', "&quot;:</strong> <em>...b</em> <strong>C</strong>at"),
+        ("这是**重点**内容", "这是<strong>重点</strong>内容"),
+        ("**2*3*4** **__init__.py**", "<strong>2*3*4</strong> <strong>__init__.py</strong>"),
+        (r"**C:\dir\**", "<strong>C:\\dir\\</strong>"),
+        (r"1\. \*a\* \_b\_ \$5 \#1", "<p>1. *a* _b_ $5 #1</p>"),
+        ("3. a\n7. b", '<li value="7">b'),
+        ("1. a\n1. b", "<li>a</li>\n<li>b"),
+        ("```sh rm -r a\n```", 'title="sh rm -r a"'),
+        ("a<br>b", "a<br>\nb"),
+    ],
+)
+def test_markup_is_still_markup(text, wanted):
+    assert wanted in "".join(blocks(text))
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| $P(A|B)$ | last |", ["P(A|B)", "last"]),
+        (r"| $P(A\|B)$ | \(|x|\) |", ["P(A|B)", "|x|"]),
+        (r"| $\|x\|$ | a \| b |", ["‖x‖", "a | b"]),
+        ("| `a || b` | `c \\| d` |", ["a || b", "c | d"]),
+        ("| $5 | 6$ |", ["$5", "6$"]),
+        ("| <br> | a <br> b |", ["<br>", "a\n b"]),
+    ],
+)
+@pytest.mark.parametrize("table", ["| a | b |\n|-|-|\n{}", "> {}\n> |-|-|"], ids=["body", "head"])
+def test_a_bar_in_code_or_a_formula_ends_no_cell(table, row, cells):
+    found = re.findall("<t[dh]>(.*?)</t[dh]>", "".join(blocks(table.format(row))), re.DOTALL)
+    assert [html.unescape(re.sub("<[^>]*>", "", cell)) for cell in found[-2:]] == cells
+
+
+@given(st.lists(st.sampled_from(["|", " ", "\\|", "`", "w", "w", "*"]), max_size=20).map("".join))
+def test_no_row_loses_a_word(row):
+    assert shown(f"a|b\n-|-\n|{row}").count("w") == row.count("w")
 
 
 def test_the_server_starts_without_the_renderers_libraries():
