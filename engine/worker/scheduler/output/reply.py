@@ -69,10 +69,10 @@ class ReplyWriter:
         return list(self._parse(self._parser, last=False)) if self._parser and behind else []
 
     def finish(self) -> list[Delta]:
+        """Half a character is left out, so that a reply that goes on from here can write it."""
         if self.stop:
             return []
-        self._pieces.append((text := self._decoder.decode(b"", final=True), NO_TOKEN))
-        deltas = list(self._parse(self._parser, last=True) if self._parser else self._say(text))
+        deltas = list(self._parse(self._parser, last=True)) if self._parser else []
         if held := self._filter.flush():
             self._sent.append(held)
             deltas.append(ContentDelta(held))

@@ -29,11 +29,8 @@ def test_however_the_bytes_are_cut_the_text_ends_at_the_first_stop(text, stops, 
     assert "".join(delta.text for delta in deltas) == (text[: min(hits)[1]] if hits else text)
 
 
-def test_a_reply_that_ends_inside_a_character_is_still_valid_text():
-    assert write(ReplyWriter(None, []), [b"a\xf0\x9f"]) == [
-        ContentDelta("a"),
-        ContentDelta("\ufffd"),
-    ]
+def test_a_reply_that_ends_inside_a_character_leaves_it_out():
+    assert write(ReplyWriter(None, []), [b"a\xf0\x9f"]) == [ContentDelta("a")]
 
 
 class FailingParser:
