@@ -21,6 +21,7 @@ from keepwarm.engine.ipc.messages import (
 )
 from keepwarm.engine.models import deletion
 from keepwarm.engine.models.catalog import is_path
+from keepwarm.engine.models.downloads import Downloads
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
@@ -71,6 +72,7 @@ class Engine:
         self._sessions = Sessions(self._storage)
         self._pool = Pool(settings, self._storage)
         self.records = self._storage.records
+        self.downloads = Downloads(settings.models, lambda: memory_budget(settings))
         self._closing = threading.Event()
         self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
         self._housekeeper.start()
@@ -170,14 +172,20 @@ class Engine:
         return template_source(info, self._settings.for_model(info.id).template)
 
     def pull(
-        self, reference: str, progress: Callable[[int, int], None] = lambda *_: None
+        self,
+        reference: str,
+        progress: Callable[[int, int], None] = lambda *_: None,
+        approve: Callable[[str], None] = lambda _: None,
     ) -> ModelStatus:
-        """From Hugging Face into the first models folder. `progress` gets bytes and a total."""
+        """From Hugging Face into the first models folder. `progress` gets bytes and a total.
+
+        `approve` is first told what would be downloaded. Either may raise, which ends the pull.
+        """
         from keepwarm.engine.models.pull import Wishes, pull  # slow to import
 
         if not self._settings.models:
             raise InvalidRequestError("There is no models folder to pull into.", "model")
-        wishes = Wishes(memory_budget(self._settings), progress=progress)
+        wishes = Wishes(memory_budget(self._settings), approve, progress)
         path = pull(reference, self._settings.models[0], wishes)
         found = (i for i in self._registry.scan() if stamp(i.files[0]).inode == stamp(path).inode)
         return self._pool.status(next(found))
@@ -187,15 +195,20 @@ class Engine:
 
         For anyone but the owner, it deletes only what `pull` downloaded.
         """
-        info, folders = self._locate(model, only_one=True), self._settings.models
-        files = deletion.files_to_delete(info, self._registry.scan(), folders, is_owner)
+        info = self._locate(model, only_one=True)
+        files = self.files_to_delete(model, is_owner=is_owner)
         if self._pool.status(info).requests:
             raise InvalidRequestError(
                 f"{info.id} is answering. Wait, or end that with `keepwarm stop`.", "model"
             )
         self._pool.unload(info.id)
-        deletion.delete(files, folders)
+        deletion.delete(files, self._settings.models)
         return info.id
+
+    def files_to_delete(self, model: str, *, is_owner: bool = True) -> list[Path]:
+        """What `delete_model` would delete."""
+        info, folders = self._locate(model, only_one=True), self._settings.models
+        return deletion.files_to_delete(info, self._registry.scan(), folders, is_owner)
 
     def scale_adapters(self, lora: Sequence[tuple[int, float]], model: str | None = None) -> None:
         """For requests without a `lora`, until the engine closes. Those not listed are off."""

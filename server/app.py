@@ -11,6 +11,7 @@ from keepwarm.server.http import access, errors
 from keepwarm.server.http.jsontext import JsonResponse
 from keepwarm.server.http.log import RequestLog
 from keepwarm.server.metrics.meters import Meters
+from keepwarm.server.web.download import Downloader
 
 
 def create_app(engine: Engine, settings: ServerSettings, key: str) -> FastAPI:
@@ -28,6 +29,7 @@ def create_app(engine: Engine, settings: ServerSettings, key: str) -> FastAPI:
         exception_handlers=dict.fromkeys([*errors.EXPECTED, Exception], errors.error_response),
     )
     app.state.engine, app.state.meters = engine, meters
+    app.state.downloader = Downloader(engine)
     for router in (*ROUTERS, web.router):
         app.include_router(router)
     return app

@@ -106,23 +106,23 @@ def download_gguf(
     targets = {name: first.with_name(name) for name in projectors} | dict(
         zip(shards, shards, strict=True)
     )
-    size = announce(repository, model_id(first.name), [files[path] for path in targets], wishes)
-    if not fits(size, wishes.memory):
-        log.warning("It may be too large for this device's %s.", format_size(wishes.memory or 0))
+    announce(repository, model_id(first.name), [files[path] for path in targets], wishes)
     for path, target in targets.items():
         with receipted(folder / target):
             repository.download(files[path], folder / target)
     return folder / first
 
 
-def announce(repository: Repository, what: str, wanted: list[RemoteFile], wishes: Wishes) -> int:
-    """Before they are downloaded, in that order. Gives their size."""
+def announce(repository: Repository, what: str, wanted: list[RemoteFile], wishes: Wishes) -> None:
+    """Before they are downloaded, in that order."""
     *starts, total = accumulate((file.size for file in wanted), initial=0)
-    wishes.approve(offer := f"{what} ({format_size(total)}) from {repository.name}")
+    offer = f"{what} ({format_size(total)}) from {repository.name}"
+    if not fits(total, wishes.memory):
+        offer += f", which may be too large for this device's {format_size(wishes.memory or 0)}"
+    wishes.approve(offer)
     log.info("Fetching %s", offer)
     before = dict(zip(wanted, starts, strict=True))
     repository.on_bytes = lambda file, count: wishes.progress(before[file] + count, total)
-    return total
 
 
 def is_checkpoint(paths: Collection[str]) -> bool:

@@ -26,7 +26,7 @@ _PATHS = {
         *("/api/chat", "/api/generate", "/api/embed", "/api/embeddings", "/api/show", "/api/pull"),
         *("/completion", "/completions", "/infill"),
         *("/tokenize", "/detokenize", "/apply-template", "/lora-adapters"),
-        *("/page/markdown", "/page/download"),
+        *("/page/markdown", "/page/download", "/page/files"),
     ),
     "DELETE": (
         *("/v1/models/{name}", "/api/delete"),  # only of what keepwarm downloaded

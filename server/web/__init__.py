@@ -1,9 +1,8 @@
-"""The page at `/`: its files, and the routes that render its Markdown and download a model."""
+"""The page at `/`: its files, and the routes that only it uses."""
 
-import threading
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
@@ -11,8 +10,9 @@ from starlette.staticfiles import StaticFiles
 
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.wire import Name, Wire
+from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.jsontext import Json
-from keepwarm.server.web.download import Download
+from keepwarm.server.web.download import Downloader
 
 MOST_CHARACTERS = 2**18  # of Markdown
 POLICY = (
@@ -46,7 +46,12 @@ class MarkdownBody(Wire):
 
 
 class DownloadBody(Wire):
-    name: Name | None = None
+    action: Literal["list", "offer", "start", "cancel"] = "list"
+    name: Name = ""
+
+
+class ModelBody(Wire):
+    model: Name
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -69,10 +74,19 @@ def render_markdown(body: MarkdownBody) -> Json:
 
 
 @router.post("/page/download")  # a GET under /page/ would need no key
-async def download_model(body: DownloadBody, http: Request) -> Json:
-    """The last download. A `name` starts another, if that one has ended."""
-    last: Download | None = getattr(http.app.state, "download", None)
-    if body.name and (last is None or last.ended):
-        last = http.app.state.download = Download(body.name)
-        threading.Thread(target=last.run, args=[engine_of(http)], daemon=True).start()
-    return {"download": last and asdict(last)}
+def download_model(body: DownloadBody, http: Request) -> Json:
+    downloader: Downloader = http.app.state.downloader
+    match body.action:
+        case "offer":
+            return downloader.offer(body.name)
+        case "start":
+            downloader.start(body.name)
+        case "cancel":
+            downloader.cancel(body.name)
+    return {"downloads": downloader.listing(), "suggested": engine_of(http).downloads.suggested()}
+
+
+@router.post("/page/files")
+def files_to_delete(body: ModelBody, http: Request) -> Json:
+    doomed = engine_of(http).files_to_delete(body.model, is_owner=is_owner(http))
+    return {"files": [{"name": f.name, "size": f.stat().st_size} for f in doomed if f.exists()]}

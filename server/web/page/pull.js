@@ -1,44 +1,32 @@
-// The download of a model. The server runs one at a time, and any tab can ask how far it is.
+// The downloads of models. The server runs them, and any tab can ask how far they are.
 
 import { call } from "./api.js";
 import { Pacer } from "./pace.js";
-import { listModels } from "./server.js";
+import { listModels, modelNamed } from "./server.js";
 import { signal } from "./signal.js";
 
 const POLL_MS = 400;
-const FORGOTTEN = { message: "The server was restarted. Download it again to go on from where it stopped." };
 
-/** The last one's `name`, its bytes (`completed`, `total`), and in the end its `model` or `error`. */
-export let download = null;
+/** Each one's `name`, `state`, bytes (`completed`, `total`), and in the end its `model` or `error`. */
+export let downloads = [];
+/** The short names of models that fit the server. */
+export let suggested = [];
 export const downloadChanged = signal();
 
-let unsent; // the name that the next request starts
-
-export const isDownloading = () => download !== null && !download.model && !download.error;
-
-async function ask(name) {
-  try {
-    const { download: known } = await call("POST", "page/download", { name });
-    if (known?.model) await listModels();
-    return known ?? (isDownloading() ? { ...download, error: FORGOTTEN } : download);
-  } catch ({ message, code }) {
-    return name ? { name, error: { message, code } } : download; // losing sight of it does not end it
-  }
-}
+const request = (action, name) => call("POST", "page/download", { action, name });
 
 const poller = new Pacer(async () => {
-  const name = unsent;
-  unsent = undefined;
-  const answer = await ask(name);
-  if (!unsent) download = answer;
+  const answer = await request("list").catch(() => null); // losing sight of one does not end it
+  const isNew = ({ model }) => model && !modelNamed(model) && !downloads.some((known) => known.model === model);
+  if (answer?.downloads.some(isNew)) await listModels();
+  if (answer) ({ downloads, suggested } = answer);
   downloadChanged.emit();
-  if (isDownloading()) poller.soon();
+  if (downloads.some(({ state }) => state === "running")) poller.soon();
 }, POLL_MS);
 
 export const followDownload = () => poller.now();
 
-export function pull(name) {
-  [download, unsent] = [{ name }, name];
-  downloadChanged.emit();
-  followDownload();
-}
+/** The `offer` of what would be downloaded, or the `model` if the server has it. */
+export const offerOf = (name) => request("offer", name);
+export const pull = (name) => request("start", name).finally(followDownload);
+export const cancel = (name) => request("cancel", name).finally(followDownload);

@@ -85,7 +85,15 @@ export async function whileLoading(pending) {
   }
 }
 
-/** `action` is "load" or "unload". */
+export async function isAnswering(id) {
+  await listModels();
+  return modelNamed(id)?.requests > 0;
+}
+
+/** The `name` and `size` of each that deleting the model would erase. */
+export const filesOf = async (id) => (await asOwner(() => call("POST", "page/files", { model: id }))).files;
+
+/** `action` is "load" or "unload", with any query. */
 export const manage = (id, action) =>
   whileLoading(call("POST", `v1/models/${encodeURIComponent(id)}/${action}`));
 

@@ -1,4 +1,4 @@
-// The two questions that the page asks: the key, and whether to delete.
+// The two questions that the page asks: the key, and whether to go ahead.
 
 import { currentKey } from "../api.js";
 import { giveKey } from "../key.js";
@@ -13,11 +13,14 @@ function ask(dialog) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 
-export async function confirmDeletion(title, effect) {
-  $("delete-title").textContent = title;
-  $("delete-effect").textContent = effect;
-  const isConfirmed = await ask($("delete-dialog"));
-  if (!$("delete-dialog").open) $("delete-title").textContent = "";
+export async function confirm(title, effect, action = "Delete") {
+  const dialog = $("confirm-dialog");
+  if (dialog.open) return false; // two slow answers of the server's may each lead here
+  $("confirm-title").textContent = title;
+  $("confirm-effect").textContent = effect;
+  Object.assign($("confirm"), { textContent: action, className: /delete/i.test(action) ? "danger" : "primary" });
+  const isConfirmed = await ask(dialog);
+  if (!dialog.open) $("confirm-title").textContent = "";
   return isConfirmed;
 }
 

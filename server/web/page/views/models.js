@@ -1,8 +1,8 @@
 // The status view's list of models: loading, unloading and deleting them.
 
 import * as format from "../format.js";
-import { listModels, manage, removeModel, server, stageOf } from "../server.js";
-import { confirmDeletion } from "./dialogs.js";
+import { filesOf, isAnswering, listModels, manage, removeModel, server, stageOf } from "../server.js";
+import { confirm } from "./dialogs.js";
 import { filler, h } from "./dom.js";
 import { facts, isUsable, whyUnlisted } from "./facts.js";
 import { iconButton } from "./icons.js";
@@ -10,6 +10,7 @@ import { reportFailure } from "./notices.js";
 import { loadProgress, progressBar } from "./progress.js";
 
 const RUNNABLE = ["chat", "embedding", "reranker"];
+const ANSWERING = "It is writing a reply, which will be stopped. What it has written stays.";
 
 export const modelList = h("ul.card");
 
@@ -26,8 +27,8 @@ export function showModels() {
 }
 
 function row({ id, kind, state, loading, usable, ...model }) {
-  const [label, action] = state === "unloaded" ? ["Load", "load"] : ["Unload", "unload"];
-  const onclick = () => manage(id, action).catch(reportFailure).finally(listModels);
+  const [label, action] = state === "unloaded" ? ["Load", load] : ["Unload", unload];
+  const onclick = () => action(id).catch(reportFailure).finally(listModels);
   const damaged = kind === "invalid";
   return h("li", {},
     h("span.lamp", { "data-state": state }),
@@ -43,11 +44,24 @@ function row({ id, kind, state, loading, usable, ...model }) {
       loading && progressBar(loading),
     ),
     RUNNABLE.includes(kind) && h("button", { onclick, disabled: !usable, "aria-label": `${label} ${id}`, "data-key": id }, label),
-    !model.owner && iconButton("trash", `Delete the model ${id}`, () => remove(id, model.size), { disabled: !usable }),
+    !model.owner && iconButton("trash", `Delete the model ${id}`, () => remove(id).catch(reportFailure), { disabled: !usable }),
   );
 }
 
-async function remove(id, size) {
-  const effect = `Its files (${format.size(size)}) are erased from the server. Your chats and its sessions stay.`;
-  if (await confirmDeletion(`Delete the model “${id}”?`, effect)) await removeModel(id).catch(reportFailure);
+const load = (id) => manage(id, "load");
+
+async function unload(id) {
+  const force = await isAnswering(id);
+  if (force && !(await confirm(`Unload the model “${id}”?`, ANSWERING, "Stop and unload"))) return;
+  await manage(id, `unload?force=${force}`);
+}
+
+async function remove(id) {
+  const [files, force] = await Promise.all([filesOf(id), isAnswering(id)]);
+  const named = new Intl.ListFormat("en").format(files.map(({ name, size }) => `${name} (${format.size(size)})`));
+  const effect = `The server erases ${named}. Your chats and its sessions stay. ${force ? ANSWERING : ""}`;
+  if (!(await confirm(`Delete the model “${id}”?`, effect, force ? "Stop and delete" : "Delete"))) return;
+  if (force) await manage(id, "unload?force=true");
+  else if (await isAnswering(id)) return remove(id); // it has begun to meanwhile
+  await removeModel(id);
 }

@@ -1,46 +1,87 @@
-// The form that downloads a model.
+// The form that downloads a model, and the downloads that are under way or were left unfinished.
 
 import { size } from "../format.js";
-import { download, isDownloading, pull } from "../pull.js";
+import { cancel, downloads, offerOf, pull, suggested } from "../pull.js";
 import { modelNamed } from "../server.js";
+import { confirm } from "./dialogs.js";
 import { filler, h } from "./dom.js";
 import { facts, isUsable, whyUnlisted } from "./facts.js";
 import { progressBar } from "./progress.js";
 import { inPlainWords } from "./wording.js";
 
-const name = h("input", {
+const HINT = "Type a short name, or ORG/REPO:QUANT on Hugging Face.";
+
+const field = h("input", {
   "aria-label": "Model to download",
-  placeholder: "qwen3.5:0.8b",
-  required: true,
+  placeholder: "A model's name",
   autocapitalize: "none",
   autocomplete: "off",
   spellcheck: "false",
+  oninput: () => say(HINT),
 });
-const [button, outcome] = [h("button.primary", {}, "Download"), h("div", { "aria-live": "polite" })];
+const button = h("button.primary", {}, "Download");
+const remark = h("p.facts", { "aria-live": "polite" }, HINT);
+const choices = h("div.choices", { role: "group", "aria-label": "Models that fit" });
+const list = h("ul.downloads", { "aria-label": "Downloads", "aria-live": "polite" });
+let asked; // the name that was asked for last
+
+export const pullForm = h("form.pull", { onsubmit }, field, button, remark, list, choices);
+
+function say(text, isProblem = false) {
+  remark.textContent = text;
+  remark.classList.toggle("problem", isProblem);
+}
 
 function onsubmit(event) {
   event.preventDefault();
-  if (!isDownloading() && name.value.trim()) pull(name.value.trim());
+  if (field.value.trim()) return download(field.value.trim());
+  if (suggested.length) say("Choose one of the models below, or type a name.");
+  (choices.querySelector("button") ?? field).focus();
 }
 
-export const pullForm = h("form.pull", { onsubmit }, name, button, outcome);
+async function download(name) {
+  say(`Looking up ${(asked = name)}…`);
+  try {
+    const { offer, model } = await offerOf(name);
+    if (asked !== name) return;
+    say(model ? `${model} is already on the server.` : HINT);
+    if (model || !(await confirm("Download this model?", `The server will fetch ${offer}.`, "Download"))) return;
+    await pull(name);
+    if (field.value.trim() === name) field.value = "";
+  } catch (error) {
+    say(`${name} cannot be downloaded. ${inPlainWords(error)}`, true);
+  }
+}
 
-const show = filler(outcome, (state) => {
-  if (!state) return facts("A short name, or ORG/REPO:QUANT on Hugging Face.");
-  const { name, model, error, completed, total, unknown } = state;
-  if (model) return facts(`${model} is ready to use.`);
-  if (error) return h("p.facts.problem", {}, `The download of ${name} did not finish. ${inPlainWords(error)}`);
-  if (unknown) return facts(`Downloading ${name}`, unknown);
-  const bytes = total ? `: ${size(completed)} of ${size(total)}` : "";
-  return progressBar({ label: `Downloading ${name}${bytes}`, fraction: total ? completed / total : undefined });
-});
+function row({ name, state, model, error, completed, total, unknown }) {
+  const action = (label, onclick) =>
+    h("button", { type: "button", onclick, disabled: Boolean(unknown), "aria-label": `${label} the download of ${name}`, "data-key": label + name }, label);
+  const drop = () => cancel(name).catch((failure) => say(`${name} was not cancelled. ${inPlainWords(failure)}`, true));
+  if (state === "done") return h("li", {}, facts(`${model} is ready to use.`));
+  if (state === "unfinished") {
+    const why = `The download of ${name} stopped${completed ? ` after ${size(completed)}` : ""}. ${error ?? ""}`;
+    return h("li", {}, h("p.facts.problem", {}, why), action("Resume", () => download(name)), action("Discard", drop));
+  }
+  const label = `Downloading ${name}${total ? `: ${size(completed)} of ${size(total)}` : ""}`;
+  const progress = unknown ? facts(`Downloading ${name}`, unknown) : progressBar({ label, fraction: total ? completed / total : undefined });
+  return h("li", {}, progress, action("Cancel", drop));
+}
+
+const showChoices = filler(choices, ({ names, usable }) => [
+  names.length > 0 && facts("These fit this device:"),
+  ...names.map((name) => h("button", { type: "button", onclick: () => download(name), disabled: !usable, "data-key": name }, name)),
+]);
+
+const showList = filler(list, (shown) => shown.map(row));
 
 export function showPull() {
-  button.disabled = isDownloading() || !isUsable();
-  if (isDownloading()) name.value = download.name;
-  else if (name.readOnly && download.model) name.value = "";
-  name.readOnly = isDownloading();
-  outcome.ariaBusy = isDownloading(); // or every figure would be read aloud
-  const isDeleted = download?.model && !modelNamed(download.model);
-  show(download && !isDeleted && { ...download, unknown: !isUsable() && whyUnlisted() });
+  const unknown = !isUsable() && whyUnlisted();
+  const shown = downloads.filter(({ model }) => !model || modelNamed(model)).map((each) => ({ ...each, unknown }));
+  const isRunning = ({ state }) => state === "running";
+  button.disabled = !isUsable();
+  list.ariaBusy = shown.some(isRunning); // or every figure would be read aloud
+  // Progress is drawn apart, or Cancel would be replaced under the finger.
+  showList(shown.map((each) => (isRunning(each) ? { name: each.name, unknown } : each)));
+  shown.forEach((each, i) => isRunning(each) && list.children[i].firstChild.replaceWith(row(each).firstChild));
+  showChoices({ names: suggested, usable: isUsable() });
 }

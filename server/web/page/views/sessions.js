@@ -2,7 +2,7 @@
 
 import * as format from "../format.js";
 import { isLocked, listing, removeSession, showMore, togglePin, wanted } from "../sessions.js";
-import { askForKey, confirmDeletion } from "./dialogs.js";
+import { askForKey, confirm } from "./dialogs.js";
 import { filler, h } from "./dom.js";
 import { facts, isUsable, whyUnlisted } from "./facts.js";
 import { iconButton } from "./icons.js";
@@ -47,5 +47,5 @@ function row({ id, label, model, tokens, size, used, pinned, linked, usable }) {
 
 async function remove(id, name) {
   const effect = "The server erases all that it holds of this chat. An app's own copy of the messages stays, and the model reads them again if it goes on.";
-  if (await confirmDeletion(`Delete the session “${name}”?`, effect)) await removeSession(id).catch(reportFailure);
+  if (await confirm(`Delete the session “${name}”?`, effect)) await removeSession(id).catch(reportFailure);
 }

@@ -6,7 +6,7 @@ import { asOwner } from "../key.js";
 import { Pacer } from "../pace.js";
 import { search } from "../search.js";
 import { refreshListing } from "../sessions.js";
-import { confirmDeletion } from "./dialogs.js";
+import { confirm } from "./dialogs.js";
 import { $, filler, h } from "./dom.js";
 import { icon, iconButton } from "./icons.js";
 import { reportFailure, tell } from "./notices.js";
@@ -49,7 +49,7 @@ const searcher = new Pacer(async () => {
 
 async function remove(id, title) {
   const effect = "Its messages are erased from this browser, and its sessions from the server. They cannot be brought back.";
-  if (!(await confirmDeletion(`Delete the chat “${title}”?`, effect))) return;
+  if (!(await confirm(`Delete the chat “${title}”?`, effect))) return;
   const sessions = await chats.remove(id).catch(reportFailure);
   if (sessions) await asOwner(() => erase(sessions)).catch(tellOfUnerased);
   if (current === "status") refreshListing();
