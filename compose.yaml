@@ -16,6 +16,8 @@ services:
     volumes:
       - models:/models
       - state:/state
+    # To save the replies that are under way. Docker would kill it after ten seconds.
+    stop_grace_period: 1m
     restart: unless-stopped
 
   open-webui:

@@ -3,6 +3,11 @@
 option(GGML_RPC "Spread a model over other machines" ON)
 option(GGML_RPC_RDMA "Needs libibverbs wherever the build runs" OFF)
 
+string(REGEX MATCH "^(aarch64|arm64)" IS_ARM "${CMAKE_SYSTEM_PROCESSOR}")
+if(NOT IS_ARM)  # with these kernels, the backend refuses Intel's GPUs
+    set(GGML_OPENCL_USE_ADRENO_KERNELS OFF)
+endif()
+
 function(has_VULKAN result)
     find_package(Vulkan QUIET)
     find_package(SPIRV-Headers CONFIG QUIET)
@@ -33,8 +38,9 @@ foreach(folder HEXAGON_SDK_ROOT HEXAGON_TOOLS_ROOT)
     endif()
 endforeach()
 
+# Its compilers run on an x86 computer, and build for a Snapdragon.
 function(has_HEXAGON result)
-    if(IS_DIRECTORY "${HEXAGON_SDK_ROOT}")
+    if(IS_DIRECTORY "${HEXAGON_SDK_ROOT}" AND CMAKE_CROSSCOMPILING AND IS_ARM)
         set(${result} ON PARENT_SCOPE)
     endif()
 endfunction()
@@ -47,3 +53,11 @@ foreach(backend CUDA HEXAGON OPENCL VULKAN)
         message(STATUS "keepwarm: toolchain for ${backend} found: ${GGML_${backend}}")
     endif()
 endforeach()
+
+if(GGML_HEXAGON AND NOT PREBUILT_LIB_DIR)  # the SDK needs it; these are llama.cpp's presets' values
+    if(ANDROID)
+        set(PREBUILT_LIB_DIR android_aarch64)
+    else()
+        set(PREBUILT_LIB_DIR linux_aarch64)
+    endif()
+endif()

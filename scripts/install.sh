@@ -141,6 +141,8 @@ prepare_termux() {
     termux-wake-lock || true # Termux's container image has no Android to ask
     run_pkg upgrade # new packages do not run beside old libraries
     run_pkg install python python-ensurepip-wheels python-numpy python-pillow
+    # The loader for the phone's own Vulkan driver. It would evict Mesa's, which a desktop may use.
+    [ -e "$PREFIX/lib/libvulkan.so" ] || run_pkg install vulkan-loader-android
 }
 
 prepare_computer() {
@@ -243,7 +245,7 @@ say_what_is_next() {
         echo '    export PATH="$HOME/.local/bin:$PATH"'
     fi
     echo "Start with 'keepwarm chat', or 'keepwarm serve --starter'."
-    ! in_termux || echo "'keepwarm doctor' lists the Android settings to change."
+    ! in_termux || echo "'keepwarm doctor' shows the GPU's driver, and the Android settings to change."
 }
 
 clean_up() {

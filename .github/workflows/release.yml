@@ -93,9 +93,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        arch: [arm64_v8a, x86_64]
+        include:
+          - { arch: arm64_v8a, target: aarch64-linux-android }
+          - { arch: x86_64, target: x86_64-linux-android }
     runs-on: ubuntu-24.04 # the NDK has no build for Linux on Arm
-    timeout-minutes: 120
+    timeout-minutes: 150
     env:
       # Termux's Python. pydantic-core links against its libpython, so the two must be the same.
       CIBW_BUILD: cp314-android_*
@@ -108,6 +110,14 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.14"
+      # The NDK has no C++ headers for Vulkan.
+      - name: Get the Vulkan toolchain
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-root-path: ${{ runner.temp }}/conda
+          environment-name: vulkan
+          init-shell: none
+          create-args: --channel conda-forge shaderc spirv-tools>=2026.3 libvulkan-headers spirv-headers
       - name: Build keepwarm
         run: |
           pip install 'cibuildwheel==4.*' scikit-build-core patch-ng
@@ -115,6 +125,12 @@ jobs:
           cibuildwheel --platform android --output-dir dist
         env:
           CIBW_CONFIG_SETTINGS: cmake.define.KEEPWARM_PORTABLE=ON
+          # Only from level 28 does the NDK's stub of the loader have Vulkan 1.1's functions.
+          CIBW_ENVIRONMENT: >-
+            VULKAN_SDK=${{ runner.temp }}/conda/envs/vulkan
+            STUBS=$ANDROID_NDK_LATEST_HOME/toolchains/llvm/prebuilt/linux-x86_64/sysroot/usr/lib/${{ matrix.target }}/28
+            CMAKE_ARGS="-DGGML_VULKAN=ON -DVulkan_INCLUDE_DIR=$VULKAN_SDK/include -DVulkan_LIBRARY=$STUBS/libvulkan.so"
+          CIBW_REPAIR_WHEEL_COMMAND: auditwheel repair --exclude libvulkan.so --ldpaths {ldpaths} -w {dest_dir} {wheel}
       - name: Build the dependencies
         run: scripts/release/android-dependencies.sh dist
       - uses: actions/upload-artifact@v4
@@ -122,8 +138,28 @@ jobs:
           name: untested-${{ matrix.arch }}
           path: dist/*.whl
 
+  # The backends for a Snapdragon's GPU and NPU, which the Arm wheel for Android then takes in.
+  snapdragon:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Make room for the toolchain
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Build in the image that llama.cpp's presets are for
+        run: |
+          docker run --rm --user "$(id -u):$(id -g)" --env HOME=/tmp --volume "$PWD:/checkout" --workdir /checkout \
+            ghcr.io/snapdragon-toolchain/arm64-android:v0.8 scripts/release/snapdragon.sh snapdragon
+      - uses: actions/upload-artifact@v4
+        with:
+          name: snapdragon
+          path: snapdragon
+          if-no-files-found: error
+
   termux:
-    needs: [android, model]
+    needs: [android, snapdragon, model]
     if: ${{ !cancelled() }}
     strategy:
       fail-fast: false
@@ -144,6 +180,20 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: model
+      # If they failed to build, the wheel still has the CPU and Vulkan.
+      - if: matrix.arch == 'arm64_v8a' && needs.snapdragon.result == 'success'
+        id: snapdragon
+        uses: actions/download-artifact@v5
+        with:
+          name: snapdragon
+          path: snapdragon
+      - name: Add the Snapdragon's backends
+        if: steps.snapdragon.outcome == 'success'
+        run: |
+          pipx run wheel unpack --dest unpacked dist/keepwarm-*.whl
+          cp snapdragon/*.so unpacked/*/keepwarm/engine/runtimes/llama/_native/lib
+          rm dist/keepwarm-*.whl
+          pipx run wheel pack --dest-dir dist unpacked/*
       # Android's C library calls personality(), which Docker's default profile refuses.
       - name: Install and chat in Termux's image
         run: |

@@ -38,6 +38,16 @@ def test_with_a_releases_wheels_it_installs_no_compiler(termux):
     assert not termux.packages() & COMPILERS
 
 
+def test_it_adds_the_loader_for_the_phones_gpu_unless_that_would_evict_another(termux):
+    release = termux.release(WHEEL, CORE, YAML)
+    termux.write("lib/libvulkan.so", "")
+    assert termux.install("--release", release).returncode == 0
+    assert "vulkan-loader-android" not in termux.packages()
+    (termux.home / "lib/libvulkan.so").unlink()
+    assert termux.install("--release", release).returncode == 0
+    assert "vulkan-loader-android" in termux.packages()
+
+
 def test_a_python_that_the_release_does_not_know_compiles_only_pydantic_core(termux):
     assert termux.install("--release", termux.release(*FOR_OTHERS, WHEEL, YAML)).returncode == 0
     assert termux.installed() == [WHEEL, YAML]
@@ -57,7 +67,7 @@ def test_with_no_release_it_compiles_a_command_and_can_be_run_again(termux):
     for _ in range(2):
         assert "--service" in termux.install().stdout
         assert termux.run("keepwarm", "--version").stdout.startswith("keepwarm")
-    order = ["termux-wake-lock", "pkg", "pkg", "python", "pkg", "pkg", "pip", "termux-wake-unlock"]
+    order = ["termux-wake-lock", *["pkg"] * 3, "python", "pkg", "pkg", "pip", "termux-wake-unlock"]
     assert [call.split()[0] for call in termux.calls()] == order * 2
     assert termux.installed() == ["checkout"]
     assert termux.packages() > COMPILERS
