@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 Modality = Literal["image", "audio"]
+MediaKind = Literal["image", "audio", "file"]
 Reuse = Literal["auto", "exact", "loose"]
 LARGEST_SCALE = 100  # of an adapter
 
@@ -18,11 +19,12 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class Media:
-    """An image or audio in a message."""
+    """A picture, a recording or a document. Its bytes decide which, but text must be a `file`."""
 
     data: bytes | str = field(repr=False)  # a file's content, that in base64, or a data: URL
     position: int = 0  # how many characters of the message's text come before it
-    kind: Modality = "image"
+    kind: MediaKind = "image"
+    name: str = ""  # the model is told a document's
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ class Request:
     model: str | None = None  # None: the one named at start, else used last, else the only one
     messages: Sequence[Message] = ()
     prompt: str | Sequence[int] | None = None
+    media: Sequence[Media] = ()  # with a `prompt` that is text: the pictures and recordings in it
     suffix: str | None = None  # with `prompt`: fill in the middle
     snippets: Sequence[tuple[str, str]] = ()  # with `suffix`: other files' names and texts
 

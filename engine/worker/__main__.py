@@ -49,6 +49,7 @@ from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.models.discover import format_of
 from keepwarm.engine.runtimes.llama.devices import sizes_that_fit
 from keepwarm.engine.runtimes.llama.embedder import Embedder
+from keepwarm.engine.runtimes.llama.media import recent
 from keepwarm.engine.runtimes.llama.native import NativeError, cancellable
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.store import Store
@@ -100,6 +101,8 @@ class Worker:
                 case FilesChanged() | ClearMemory() | Rest() as change if self._scheduler:
                     with self._submitting:
                         self._scheduler.submit(change)
+                    if not isinstance(change, Rest):
+                        recent.forget()
                     if isinstance(change, ClearMemory):
                         self._forget_text()
                 case Rethread(decode, prefill) if self._use_threads:

@@ -1,7 +1,7 @@
 """The most that one request may hold. docs/reference/api.md lists these."""
 
 BODY_BYTES = 16 * 2**20
-WITH_FILES = 64 * 2**20  # the body with its images and audio; also those, times `n`
+WITH_FILES = 192 * 2**20  # the body with its files; also those, times `n`
 NESTING = 100
 JSON_VALUES = 500_000
 MESSAGES = 10_000  # also the parts of one message

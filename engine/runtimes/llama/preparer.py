@@ -66,7 +66,7 @@ class Preparer:
         prompter = self._prompter if splicer.is_plain else self._prompter.tokenizing_with(splicer)
         schemas = constraints.enforceable_schemas(request, self.vocabulary.handle)
         if request.prompt is not None:
-            tokens = splicer.opened(self._prompter.raw(request))
+            tokens = splicer.opened(prompter.raw(request))
             require_fit(tokens, self._context, "prompt")
             constraint = constraints.for_raw_prompt(schemas.request)
             return self._prompt(tokens, splicer, constraint, schemas.warnings)
@@ -147,12 +147,12 @@ class Preparer:
         return attachments.shown(without_breaks(prompt))
 
     def count(self, request: Request, now: int) -> int:
+        attachments = self._splicer(request).attachments
+        request = attachments.marked(request)
         if request.prompt is not None:
-            length = len(self._prompter.raw(request))
+            length = len(self._prompter.tokenizing_with(attachments.tokenize).raw(request))
         else:
-            attachments = self._splicer(request).attachments
-            chat = self._prompter.prompt(attachments.marked(request), now)
-            length = len(attachments.tokenize(chat.prompt))
+            length = len(attachments.tokenize(self._prompter.prompt(request, now).prompt))
         if length > most_counted(self._context):
             raise too_long(length, self._context, "messages")
         return length

@@ -1,21 +1,28 @@
-"""What a message holds: text, images and audio, in the parts that each API has for them."""
+"""What a message holds: text and files, in the parts that each API has for them."""
 
 import re
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from keepwarm.engine import Media, Message
-from keepwarm.engine.types.request import Modality, placeholder
+from keepwarm.engine.types.request import MediaKind, placeholder
 from keepwarm.server.api.common.wire import Many, Name, Wire
 from keepwarm.server.http import jsontext, warnings
 
 TEXTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
-OTHER_MEDIA = ("video", "file", "document")
+# By a word in a part's type.
+KINDS: dict[str, MediaKind] = {
+    "image": "image",
+    "audio": "audio",
+    "file": "file",
+    "document": "file",
+}
 # Where a part has its file, or an object that has it.
 HOLDERS = ("image_url", "input_audio", "audio_url", "source", "file", "image", "audio")
-FILES = ("url", "data", "file_data", *HOLDERS)
+FILES = ("url", "data", "base64", "file_data", "file_url", *HOLDERS)
+OUR_FIELDS = ("medium", "data", "filename")
 
 
 class TextPart(Wire):
@@ -26,8 +33,9 @@ class TextPart(Wire):
 class Part(TextPart):
     """Stored responses keep these fields."""
 
-    medium: Modality | None = None
+    medium: MediaKind | None = None
     data: str | None = None
+    filename: str | None = None
 
 
 def file_in(part: Any) -> str:
@@ -46,7 +54,14 @@ def size_of_files(value: Any, name: str = "") -> int:
     return len(value) if isinstance(value, str) and name in (*FILES, "images") else 0
 
 
-def media_part(medium: Modality, holder: Any) -> jsontext.Json:
+def name_in(part: Any) -> str | None:
+    match part:
+        case {"filename": str(name)} | {"file": {"filename": str(name)}} | {"title": str(name)}:
+            return name
+    return None
+
+
+def media_part(medium: MediaKind, holder: Any) -> jsontext.Json:
     return {"type": "text", "text": "", "medium": medium, "data": file_in(holder)}
 
 
@@ -55,6 +70,10 @@ def as_part(part: Any) -> Any:
     match part:
         case str(text) | {"type": "document", "source": {"type": "text", "data": str(text)}}:
             pass
+        case {"type": "document", "source": {"type": "content", "content": str(text)}}:
+            pass
+        case {"type": "document", "source": {"type": "content", "content": [*blocks]}}:
+            text = joined([Part.model_validate(as_part(block)) for block in blocks])
         case (
             {"type": "tool_reference", "tool_name": str(name)}
             | {"type": "tool_reference", "name": str(name)}
@@ -62,19 +81,20 @@ def as_part(part: Any) -> Any:
         ):
             text = f"[tool {name}]"
         case {"type": str(kind)} if kind not in TEXTS:
-            medium: Literal["image", "audio"]
-            for medium in "image", "audio":
-                if medium in kind or file_in(part).startswith(f"data:{medium}/"):
-                    return media_part(medium, part)
-            if other := next((other for other in OTHER_MEDIA if other in kind), None):
-                text = not_shown(other)
+            for word, medium in KINDS.items():
+                if word in kind:
+                    return media_part(medium, part) | {"filename": name_in(part)}
+            if "video" in kind:
+                text = not_shown("video")
+            elif file_in(part).startswith("data:"):
+                return media_part("file", part)
             else:
                 text = ""
                 warnings.left_out("content of type", [kind])
-        case {"medium": "image" | "audio", "data": str()}:  # as a response was stored
+        case {"medium": "image" | "audio" | "file", "data": str()}:  # as a response was stored
             return part
         case dict():
-            return {name: value for name, value in part.items() if name not in ("medium", "data")}
+            return {name: value for name, value in part.items() if name not in OUR_FIELDS}
         case _:
             return part
     return {"type": "text", "text": text}
@@ -115,7 +135,7 @@ def holding(message: Message, *contents: Content) -> Message:
     media, length, follows_text = [], 0, False
     for part in (part for content in contents for part in parts_of(content)):
         if part.medium:
-            media.append(Media(part.data or "", length, part.medium))
+            media.append(Media(part.data or "", length, part.medium, part.filename or ""))
             follows_text = False
         elif part.text:
             texts.append("\n" * follows_text + part.text)

@@ -76,7 +76,7 @@ class _ParsedRequest(Request):
         super().__init__(http.scope, http.receive)
         self._text = body
         excess = len(body) - limits.BODY_BYTES
-        refusal = too_large(limits.BODY_BYTES, ", apart from images and audio")
+        refusal = too_large(limits.BODY_BYTES, ", apart from files")
         try:
             self._value = jsontext.parse(body)
         except ValueError as error:

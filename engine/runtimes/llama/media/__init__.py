@@ -1,1 +1,1 @@
-"""Images and audio in a prompt."""
+"""Pictures, recordings and documents in a prompt."""

@@ -20,8 +20,9 @@ from keepwarm.engine.models.fingerprint import weights_digest
 from keepwarm.engine.models.stamps import files_stamp
 from keepwarm.engine.runtimes.inputs import MediaCache
 from keepwarm.engine.runtimes.llama import devices
-from keepwarm.engine.runtimes.llama.media import files
+from keepwarm.engine.runtimes.llama.media import recordings
 from keepwarm.engine.runtimes.llama.media.files import UnusableError
+from keepwarm.engine.runtimes.llama.media.sources import Source
 from keepwarm.engine.runtimes.llama.native import NativeError, bridge, checked, from_json, llama
 from keepwarm.engine.types.errors import ModelError, WorkerError
 
@@ -67,36 +68,36 @@ class Projector:
                 cache.put(self._stamp, self._digest.encode())
         return json.dumps([self._digest, self._image_size, REVISION])
 
-    def lay_out(self, content: bytes) -> Layout:
-        chunks = self._split(content, with_pixels=False)
+    def lay_out(self, source: Source) -> Layout:
+        chunks = self._split(source, with_pixels=False)
         described = bridge.kw_chunks_describe(self._loaded(), self._model, chunks.handle)
         layout: Layout = from_json(described)
         if any(token < 0 for part in layout for token in part.get("text", ())):
             raise self._misfit("the model lacks its special tokens")
         return layout
 
-    def encode(self, content: bytes, index: int, layout: Layout) -> "Encoding":
+    def encode(self, source: Source, index: int, layout: Layout) -> "Encoding":
         is_last = not any("rows" in later for later in layout[index + 1 :])
         size, handle = layout[index]["rows"] * self._row_size, self._loaded()
 
         def run() -> bytes:
-            chunks = self._ready(content)
+            chunks = self._ready(source)
             if is_last:
                 self._ready.cache_clear()
             return ctypes.string_at(checked(bridge.kw_encode(handle, chunks.handle, index)), size)
 
         return Encoding(self._thread, run, self._state, self._file.layers)
 
-    def _split(self, content: bytes, with_pixels: bool = True) -> Chunks:
-        is_audio = files.is_audio(content)
-        if (modality := "audio" if is_audio else "image") not in self.modalities:
-            raise UnusableError(f"is of a kind ({modality}) that this model cannot take.")
+    def _split(self, source: Source, with_pixels: bool = True) -> Chunks:
+        handle = self._loaded()
         try:
-            if is_audio:
-                return Chunks(bridge.kw_audio_chunks(self._loaded(), content, len(content)))
-            width, height, rgb = files.pixels_of(content, self._image_size)
+            if source.kind == "audio":
+                rate = bridge.mtmd_get_audio_sample_rate(ctypes.c_void_p(handle))
+                sound = recordings.for_mtmd(source.content, rate)
+                return Chunks(bridge.kw_audio_chunks(handle, sound, len(sound)))
+            width, height, rgb = source.pixels(self._image_size)
             pixels = rgb if with_pixels else None
-            return Chunks(bridge.kw_image_chunks(self._loaded(), width, height, pixels))
+            return Chunks(bridge.kw_image_chunks(handle, width, height, pixels))
         except NativeError as error:
             raise UnusableError(f"was refused by the projector ({error}).") from error
 

@@ -78,7 +78,7 @@ class Prompter:
             self._vocabulary.require_ids(prompt, "prompt")
             return list(prompt)
         if suffix is None:
-            return self._vocabulary.tokenize(keep_breaks(prompt))
+            return self._tokenize(keep_breaks(prompt))
         handle = self._vocabulary.handle
         special_tokens = (
             llama.llama_vocab_fim_pre,

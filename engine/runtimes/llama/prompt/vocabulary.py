@@ -19,7 +19,7 @@ MARKUP_OPENINGS = ("<|", "<\N{FULLWIDTH VERTICAL LINE}")
 
 class Vocabulary:
     def __init__(self, model: int, template: str = "", most: int = sys.maxsize) -> None:
-        self._most = most
+        self._most, self.most_characters = most, MOST_IN_A_TOKEN * most
         self.handle: int = llama.llama_model_get_vocab(model)
         self.size: int = llama.llama_vocab_n_tokens(self.handle)
         special = from_json(bridge.kw_special_tokens(self.handle))
@@ -42,10 +42,7 @@ class Vocabulary:
         """
         size = CHARACTERS_IN_A_TOKEN * self._most
         while len(tokens := self._tokenize(text[:size], whole)) <= self._most and size < len(text):
-            if (
-                len(text) > (most := MOST_IN_A_TOKEN * self._most)
-                and len(tokens) * MOST_IN_A_TOKEN < size
-            ):
+            if len(text) > (most := self.most_characters) and len(tokens) * MOST_IN_A_TOKEN < size:
                 raise ContextLengthError(
                     f"The prompt has {len(text)} characters, and the most for this context is "
                     f"{most}. Shorten it, above all any long runs of spaces."
@@ -56,7 +53,7 @@ class Vocabulary:
 
     def look_up(self, work: Tokenize) -> Tokens:
         if isinstance(work.text, str):
-            if len(work.text) > (most := max(MOST_LOOKED_UP, MOST_IN_A_TOKEN * self._most)):
+            if len(work.text) > (most := max(MOST_LOOKED_UP, self.most_characters)):
                 raise InvalidRequestError(f"The text is over {most} characters. Send it in parts.")
             ids = self._tokenize(keep_breaks(work.text), work.add_special, work.parse_special)
         else:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from keepwarm import Media, Message, Request, Sampling
+from keepwarm.engine.runtimes.llama.media.sources import Source
 from keepwarm.engine.runtimes.llama.native import LIBRARIES, llama
 from keepwarm.engine.runtimes.protocol import BatchEntry
 from tests.companions import picture, seeing, tone
@@ -31,7 +32,7 @@ def logprobs_by_mtmd(runtime, request, reply):
     first, *texts = runtime.render(request, 0).split("<__media__>")
     decode(preparer.vocabulary.tokenize(first))
     for media, text in zip(request.messages[0].media, texts, strict=True):
-        chunks = projector._split(media.data)
+        chunks = projector._split(Source(media.data, media.kind))
         for index in range(mtmd.mtmd_input_chunks_size(chunks.handle)):
             chunk = mtmd.mtmd_input_chunks_get(chunks.handle, index)
             where = position.value, 0, runtime.batch, False, ctypes.byref(position)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from keepwarm import InvalidRequestError, Media, Message, ModelSettings, Progress, Request, gather
+from keepwarm.engine.sessions.format import side_files
 from tests.companions import picture, projector, seeing, tone
 from tests.engine.sessions.logits import (
     TOLERANCE,
@@ -14,6 +15,7 @@ from tests.engine.sessions.logits import (
     user,
     with_logits,
 )
+from tests.samples import pdf
 
 
 @pytest.fixture(params=["tiny-dense", "tiny-swa", "tiny-hybrid"])
@@ -127,15 +129,32 @@ def test_audio_goes_the_same_way(start_engine):
 
 def test_a_bad_file_is_refused_when_new_and_passed_over_in_a_history(start_engine):
     engine, bad = start_engine(seeing("tiny-dense")), Media(b"\0\0\0\x18ftypheic" + bytes(40))
-    with pytest.raises(InvalidRequestError, match="The image is HEIC"):
+    with pytest.raises(InvalidRequestError, match="The image is damaged"):
         ask(engine, Message("user", "See.", media=[bad]))
     request = Request(messages=[Message("user", "See.", media=[bad]), showing(1)], max_tokens=1)
-    assert "HEIC" in engine.generate(request).started.warnings[0]
+    assert "damaged" in engine.generate(request).started.warnings[0]
     assert "[image not shown]\nSee." in engine.render(request)
     with pytest.raises(InvalidRequestError, match="The limit is 256 files"):
         ask(engine, Message("user", "", media=[bad] * 257))
     long = Request(messages=[Message("user", "", media=[bad] * 256), showing(1)], max_tokens=1)
     assert "at most 256 files" in engine.generate(long).started.warnings[0]
+
+
+def test_a_document_is_read_once_and_its_text_goes_with_its_session(start_engine, tmp_path):
+    model, media = seeing("tiny-dense"), tmp_path / "state/media"
+    question = Message("user", "Sum it up.", media=[Media(pdf("A secret"), kind="file")])
+    request = Request(messages=[question], max_tokens=1)
+    engine = start_engine(model)
+    first = engine.generate(request).started.prompt_tokens
+    engine.close()
+    # The next worker goes by what is stored, so it cannot have read the file again.
+    (stored,) = media.iterdir()
+    text = side_files.read(stored).replace(b"A secret", b"A secret, and a good deal more")
+    stored.write_bytes(side_files.pack(text))
+    engine = start_engine(model)
+    assert engine.generate(request).started.prompt_tokens > first
+    engine.delete_session(engine.sessions()[0].id)
+    assert not list(media.iterdir())
 
 
 def test_typed_text_is_never_an_image(start_engine):
