@@ -50,7 +50,7 @@ def growth(earlier: int, before: Request, now: Request, count: Count) -> Growth:
     tail = list(now.messages[kept:])
     if is_rewritten := kept < len(pairs):
         changes.append(f"message {kept + 1} was rewritten")
-        same = commonprefix([message.content for message in pairs[kept]])
+        same = commonprefix([message.content for message in pairs[kept]])  # noqa: RUF071
         tail[0] = replace(tail[0], content=tail[0].content.removeprefix(same))
     tokens = count(Request(messages=[STUB, *tail])) - count(Request(messages=[STUB]))
     if lines := lines_of(now, kept) - lines_of(before, kept):

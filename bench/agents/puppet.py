@@ -70,7 +70,7 @@ def script_replies() -> None:
             return str(self.render(replace(request, messages=[Message("user", "?"), *messages])))
 
         made, opening, whole = make_job(self, handle, request), render(), render(reply_to(request))
-        written = whole.removeprefix(os.path.commonprefix([opening, whole]))
+        written = whole.removeprefix(os.path.commonprefix([opening, whole]))  # noqa: RUF071
         tokens = self._runtime.tokenize(Tokenize(written)).ids
         sampler = ScriptedSampler(made.prompt.sampler, iter(tokens))
         made.prompt = replace(made.prompt, sampler=sampler)

@@ -13,6 +13,7 @@ from bench.agents import puppet, task
 from bench.agents.task import BUILD, FIX, NEW_TASK, NEXT_DAY, PLAN, SECOND
 from bench.server import Server
 
+LAUNCH = [sys.executable, "-m", "keepwarm", "launch"]
 HOUR = 3600
 # An agent is moved to the next day by its time zone. These are 24 hours apart.
 ZONES = {"Etc/GMT+12": -12 * HOUR, "Etc/GMT-12": 12 * HOUR}
@@ -86,15 +87,7 @@ def record(agent: str, model: Path, flags: str, recording: Path) -> None:
             server.start()
             for run in RUNS[agent]:
                 puppet.set_clock(scratch, time.time() + ZONES[run.zone])
-                launch = [
-                    sys.executable,
-                    "-m",
-                    "keepwarm",
-                    "launch",
-                    agent,
-                    "--state",
-                    server.state,
-                ]
+                launch = [*LAUNCH, agent, f"--state={server.state}"]
                 command = [*launch, "--", *run.flags, run.question]
                 ask(command, run.question, project, environment | {"TZ": run.zone})
         finally:
@@ -119,7 +112,7 @@ def make_project(project: Path, environment: dict[str, str]) -> None:
         subprocess.run(command, cwd=project, env=environment, check=True, capture_output=True)
 
 
-def ask(command: list[str | Path], question: str, project: Path, variables: dict[str, str]) -> None:
+def ask(command: list[str], question: str, project: Path, variables: dict[str, str]) -> None:
     print(question, flush=True)
     ended = subprocess.run(
         command,
