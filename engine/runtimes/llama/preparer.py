@@ -128,6 +128,9 @@ class Preparer:
                 *warnings,
                 "ignore_eos and min_tokens are left out: a grammar ends this reply.",
             ]
+        size = self.vocabulary.size
+        if any(isinstance(key, int) and not 0 <= key < size for key, _ in request.logit_bias):
+            warnings = [*warnings, f"Ids in logit_bias are left out unless from 0 to {size - 1}."]
         # A log probability depends on every logit.
         shortlist = sampler.shortlist if request.logprobs is None else 0
         return Prompt(

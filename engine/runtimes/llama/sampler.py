@@ -87,8 +87,7 @@ class Samplers:
                 self.vocabulary.tokenize(key, whole=False) if isinstance(key, str) else [key]
             )
         ]
-        self.vocabulary.require_ids((token for token, _ in biases), "logit_bias")
-        return biases
+        return [(token, bias) for token, bias in biases if 0 <= token < self.vocabulary.size]
 
 
 class LlamaSampler:

@@ -17,9 +17,18 @@ from keepwarm.server.api.common.content import (
     joined,
     parts_of,
 )
-from keepwarm.server.api.common.options import Options, OutputFormat
+from keepwarm.server.api.common.options import Options, OutputFormat, limit
 from keepwarm.server.api.common.tools import ToolChoice, parameters_of, with_tools
-from keepwarm.server.api.common.wire import Count, Ignored, Many, Name, ToolName, Tools, Wire
+from keepwarm.server.api.common.wire import (
+    Count,
+    CountOrAll,
+    Ignored,
+    Many,
+    Name,
+    ToolName,
+    Tools,
+    Wire,
+)
 from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json, dump
 
@@ -147,7 +156,7 @@ class MessagesBody(Options):
 
     messages: Annotated[Many[Turn], Field(min_length=1)]
     system: Content = ""
-    max_tokens: Count | None = None
+    max_tokens: CountOrAll | None = None
     tools: Tools[MessagesTool] = Field(default_factory=list)
     tool_choice: MessagesToolChoice | None = None
     thinking: Thinking | None = None
@@ -168,7 +177,7 @@ class MessagesBody(Options):
         request = replace(
             base,
             messages=messages,
-            max_tokens=self.max_tokens,
+            max_tokens=limit(self.max_tokens),
             json_schema=schema,
             thinking=thinks if base.thinking is None else base.thinking,
             thinking_budget=base.thinking_budget if budget is None else budget,

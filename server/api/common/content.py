@@ -22,6 +22,7 @@ KINDS: dict[str, MediaKind] = {
 # Where a part has its file, or an object that has it.
 HOLDERS = ("image_url", "input_audio", "audio_url", "source", "file", "image", "audio")
 FILES = ("url", "data", "base64", "file_data", "file_url", *HOLDERS)
+LISTS = ("images", "multimodal_data")
 OUR_FIELDS = ("medium", "data", "filename")
 
 
@@ -51,7 +52,7 @@ def size_of_files(value: Any, name: str = "") -> int:
         return sum(size_of_files(item, key) for key, item in value.items())
     if isinstance(value, list):
         return sum(size_of_files(item, name) for item in value)
-    return len(value) if isinstance(value, str) and name in (*FILES, "images") else 0
+    return len(value) if isinstance(value, str) and name in (*FILES, *LISTS) else 0
 
 
 def name_in(part: Any) -> str | None:

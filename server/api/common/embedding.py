@@ -3,16 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
 
-from pydantic import Field
 from starlette.requests import Request
 
 from keepwarm.engine import Embeddings, Ranking
 from keepwarm.server.api.common.naming import served_status
 from keepwarm.server.api.common.prompts import Prompts, text_or_ids
 from keepwarm.server.api.common.routing import engine_of, meters_of
-from keepwarm.server.api.common.wire import Name, Wire, also
+from keepwarm.server.api.common.wire import Amount, Name, Wire, also
 from keepwarm.server.http import limits, warnings
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import JsonResponse
@@ -22,7 +20,7 @@ from keepwarm.server.http.log import note
 class EmbeddingOptions(Wire):
     model: Name = ""
     input: Prompts
-    dimensions: Annotated[int, Field(ge=1)] | None = None
+    dimensions: Amount = 0
     truncate: bool | None = also("truncate")
 
     def embed(self, http: Request) -> Embeddings:
@@ -30,10 +28,13 @@ class EmbeddingOptions(Wire):
             raise invalid("input", f"should have at most {limits.EMBEDDING_INPUTS} items")
         engine = engine_of(http)
         model = served_status(engine, self.model, "embedding").info.id
+        if not self.input:  # which Ollama's clients send to load the model
+            engine.load(model)
+            return Embeddings(model, [], 0)
         texts = [text_or_ids(engine, model, prompt) for prompt in self.input]
         found = engine.embed(texts, model, truncate=self.truncate)
         account(http, found, f"{len(texts)} inputs")
-        if self.dimensions is None:
+        if not self.dimensions:
             return found
         return replace(found, vectors=[_shortened(each, self.dimensions) for each in found.vectors])
 
@@ -52,6 +53,7 @@ def listing(found: Embeddings | Ranking, **fields: object) -> JsonResponse:
 
 def _shortened(vector: Sequence[float], dimensions: int) -> Sequence[float]:
     if dimensions > len(vector):
-        raise invalid("dimensions", f"this model's vectors have only {len(vector)}")
+        warnings.warn(f"This model's vectors have only {len(vector)} dimensions.")
+        return vector
     length = math.hypot(*vector[:dimensions]) or 1.0
     return [value / length for value in vector[:dimensions]]

@@ -32,7 +32,8 @@ class Silence:
 
 def open_streams(engine: Engine, requests: Sequence[Request]) -> list[Stream]:
     """All or none."""
-    files = (media for request in requests for each in request.messages for media in each.media)
+    files = [media for request in requests for each in request.messages for media in each.media]
+    files += [media for request in requests for media in request.media]
     if sum(len(media.data) for media in files) > limits.WITH_FILES:
         raise invalid("n", "is too large for a chat with such large files. Ask for fewer choices.")
     model = served_model(engine, requests[0].model)

@@ -10,6 +10,7 @@ from keepwarm.engine import Request
 from keepwarm.engine.types.request import Reuse
 from keepwarm.server.api.common.sampling import LogitBias, SamplingFields
 from keepwarm.server.api.common.wire import (
+    Amount,
     Count,
     CountOrAll,
     Ignored,
@@ -88,7 +89,7 @@ class Options(SamplingFields, Guide, CacheFields):
     stream: bool = False
     logit_bias: LogitBias = Field(default_factory=list)
     ignore_eos: bool = False
-    min_tokens: Count = 0
+    min_tokens: Amount = 0
     stop_token_ids: list[Count] = Field(default_factory=list, max_length=limits.STOP_STRINGS)
     n_probs: TopLogprobs = 0
     post_sampling_probs: bool = False
@@ -170,7 +171,7 @@ class NamedSchema(Wire):
 class OutputFormat(NamedSchema):
     """Chat nests the schema under `json_schema`. Responses and Messages give it directly."""
 
-    type: Literal["text", "json_object", "json_schema"] = "text"
+    type: Literal["", "text", "json_object", "json_schema"] = "text"
     json_schema: NamedSchema | None = None
 
     def to_schema(self, param: str) -> Json | None:

@@ -5,10 +5,19 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from keepwarm.engine import Sampling
-from keepwarm.server.api.common.wire import Count, CountOrAll, Name, StopStrings, Wire, also
+from keepwarm.server.api.common.wire import (
+    Amount,
+    CountOrAll,
+    Name,
+    StopStrings,
+    Whole,
+    Wire,
+    also,
+    within,
+)
 from keepwarm.server.http import jsontext, limits, warnings
 
 SEEDS = 2**32 - 1  # llama.cpp's seeds have 32 bits, and the last one means "random"
@@ -63,16 +72,17 @@ def _from_json(texts: Any) -> Any:
     return [texts]
 
 
-def _zero_is_off(factor: Any) -> Any:
-    return 1 if factor == 0 else factor
+def _without_nulls(texts: Any) -> Any:
+    return [text for text in texts if text is not None] if isinstance(texts, list) else texts
 
 
-Probability = Annotated[float, Field(ge=0, le=1)]
-Modest = Annotated[float, Field(ge=-100, le=100)]
-Positive = Annotated[float, Field(ge=0, le=100)]
-Bias = Annotated[float, Field(ge=BANNED, le=-BANNED)]
+Probability = Annotated[float, within(0, 1)]
+Modest = Annotated[float, within(-100, 100)]
+Positive = Annotated[float, within(0, 100)]
+Penalty = Annotated[float, AfterValidator(lambda f: f if f > 0 else 1), within(0.01, 100)]
+Bias = Annotated[float, within(BANNED, -BANNED)]
 LogitBias = Annotated[
-    list[tuple[Count | Name, Bias]], Field(fail_fast=True), BeforeValidator(_as_pairs)
+    list[tuple[int | Name, Bias]], Field(fail_fast=True), BeforeValidator(_as_pairs)
 ]
 
 
@@ -82,31 +92,31 @@ class SamplingFields(Wire):
     top_p: Probability | None = None
     min_p: Probability | None = None
     typical_p: Probability | None = None
-    repeat_penalty: (
-        Annotated[float, Field(ge=0.01, le=100), BeforeValidator(_zero_is_off)] | None
-    ) = also("repeat_penalty", "repetition_penalty")
+    repeat_penalty: Penalty | None = also("repeat_penalty", "repetition_penalty")
     repeat_last_n: CountOrAll | None = None
     presence_penalty: Modest | None = None
     frequency_penalty: Modest | None = None
-    seed: int | None = None
+    seed: Whole | None = None
     dry_multiplier: Positive | None = None
     dry_base: Positive | None = None
-    dry_allowed_length: Count | None = None
+    dry_allowed_length: Amount | None = None
     dry_penalty_last_n: CountOrAll | None = None
     dry_sequence_breakers: Annotated[StopStrings, BeforeValidator(_from_json)] | None = None
     xtc_probability: Probability | None = None
     xtc_threshold: Probability | None = None
-    mirostat: Annotated[int, Field(ge=0, le=2)] | None = also("mirostat", "mirostat_mode")
+    mirostat: Annotated[Whole, within(0, 2)] | None = also("mirostat", "mirostat_mode")
     mirostat_tau: Positive | None = None
     mirostat_eta: Positive | None = None
     dynatemp_range: Positive | None = None
     dynatemp_exponent: Positive | None = None
     top_n_sigma: Modest | None = None
-    adaptive_target: Annotated[float, Field(ge=-100, le=1)] | None = None
+    adaptive_target: Annotated[float, within(-100, 1)] | None = None
     adaptive_decay: Probability | None = None
-    min_keep: Count | None = None
+    min_keep: Amount | None = None
     samplers: Annotated[StopStrings, BeforeValidator(_sampler_names)] | None = None
-    stop: Name | StopStrings | None = also("stop", "stop_sequences")
+    stop: Annotated[Name | StopStrings, BeforeValidator(_without_nulls)] | None = also(
+        "stop", "stop_sequences"
+    )
 
     def sampling(self) -> Sampling:
         given = Sampling(

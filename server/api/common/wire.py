@@ -1,5 +1,6 @@
 """The base of every request type, and the field types that they share."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationInfo,
     model_validator,
 )
 
@@ -21,6 +23,8 @@ T = TypeVar("T")
 Ignored = Mapping[str, Sequence[object]]
 
 INT32_MAX = 2**31 - 1
+# Clients written in Go send "" for a choice that was not made.
+CHOICES = ("encoding_format", "function_call", "reasoning_format", "response_format", "tool_choice")
 ROLES = {
     "function": "tool",
     "ipython": "tool",
@@ -45,7 +49,11 @@ class Wire(BaseModel):
     def _screen(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        given = {name: value for name, value in data.items() if value is not None}
+        given = {
+            name: value
+            for name, value in data.items()
+            if value is not None and not (name in CHOICES and value == "")
+        }
         for name in cls.refused.keys() & given.keys():
             raise invalid(name, f"keepwarm does not implement this. {cls.refused[name]}")
         used = (
@@ -70,6 +78,22 @@ def _few_alternatives(count: int) -> int:
     return min(count, limits.TOP_LOGPROBS)
 
 
+def within(least: float, most: float) -> AfterValidator:
+    """llama-server and Ollama take a number that is out of range, mostly as the nearest one."""
+
+    def nearest(number: float, field: ValidationInfo) -> float:
+        if (taken := min(max(number, least), most)) != number:
+            warnings.warn(f"{field.field_name} is out of range, so it is taken as {taken}.")
+        return taken
+
+    return AfterValidator(nearest)
+
+
+def _whole(number: Any) -> Any:
+    """A slider may give 40.5."""
+    return int(number) if isinstance(number, float) and math.isfinite(number) else number
+
+
 def also(*names: str | AliasPath) -> Any:
     """An optional field that goes by any of these names. The first one given counts."""
     return Field(None, validation_alias=AliasChoices(*names))
@@ -80,8 +104,11 @@ Tools = Annotated[list[T], Field(max_length=limits.TOOLS, fail_fast=True)]
 Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 ToolName = Annotated[Name, Field(min_length=1)]
 Count = Annotated[int, Field(ge=0, le=INT32_MAX)]
-CountOrAll = Annotated[int, Field(ge=-1, le=INT32_MAX)]  # -1 is llama-server's "no limit"
-TopLogprobs = Annotated[int, Field(ge=0), AfterValidator(_few_alternatives)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Amount = Annotated[Whole, within(0, INT32_MAX)]
+# -1 is llama-server's "no limit", and -2 its "until the context is full".
+CountOrAll = Annotated[Whole, AfterValidator(lambda count: min(max(count, -1), INT32_MAX))]
+TopLogprobs = Annotated[Amount, AfterValidator(_few_alternatives)]
 Schema = Annotated[
     jsontext.Json,
     BeforeValidator(lambda schema: {} if schema is True else schema),

@@ -3,18 +3,18 @@
 import math
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict, replace
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 from fastapi import APIRouter, Response
 from fastapi import Request as HttpRequest
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from keepwarm.engine import ContentDelta, Engine, Finished, Logprob, Request
 from keepwarm.server.api.common.frames import Frame
 from keepwarm.server.api.common.generation import Generation, Silence
 from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.options import Options, limit
-from keepwarm.server.api.common.prompts import Prompts, text_or_ids
+from keepwarm.server.api.common.prompts import Prompts, with_prompt
 from keepwarm.server.api.common.report import report, token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import generates, in_own_thread
@@ -34,9 +34,7 @@ class NativeOptions(Options):
         "return_progress": (False,),
     }
 
-    n_predict: Annotated[CountOrAll, BeforeValidator(lambda n: -1 if n == -2 else n)] | None = also(
-        "n_predict", "max_tokens"
-    )
+    n_predict: CountOrAll | None = also("n_predict", "max_tokens")
     json_schema: Schema | None = None
     return_tokens: bool = False
     response_fields: Many[Name] = Field(default_factory=list)
@@ -58,7 +56,7 @@ class CompletionBody(NativeOptions):
         if len(self.prompt) > limits.CHOICES:
             raise invalid("prompt", f"should be at most {limits.CHOICES} prompts")
         request = self.native_request(engine)
-        return [replace(request, prompt=text_or_ids(engine, request.model, p)) for p in self.prompt]
+        return [with_prompt(engine, request, prompt) for prompt in self.prompt]
 
 
 class Snippet(Wire):

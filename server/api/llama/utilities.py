@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field
 
 from keepwarm.server.api.common.embedding import EmbeddingOptions
 from keepwarm.server.api.common.naming import served_model, served_status
-from keepwarm.server.api.common.prompts import Prompts, TokenId, text_of
+from keepwarm.server.api.common.prompts import MARKER, Prompts, TokenId, text_of
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.api.common.wire import Name, Wire
@@ -75,6 +75,7 @@ def props(http: Request, model: str = "") -> Json:
             "vision": "image" in status.modalities,
             "audio": "audio" in status.modalities,
         },
+        "media_marker": MARKER,
         "build_info": "keepwarm",
         "is_sleeping": False,
     }

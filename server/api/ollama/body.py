@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from keepwarm.engine import Engine, Message, Request
-from keepwarm.server.api.common.content import Images, holding, joined, parts_of
+from keepwarm.server.api.common.content import Images, Part, holding
 from keepwarm.server.api.common.options import CacheFields
 from keepwarm.server.api.common.prompts import TokenId
 from keepwarm.server.api.common.sampling import SamplingFields
@@ -152,12 +152,22 @@ class GenerateBody(Generating):
     def is_chat(self) -> bool:
         return not (self.raw or self.suffix)
 
+    def _with_images(self) -> list[Part]:
+        """Each stands where the prompt has its tag, such as [img-0], or else at the start."""
+        tags = {f"[img-{number}]": image for number, image in enumerate(self.images)}
+        pieces = (
+            re.split(f"({'|'.join(map(re.escape, tags))})", self.prompt) if tags else [self.prompt]
+        )
+        untagged = [image for tag, image in tags.items() if tag not in pieces]
+        return [*untagged, *(tags.get(piece) or Part(text=piece) for piece in pieces)]
+
     def to_request(self, earlier: Sequence[Message] = ()) -> Request | None:
         if not (self.prompt or self.suffix or self.images):
             return None
         if not self.is_chat:
-            prompt = joined([*self.images, *parts_of(self.prompt)])
-            return replace(self.base_request(), prompt=prompt, suffix=self.suffix or None)
+            whole = holding(Message("user"), self._with_images())
+            request = replace(self.base_request(), prompt=whole.content, media=whole.media)
+            return replace(request, suffix=self.suffix or None)
         system = [Message("system", self.system)] if self.system else []
         question = holding(Message("user"), self.images, self.prompt)
         return replace(self.base_request(), messages=[*system, *earlier, question])

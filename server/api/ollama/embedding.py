@@ -1,9 +1,10 @@
 """Ollama's /api/embed, and the older /api/embeddings."""
 
 import time
+from typing import Annotated
 
 from fastapi import APIRouter, Request
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, WrapValidator
 
 from keepwarm.engine import Embeddings
 from keepwarm.server.api.common.embedding import EmbeddingOptions
@@ -20,7 +21,9 @@ router = APIRouter(prefix="/api", route_class=JsonRoute)
 
 
 class EmbedBody(EmbeddingOptions, ModelBody):
-    input: Prompts = Field(validation_alias=AliasChoices("input", "prompt"))
+    input: Annotated[Prompts, WrapValidator(lambda given, check: check(given) if given else [])] = (
+        Field(default_factory=list, validation_alias=AliasChoices("input", "prompt"))
+    )
     truncate: bool | None = True
 
     def embed_and_keep(self, http: Request) -> Embeddings:
@@ -45,4 +48,5 @@ def embed(body: EmbedBody, http: Request) -> Json:
 @router.post("/embeddings")
 @waits_for_model
 def embed_one(body: EmbedBody, http: Request) -> Json:
-    return {"embedding": body.embed_and_keep(http).vectors[0], **warnings.field()}
+    vectors = body.embed_and_keep(http).vectors
+    return {"embedding": vectors[0] if vectors else [], **warnings.field()}

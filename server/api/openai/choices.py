@@ -27,7 +27,7 @@ from keepwarm.server.api.common.generation import Generation, Silence
 from keepwarm.server.api.common.options import Options, OutputFormat, parsed
 from keepwarm.server.api.common.report import report, truncation
 from keepwarm.server.api.common.sampling import SEEDS
-from keepwarm.server.api.common.wire import CountOrAll, Schema, Wire, also
+from keepwarm.server.api.common.wire import CountOrAll, Schema, Wire, also, within
 from keepwarm.server.http import limits
 from keepwarm.server.http.errors import invalid
 from keepwarm.server.http.jsontext import Json, JsonResponse
@@ -38,7 +38,7 @@ class StreamOptions(Wire):
 
 
 class ChoiceOptions(Options):
-    n: Annotated[int, Field(ge=1, le=limits.CHOICES)] = 1
+    n: Annotated[int, Field(le=limits.CHOICES), within(1, limits.CHOICES)] = 1
     max_tokens: CountOrAll | None = also("max_completion_tokens", "max_tokens", "n_predict")
     response_format: OutputFormat | None = None
     json_schema: Annotated[Schema, BeforeValidator(parsed)] | None = None

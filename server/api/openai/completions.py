@@ -12,7 +12,7 @@ from keepwarm.engine import ContentDelta, Delta, Engine, Logprob, Message, Reque
 from keepwarm.server.api.common.generation import Generation
 from keepwarm.server.api.common.naming import served_model
 from keepwarm.server.api.common.options import limit
-from keepwarm.server.api.common.prompts import Prompts, text_of, text_or_ids
+from keepwarm.server.api.common.prompts import Prompts, text_of, with_prompt
 from keepwarm.server.api.common.report import token_logprob
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import generates, in_own_thread
@@ -49,8 +49,8 @@ class CompletionBody(ChoiceOptions):
             prompt_logprobs=self.echo and logprobs is not None,
             json_schema=self.output_schema(),
         )
-        prompts = [text_or_ids(engine, request.model, prompt) for prompt in self.prompt]
-        return [one for p in prompts for one in self.each_choice(replace(request, prompt=p))]
+        prompted = [with_prompt(engine, request, prompt) for prompt in self.prompt]
+        return [one for each in prompted for one in self.each_choice(each)]
 
     def echoed(self, engine: Engine, request: Request) -> str:
         if not self.echo or isinstance(request.prompt, str | None):

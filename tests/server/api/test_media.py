@@ -186,6 +186,23 @@ def test_a_file_that_cannot_be_read_is_refused_by_name_but_passed_over_in_a_hist
     assert "notes.zip" in warnings_of(http.post(CHAT, json=chat(messages=later)))
 
 
+def test_a_raw_prompt_holds_pictures_where_its_markers_are(http):
+    marker, image = http.get("/props").json()["media_marker"], encoded(picture(8))
+    prompt = {"prompt_string": f"This:{marker}is", "multimodal_data": [image]}
+    first = http.post("/completion", json={"prompt": prompt, "n_predict": 1}).json()
+    assert first["timings"]["encoded_n"] == ROWS
+    raw = {"prompt": "This:[img-0]is", "images": [image], "raw": True, "stream": False}
+    same = http.post("/api/generate", json=raw | {"options": {"num_predict": 1}}).json()
+    assert same["timings"]["cache_n"] == first["tokens_evaluated"] - 1
+    for fault, words in [
+        ({"prompt_string": "This"}, "one <__media__> for each"),
+        ({"multimodal_data": [encoded(pdf("Hello"))]}, "Send it in a chat"),
+    ]:
+        assert (
+            words in refusal(http.post("/completion", json={"prompt": prompt | fault}))["message"]
+        )
+
+
 def test_an_address_is_not_fetched(server, http):
     content = parts(f"{server.url}/picture.png")
     assert "data:image/png;base64" in refusal(http.post(CHAT, json=chat(content)))["message"]

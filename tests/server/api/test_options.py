@@ -150,3 +150,41 @@ def test_probabilities_after_sampling_are_those_of_the_tokens_that_were_left(htt
 
 def test_verbose_gives_the_prompt(http):
     assert http.post(CHAT, json=chat(verbose=True)).json()["__verbose"]["prompt"] == prompt_of(http)
+
+
+@pytest.mark.parametrize(
+    ("odd", "nearest"),
+    [
+        ({"temperature": -1}, {"temperature": 0}),
+        ({"top_p": 1.5, "min_p": -1, "typical_p": 2}, {"top_p": 1, "min_p": 0, "typical_p": 1}),
+        ({"top_p": -1}, {"top_p": 0}),
+        ({"mirostat": 3}, {"mirostat": 2}),
+        ({"n": 0, "n_probs": -1, "min_tokens": -1}, {}),
+        ({"logit_bias": {"999999999": 1, "-1": 1}}, {}),
+    ],
+)
+def test_a_number_out_of_range_is_taken_as_the_nearest_with_a_warning(http, odd, nearest):
+    reply = http.post(CHAT, json=chat(**WIDE | odd)).json()
+    assert reply["choices"][0]["message"] == message(http, **WIDE | nearest)
+    assert all(name in " ".join(reply["warnings"]) for name in odd)
+
+
+@pytest.mark.parametrize(
+    ("odd", "clean"),
+    [
+        ({"top_k": -7, "repeat_penalty": -1}, {}),
+        ({"top_k": 2**40}, {"top_k": 10**6}),
+        ({"top_k": 2.5, "seed": 7.5}, {"top_k": 2}),
+        ({"tool_choice": "", "reasoning_format": "", "response_format": {"type": ""}}, {}),
+        ({"stop": [None, ""], "tools": [], "response_format": ""}, {}),
+    ],
+)
+def test_a_field_that_means_nothing_changes_nothing(http, odd, clean):
+    assert message(http, **WIDE | odd) == message(http, **WIDE | clean)
+
+
+@pytest.mark.parametrize("route", [CHAT, "/v1/completions", "/v1/messages", "/v1/responses"])
+def test_a_negative_token_limit_is_none(http, route):
+    body = chat(max_tokens=-2, logit_bias=[[END_OF_TURN, 100]], min_tokens=20)
+    body |= {"input" if "responses" in route else "prompt": "Hello"}
+    assert http.post(route, json=body).json()["timings"]["predicted_n"] >= 20

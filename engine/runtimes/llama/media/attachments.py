@@ -54,7 +54,10 @@ class Attachments:
         self._cache_salt = request.cache_salt or ""
         # Whole blocks of the oldest go, so that the chat is not prefilled again on every turn.
         self._surplus = -(-max(0, count - MOST_FILES) // BLOCK) * BLOCK
-        if isinstance(request.prompt, str):
+        if request.media:
+            if request.prompt_logprobs or not isinstance(request.prompt, str):
+                problem = "`media` needs a prompt that is text, and has no log probabilities."
+                raise InvalidRequestError(problem, "prompt")
             self._is_raw, whole = True, Message("user", request.prompt, media=request.media)
             return replace(request, prompt=self._marked(whole, True).content, media=())
         # What the user has just attached can still be replaced. A history has to be accepted.

@@ -7,9 +7,9 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from keepwarm.engine import Message, Request
-from keepwarm.server.api.common.options import Options, OutputFormat
+from keepwarm.server.api.common.options import Options, OutputFormat, limit
 from keepwarm.server.api.common.tools import Mode, with_tools
-from keepwarm.server.api.common.wire import Count, Many, Name, Tools, TopLogprobs, Wire, also
+from keepwarm.server.api.common.wire import CountOrAll, Many, Name, Tools, TopLogprobs, Wire, also
 from keepwarm.server.api.openai.responses.items import (
     InputItem,
     Item,
@@ -61,7 +61,7 @@ class ResponsesBody(Options):
     instructions: str | None = None
     previous_response_id: Name | None = None
     store: bool = True
-    max_output_tokens: Count | None = also("max_output_tokens", "max_tokens")
+    max_output_tokens: CountOrAll | None = also("max_output_tokens", "max_tokens")
     response_format: OutputFormat | None = None
     tools: Tools[AnyTool] = Field(default_factory=list)
     tool_choice: Mode | NamedTool | AllowedToolList = "auto"
@@ -93,7 +93,7 @@ class ResponsesBody(Options):
         request = replace(
             self.base_request(self.reasoning.effort if self.reasoning else None),
             messages=messages or [Message("user")],
-            max_tokens=self.max_output_tokens,
+            max_tokens=limit(self.max_output_tokens),
             logprobs=self.top_logprobs if wants_logprobs else None,
             json_schema=output.to_schema("text.format") if output else self.guided_schema(),
             truncate=None if self.truncation is None else self.truncation == "auto",

@@ -5,7 +5,7 @@ import numpy as np
 import openai
 import pytest
 
-from tests.server.common import CHAT, chat, refusal
+from tests.server.common import CHAT, chat, refusal, warnings_of
 
 MODEL = "all-MiniLM-L6-v2-F16"
 ROUTE = "/v1/embeddings"
@@ -27,7 +27,19 @@ def test_dimensions_cut_and_renormalise(client, http):
         vector, EXPECTED[0, :64] / np.linalg.norm(EXPECTED[0, :64]), atol=5e-3
     )
     too_many = {"model": MODEL, "input": "a", "dimensions": 385}
-    assert "384" in refusal(http.post(ROUTE, json=too_many))["message"]
+    assert "384" in warnings_of(http.post(ROUTE, json=too_many))
+    for odd in too_many, too_many | {"dimensions": 0, "encoding_format": ""}:
+        assert len(http.post(ROUTE, json=odd).json()["data"][0]["embedding"]) == 384
+
+
+@pytest.mark.parametrize("nothing", [None, "", []])
+def test_ollamas_routes_embed_nothing_as_nothing(http, nothing):
+    assert (
+        http.post("/api/embed", json={"input": nothing, "model": MODEL}).json()["embeddings"] == []
+    )
+    assert http.post("/api/embeddings", json={"prompt": nothing, "model": MODEL}).json() == {
+        "embedding": []
+    }
 
 
 @pytest.mark.parametrize("tokens", [[1, 2], [[1, 2], [3]]])
