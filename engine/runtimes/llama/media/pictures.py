@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
 from keepwarm.engine.runtimes.llama.media.files import MOST_BYTES, UnusableError, decoding
@@ -22,6 +23,8 @@ NARROWEST = 32  # times as long as wide; a projector would scale the short side 
 
 Image.MAX_IMAGE_PIXELS = MOST_FROM_CAMERAS // 2  # Pillow refuses twice this, also inside a PDF
 PngImagePlugin.MAX_TEXT_CHUNK = MOST_BYTES  # an editor's history is often over its default
+
+Box = tuple[int, int, int, int]
 
 _one_at_a_time = threading.Lock()  # a large picture takes hundreds of megabytes
 
@@ -44,7 +47,13 @@ def opened(content: bytes) -> Image.Image:
     Given one, libjpeg would paint the rest of a file that is cut short grey, so it gets only the
     bytes that it reads ahead. A progressive file needs the marker, and if cut short is only softer.
     """
-    if (image := _header(content)).format not in ("JPEG", "MPO"):
+    image = _header(content)
+    if image.format == "HEIF" and image.width * image.height > MOST_AT_ONCE:
+        from pillow_heif import open_heif
+
+        rows = np.asarray(open_heif(content))  # Its plugin would hold a second copy.
+        return _reduced(image, lambda box: Image.fromarray(rows[box[1] : box[3]]))
+    if image.format not in ("JPEG", "MPO"):
         return image
     return _header(content + (b"\xff\xd9" if image.info.get("progressive") else bytes(16)))
 
@@ -56,7 +65,10 @@ def pixels_of(open_image: Callable[[], Image.Image], longest: int) -> Pixels:
         scale = min(1, longest / max(image.size))
         size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
         image.draft("RGB", size)
-        image = _reduced(image) if image.width * image.height > MOST_AT_ONCE else _in_colour(image)
+        if image.width * image.height > MOST_AT_ONCE:
+            image.load()  # which may turn it
+            image = _reduced(image, image.crop)
+        image = _in_colour(image)
         image.thumbnail((longest, longest), Image.Resampling.LANCZOS)
         with suppress(Exception):  # damaged EXIF is no reason to refuse a photo
             ImageOps.exif_transpose(image, in_place=True)
@@ -93,13 +105,14 @@ def _in_colour(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _reduced(image: Image.Image, factor: int = 4) -> Image.Image:
+def _reduced(
+    image: Image.Image, crop: Callable[[Box], Image.Image], factor: int = 4
+) -> Image.Image:
     """Converting or scaling all of it at once would make a second copy at its full size."""
-    image.load()  # which may turn it
     size = -(-image.width // factor), -(-image.height // factor)
     small = Image.new("RGBA" if image.has_transparency_data else "RGB", size)
     for top in range(0, small.height, STRIP):
         box = 0, top * factor, image.width, min(image.height, (top + STRIP) * factor)
-        small.paste(_in_colour(image.crop(box)).reduce(factor), (0, top))
+        small.paste(_in_colour(crop(box)).reduce(factor), (0, top))
     small.info = image.info
     return small

@@ -89,16 +89,19 @@ def test_a_large_photo_is_reduced_as_it_is_decoded(size, rows):
     assert image.width <= 4096
 
 
-@pytest.mark.parametrize("mode", ["RGBA", "P", "I;16"])
-def test_a_strip_at_a_time_gives_the_same_picture(monkeypatch, mode):
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [("PNG", "RGBA"), ("PNG", "P"), ("PNG", "I;16"), ("HEIF", "RGB"), ("TIFF", "RGB")],
+)
+def test_a_strip_at_a_time_gives_the_same_picture(monkeypatch, kind, mode):
     exif = Image.Exif()
     exif[0x112] = 6
-    image = Image.open(io.BytesIO(picture(1, (802, 602))))
+    image = Image.open(io.BytesIO(picture(1, (400, 304))))
     deep = Image.fromarray(np.asarray(image)[..., 0].astype("u2") * 257)
-    content = saved(deep if mode == "I;16" else image.convert(mode), exif=exif)
-    at_once = seen(content, 100)
-    monkeypatch.setattr(pictures, "MOST_AT_ONCE", 1000)
-    assert abs(seen(content, 100) - at_once).mean() < 2
+    content = photo(deep if mode == "I;16" else image.convert(mode), kind, exif=exif.tobytes())
+    at_once = seen(content, 50)
+    monkeypatch.setattr(pictures, "MOST_AT_ONCE", 100_000)
+    assert abs(seen(content, 50) - at_once).mean() < 2
 
 
 def test_a_line_is_given_some_width():
