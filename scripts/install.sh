@@ -215,6 +215,12 @@ install_from_source() {
     pip_install --verbose "${checkout:-$work/$source_archive}"
 }
 
+# HEIC photos and most recordings. Termux would have to compile it, so there it waits until needed.
+add_media_extra() {
+    in_termux || pip_install --quiet --only-binary=:all: "keepwarm[media]" ||
+        echo "keepwarm[media] was left out. It runs without, but reads no HEIC, Opus or M4A."
+}
+
 link_command() {
     "$venv/bin/keepwarm" --version
     mkdir -p "$bin"
@@ -268,6 +274,7 @@ main() {
     fetch_wheels
     prepare_rust
     if [ -n "$wheel" ]; then install_wheel; else install_from_source; fi
+    add_media_extra
     link_command
     update_service
     say_what_is_next

@@ -78,7 +78,7 @@ class Machine:
 
     def installed(self):
         """The names of the files and folders that pip was last given."""
-        words = self.calls("pip")[-1].split()[2:]
+        words = [call for call in self.calls("pip") if "[media]" not in call][-1].split()[2:]
         return [word.rpartition("/")[2] for word in words if not word.startswith("-")]
 
     def release(self, *names):

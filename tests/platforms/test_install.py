@@ -10,7 +10,7 @@ from subprocess import check_call
 
 import pytest
 
-from tests.platforms.machines import RECORD, Machine
+from tests.platforms.machines import PIP, RECORD, Machine
 from tests.standins import ROOT
 
 PLATFORM = sysconfig.get_platform().replace("-", "_").replace(".", "_")
@@ -58,6 +58,13 @@ def test_it_takes_only_the_newest_wheel_for_this_machine(machine):
     assert machine.install("--release", release).returncode == 0
     assert machine.installed() == [WHEEL]
     assert not list((machine.home / "tmp").iterdir())
+
+
+def test_it_adds_the_media_extra_and_does_without_if_it_cannot(machine):
+    machine.write("fakes/pip", f"{PIP}; case $* in *media]) exit 1; esac")
+    done = machine.install("--release", machine.release(WHEEL))
+    assert machine.calls("pip")[-1].endswith("keepwarm[media]")
+    assert (done.returncode, "keepwarm[media] was left out" in done.stdout) == (0, True)
 
 
 def test_it_says_how_to_reach_the_command_only_if_it_is_not_on_the_path(machine):
