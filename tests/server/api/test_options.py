@@ -186,5 +186,5 @@ def test_a_field_that_means_nothing_changes_nothing(http, odd, clean):
 @pytest.mark.parametrize("route", [CHAT, "/v1/completions", "/v1/messages", "/v1/responses"])
 def test_a_negative_token_limit_is_none(http, route):
     body = chat(max_tokens=-2, logit_bias=[[END_OF_TURN, 100]], min_tokens=20)
-    body |= {"input" if "responses" in route else "prompt": "Hello"}
+    body |= {"input": body.pop("messages")} if "responses" in route else {"prompt": "Hello"}
     assert http.post(route, json=body).json()["timings"]["predicted_n"] >= 20
