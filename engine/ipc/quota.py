@@ -92,15 +92,6 @@ class Holding:
 
 
 @dataclass(frozen=True)
-class Dated:
-    """When a chat began, or was told a new date: see `engine/worker/dates.py`."""
-
-    session: str
-    key: str
-    time: int
-
-
-@dataclass(frozen=True)
 class Encoded:
     """A file for the media folder."""
 
@@ -124,7 +115,7 @@ class Cleared:
     """The worker has heard of a deletion, so its claims are those of later requests again."""
 
 
-Notice = Published | Damaged | Adopted | Used | Holding | Dated | Encoded | Transcribed | Cleared
+Notice = Published | Damaged | Adopted | Used | Holding | Encoded | Transcribed | Cleared
 
 
 class Quota(Protocol):

@@ -75,6 +75,7 @@ class Statistics:
     encoded_tokens: int = 0  # of images and audio that had to go through the projector
     needless_miss: bool = False  # `reuse = "loose"` would have kept more of it cached
     session: str | None = None  # the id of the one that it is stored in
+    miss: str = ""  # what the request changed in its chat, if that cost a prefill; fit for the log
 
     @property
     def decode_steps(self) -> int:

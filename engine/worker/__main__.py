@@ -160,7 +160,7 @@ class Worker:
         weights.confirm_loaded()
         store = Store(load.sessions, runtime.kv_cache, self)
         preprocessor = Preprocessor(runtime, load, store)
-        self._forget_text = preprocessor.transcripts.forget
+        self._forget_text = preprocessor.chats.transcripts.forget
         store.writer.why_stale = weights.why_stale
         scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
         self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint

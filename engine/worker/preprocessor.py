@@ -1,28 +1,21 @@
 """A request's way into the scheduler: checked, completed from the settings, and rendered."""
 
-import os
 import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from keepwarm.engine.ipc.messages import Load
-from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import Runtime
-from keepwarm.engine.runtimes.truncation import cut_at
 from keepwarm.engine.sessions.cache.identity import session_of
 from keepwarm.engine.sessions.cache.store import Store
-from keepwarm.engine.sessions.format.metadata import metadata_path
 from keepwarm.engine.types.errors import InvalidRequestError
 from keepwarm.engine.types.request import LARGEST_SCALE, Message, Request
 from keepwarm.engine.types.settings import ModelSettings, overlay
 from keepwarm.engine.types.status import Adapter
-from keepwarm.engine.worker.dates import DatedPrompt, Dates
-from keepwarm.engine.worker.loose.continuation import Continuation, Continuations
-from keepwarm.engine.worker.loose.transcripts import Transcripts
 from keepwarm.engine.worker.scheduler.request import Conversation, Job, RequestHandle
+from keepwarm.engine.worker.transcripts.chats import Chats
 
 Value = TypeVar("Value")
 
@@ -35,28 +28,19 @@ class Preprocessor:
     def __init__(self, runtime: Runtime, load: Load, store: Store) -> None:
         self._runtime, self._load, self._settings, self._store = runtime, load, load.settings, store
         self._fingerprint = runtime.kv_cache.spec.fingerprint
-        self._folder = store.catalog.folder
-        self._dates = Dates(runtime, store)
-        self.transcripts = Transcripts(store.state, store.quota)
-        self._continuations = Continuations(
-            self.transcripts, self._fingerprint, runtime.context, self.count, self._is_stored
-        )
+        self.chats = Chats(runtime, store)
 
     def job(self, handle: RequestHandle, request: Request) -> Job:
         request, warnings = without_conflicts(completed(request, self._settings))
         request, unknown = with_scales(request, self._load.adapters)
         session = session_of(request, self._fingerprint) if request.cache else None
-        warnings += unknown
-        continuation = None
+        now, conversation = int(time.time()), Conversation()
         if session and request.messages:
-            continuation = self._continuations.of(request, session)
-            request = replace(request, messages=continuation.transcript.messages())
-            session, warnings = continuation.transcript.session, warnings + continuation.warnings
-
-        dated = self._dates.prepare(request, session)
-        prompt = replace(dated.prompt, warnings=[*warnings, *dated.prompt.warnings])
+            prompt, session, conversation = self.chats.prepare(request, session, now)
+        else:
+            prompt = self._runtime.prepare(request, now, self._store.media(session))
+        prompt = replace(prompt, warnings=[*warnings, *unknown, *prompt.warnings])
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
-        conversation = self._conversation(continuation, dated) if continuation else Conversation()
         return Job(handle, request, prompt, session, limit, conversation)
 
     def count(self, request: Request) -> int:
@@ -64,21 +48,6 @@ class Preprocessor:
 
     def render(self, request: Request) -> str:
         return self._runtime.render(self._unadapted(request), int(time.time()))
-
-    def _conversation(self, continuation: Continuation, dated: DatedPrompt) -> Conversation:
-        transcript, next_cut, after_cut = continuation.transcript, dated.prompt.next_cut, None
-        truncated = next_cut and cut_at(dated.request.messages, next_cut)
-        if kept := truncated or continuation.after_cut():
-            later = replace(dated.request, messages=kept)
-            media = self._store.media(transcript.session)
-            after_cut = partial(self._runtime.prepare, later, dated.began, media)
-        keep = self.transcripts.keeper(transcript, continuation.earlier)
-        remark, is_needless_miss = continuation.remark, continuation.is_needless_miss
-        on_stored = dated.remember, lambda _: keep()
-        return Conversation(remark, is_needless_miss, after_cut, on_stored)
-
-    def _is_stored(self, session: Tag) -> bool:
-        return os.path.exists(metadata_path(self._folder, session.id))  # noqa: PTH110 - never raises
 
     def _unadapted(self, request: Request) -> Request:
         return replace(completed(request, self._settings), lora=())

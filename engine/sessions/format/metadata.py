@@ -18,7 +18,7 @@ class SessionMetadata:
     pinned: bool = False
     reused: bool = False
     anchor: int = 0  # the system prompt ends at this checkpoint, so it is never thinned
-    dates: dict[str, int] = field(default_factory=dict)  # see `quota.Dated`
+    dates: dict[str, int] = field(default_factory=dict)  # when its chats began; no longer added to
     # A segment and a position: the end of its last turn, if that is not the last that it wrote.
     tip: tuple[str, int] | None = None
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 MEDIA = "media"  # embeddings and layouts of images and audio
-TRANSCRIPTS = "transcripts"  # what the model was given of chats with `reuse = "loose"`
+TRANSCRIPTS = "transcripts"  # what the model was given of each chat
 
 
 def name_of(key: str, session: str) -> str:

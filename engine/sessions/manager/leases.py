@@ -18,7 +18,6 @@ from keepwarm.engine.ipc.quota import (
     Claim,
     Cleared,
     Damaged,
-    Dated,
     Encoded,
     Granted,
     Hold,
@@ -38,7 +37,6 @@ from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.state.files import is_disk_full
 from keepwarm.engine.types.errors import StateError
 
-MOST_DATES = 80  # so many still leave the metadata in one block of the disk
 MOST_WAITING = 64 << 20  # bytes of side files whose session is not stored yet
 
 Listener = Callable[[FilesChanged | ClearMemory], None]
@@ -193,12 +191,6 @@ class WriterLease:
                 self._record_use(notice)
             case Encoded(tag) | Transcribed(tag) if not self._is_deleted(tag.id):
                 self._side_files.append(notice)
-            case Dated(session, key, when):
-                others = (
-                    each for each in index.metadata_of(session).dates.items() if each[0] != key
-                )
-                dates = [*others, (key, when)]
-                folder.update_metadata(session, dates=dict(dates[-MOST_DATES:]))
 
     def _record_use(self, use: Used) -> None:
         folder, index, session = self.folder, self.folder.index, use.session.id

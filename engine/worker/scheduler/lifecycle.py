@@ -91,6 +91,7 @@ class Lifecycle:
     def cancel(self, job: Job) -> None:
         """What it has done is kept."""
         if job.status in RUNNING:
+            self._keep_transcript(job)
             self._stop(job, Status.SAVING)
         elif job.status in IN_LINE:
             self._move(job, Status.SAVING)
@@ -135,8 +136,14 @@ class Lifecycle:
         """The last event waits until the turn is in place, and the loop goes on meanwhile."""
         self._reporter.end(job, outcome)
         self._restorer.close(job)
+        self._keep_transcript(job)
         self._finishing[job] = self._read_aheads.after(job, self._reporter.message(job))
         self._move(job, Status.SAVING)
+
+    def _keep_transcript(self, job: Job) -> None:
+        """Before the turn's last files are claimed, so that it is in place when they are."""
+        if not job.is_deleted:
+            job.conversation.keep(self._reporter.message(job))
 
     def _stop(self, job: Job, status: Status) -> None:
         self._reporter.send([job])
@@ -172,7 +179,7 @@ class Lifecycle:
 
     def _close(self, job: Job) -> None:
         is_whole = self._reporter.tallies[job].reason is not None
-        failure = self._saver.close(job, self._reporter.message(job), is_whole=is_whole)
+        failure = self._saver.close(job, is_whole=is_whole)
         self._move(job, Status.DONE)
         self._reporter.close(job, failure)
 

@@ -1,7 +1,7 @@
 """One request, or one read-ahead, on its way through the scheduler."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from ctypes import c_bool
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -50,10 +50,11 @@ class RequestHandle:
 class Conversation:
     """What the preprocessor knows of the chat that a request belongs to."""
 
+    change: str = ""  # Why its prompt would part from what is stored.
     remark: str = ""  # This is added to `cache.reason`.
     is_needless_miss: bool = False
     after_cut: Callable[[], Prompt] | None = None  # It renders the turns that will soon be left.
-    on_stored: Sequence[Callable[[Message], None]] = ()  # Each is given the reply.
+    keep: Callable[[Message], None] = lambda _: None  # It keeps its transcript, given the reply.
 
 
 @dataclass(eq=False)

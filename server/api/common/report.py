@@ -37,12 +37,12 @@ def summary(started: Started, finished: Finished) -> str:
     counts = finished.statistics
     source = f" from {counts.cache_source}" if counts.cached_tokens else ""
     dropped = f"{started.dropped_messages} messages dropped, " if started.dropped_messages else ""
-    advice = "; --reuse loose would have kept its cache" if counts.needless_miss else ""
+    miss = f"; {counts.miss}" if counts.miss else ""
     rate = _ratio(counts.decode_steps, counts.decode_seconds)
     return (
         f"{started.model}: {dropped}{counts.prompt_tokens} tokens in "
         f"({counts.cached_tokens} cached{source}) in {counts.prefill_seconds:.2f} s, "
-        f"{counts.completion_tokens} out at {rate:.1f}/s, {finished.reason}{advice}"
+        f"{counts.completion_tokens} out at {rate:.1f}/s, {finished.reason}{miss}"
     )
 
 

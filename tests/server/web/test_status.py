@@ -56,7 +56,7 @@ def test_a_needless_miss_is_told_in_the_reply_the_log_and_the_page(visit, server
     for start in 0, 2:
         reply = http.post(CHAT, json=chat(messages=history[start : start + 5])).json()
     assert "reuse = loose" in reply["cache"]["reason"]
-    wait_until(lambda: "--reuse loose" in server.log())
+    wait_until(lambda: "the client dropped its oldest messages, so reuse = loose" in server.log())
     tab = visit(server).open()
     tab.open_status()
     expect(tab.row("Models", "tiny-dense")).to_contain_text("--reuse loose")

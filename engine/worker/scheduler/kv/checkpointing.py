@@ -6,7 +6,6 @@ from collections.abc import Callable
 from keepwarm.engine.ipc.quota import DELETED, Tag
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Snapshot
-from keepwarm.engine.types.request import Message
 from keepwarm.engine.worker.scheduler.kv import checkpoints
 from keepwarm.engine.worker.scheduler.kv.checkpoints import LONG_QUESTION, SHORT, before_reply
 from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
@@ -112,9 +111,9 @@ class CheckpointSaver(Saver):
             positions += self._stops.get(job, ())
         return any(WORTH_SHARING <= position <= shared for position in positions)
 
-    def close(self, job: Job, reply: Message, *, is_whole: bool) -> str | None:
+    def close(self, job: Job, *, is_whole: bool) -> str | None:
         self._stops.pop(job, None)
-        return super().close(job, reply, is_whole=is_whole)
+        return super().close(job, is_whole=is_whole)
 
     def abandon(self, is_deleted: Callable[[Tag | None], bool]) -> None:
         if self._pending and self._pending.save and is_deleted(self._pending.session):

@@ -16,8 +16,13 @@ class Reuse:
     slow_disk: bool = False
     is_own: bool = False  # some of the stored tokens are its own session's
 
-    def explain(self, prompt_length: int) -> str:
-        if not self.matched:
+    def has_parted(self, prompt_length: int) -> bool:
+        return self.matched < prompt_length and (self.diverged or not self.matched)
+
+    def explain(self, prompt_length: int, miss: str = "") -> str:
+        if miss:
+            reason = miss
+        elif not self.matched:
             reason = "no stored conversation begins like this prompt"
         elif self.matched >= prompt_length:
             reason = "the whole prompt is stored"

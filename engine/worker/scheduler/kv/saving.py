@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from keepwarm.engine.ipc.quota import DELETED, Hold, Tag, Used
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Save
-from keepwarm.engine.types.request import Message
 from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
 from keepwarm.engine.worker.scheduler.kv.sequences import WORTH_SHARING, Sequences
 from keepwarm.engine.worker.scheduler.request import RUNNING, Job
@@ -103,7 +102,7 @@ class Saver:
     def is_in_place(self, job: Job) -> bool:
         return job not in self._turns or self._writer.is_in_place(self._turns[job].save)
 
-    def close(self, job: Job, reply: Message, *, is_whole: bool) -> str | None:
+    def close(self, job: Job, *, is_whole: bool) -> str | None:
         """Tell the manager of a client's request that has ended. Gives why it was not saved."""
         if not (turn := self._turns.pop(job, None)):
             return None
@@ -113,8 +112,6 @@ class Saver:
             tip = Hold(save.session.id, segment.id, position) if segment else None
             tip = tip if is_whole and not save.failure else None
             self._store.quota.tell(Used(save.session, turn.is_own, anchor, tip))
-            for remember in job.conversation.on_stored if position else ():
-                remember(reply)
         return save.failure
 
     def abandon(self, is_deleted: Callable[[Tag | None], bool]) -> None:

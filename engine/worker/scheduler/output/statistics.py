@@ -64,7 +64,10 @@ class Tally:
 
     def statistics(self, reasoning_tokens: int, save_failure: str | None) -> Statistics:
         job, first_token_at = self.job, self.first_token_at or self.ended_at
-        why = self.reuse.explain(job.prompt_length) if job.session else "the request turned it off"
+        miss = job.conversation.change if self.reuse.has_parted(job.prompt_length) else ""
+        why = "the request turned it off"
+        if job.session:
+            why = self.reuse.explain(job.prompt_length, miss)
         reasons = why, job.conversation.remark, save_failure and f"not saved: {save_failure}"
         return Statistics(
             prompt_tokens=len(job.prompt.tokens),
@@ -78,6 +81,7 @@ class Tally:
             drafted_tokens=self.drafted,
             accepted_tokens=self.accepted,
             session=job.session.id if job.session else None,
-            needless_miss=job.conversation.is_needless_miss,
+            miss=miss,
+            needless_miss=bool(miss) and job.conversation.is_needless_miss,
             encoded_tokens=sum(self.encoded.values()),
         )

@@ -1,5 +1,7 @@
 """A template that prints the date keeps its cache, and the model is told today's."""
 
+import json
+import shutil
 import time
 from datetime import date, datetime, timedelta
 from unittest.mock import Mock
@@ -7,7 +9,8 @@ from unittest.mock import Mock
 import pytest
 
 from keepwarm import Message, Request
-from keepwarm.engine.worker import dates
+from keepwarm.engine.sessions.cache.identity import reply_key
+from keepwarm.engine.worker import preprocessor
 from tests.engine.runtimes.llama.in_process import InProcess
 from tests.engine.sessions.logits import user
 from tests.standins import standin
@@ -28,7 +31,7 @@ class Chat:
             standin(model), folder, context=context, saves=True, template=template
         )
         self.model, self.history, self.fields = self._start(), [], fields
-        monkeypatch.setattr(dates, "time", Mock(time=lambda: self.now))
+        monkeypatch.setattr(preprocessor, "time", Mock(time=lambda: self.now))
 
     def restart(self):
         self.model = self._start()
@@ -109,10 +112,10 @@ def test_a_date_that_the_client_gives_the_template_is_not_contradicted(tmp_path,
     assert "Update" not in chat.say("2030-01-06")[0]
 
 
-def test_a_daily_chat_is_prefilled_whole_only_once_in_two_months(tmp_path, monkeypatch):
+def test_a_daily_chat_stays_cached(tmp_path, monkeypatch):
     chat, first = Chat(tmp_path, monkeypatch, context=4096), date(2030, 1, 1)
-    counts = [chat.say(str(first + timedelta(days)), words=1)[1] for days in range(70)]
-    assert [days for days, count in enumerate(counts) if count > 80] == [dates.MOST_NOTES + 1]
+    counts = [chat.say(str(first + timedelta(days)), words=1)[1] for days in range(20)]
+    assert max(counts) < 80
 
 
 def test_a_new_chat_with_the_same_first_turn_leaves_an_old_one_cached(tmp_path, monkeypatch):
@@ -123,4 +126,15 @@ def test_a_new_chat_with_the_same_first_turn_leaves_an_old_one_cached(tmp_path, 
     chat.say("2030-01-06")
     assert chat.say("2030-01-06")[0].startswith("Today is 06 Jan")
     chat.history = old
+    assert chat.say("2030-01-06")[1] < 80
+
+
+def test_a_chat_of_the_first_release_keeps_its_date(tmp_path, monkeypatch):
+    chat = Chat(tmp_path, monkeypatch)
+    chat.say("2030-01-05", words=200)
+    shutil.rmtree(tmp_path / "transcripts")
+    (file,) = tmp_path.glob("sessions/*/*.json")
+    dates = {reply_key(chat.history): int(chat.now)}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"dates": dates}))
+    chat.restart()
     assert chat.say("2030-01-06")[1] < 80

@@ -7,6 +7,7 @@ import pytest
 from keepwarm import InvalidRequestError, Message, Request
 from tests.engine.runtimes.llama.in_process import InProcess
 from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
+from tests.remains import files_with
 from tests.standins import standin
 
 RULES = prose(100, 0)
@@ -90,18 +91,18 @@ def test_a_window_as_large_as_the_context_still_works(start_engine):
     assert client.statistics.prompt_tokens == engine.count_tokens(client.request)
 
 
-def test_an_exact_miss_names_the_remedy_and_stores_no_text(start_engine, tmp_path):
+def test_a_miss_names_the_remedy_and_stores_no_text(start_engine, tmp_path):
     client = Client(start_engine(standin("tiny-dense")), window=2)
     for _ in range(3):
         client.say()
         assert "loose" not in client.statistics.cache_reason
     client.say()
     assert "dropped its oldest messages, so reuse = loose" in client.statistics.cache_reason
-    for clock in "9:00", "9:01":
+    for clock in "9:00", "11:17":
         client.say(f"It is {clock}.")
     assert "a time in the system prompt changed" in client.statistics.cache_reason
     assert client.engine.model().needless_misses == 2
-    assert not (tmp_path / "state/transcripts").exists()
+    assert not files_with(tmp_path / "state/transcripts", client.history[-2].content)
 
 
 def test_a_deleted_or_damaged_transcript_costs_one_prefill(start_engine, tmp_path):
