@@ -171,9 +171,8 @@ def only_best(
     """None if two chats have an equal claim, and would give the request different text."""
     ranks = list(map(rank, overlaps))
     equals = [each for each, own in zip(overlaps, ranks, strict=True) if own == max(ranks)]
-    return (
-        equals[0] if equals and all(o.extra_text == equals[0].extra_text for o in equals) else None
-    )
+    is_clear = equals and all(each.extra_text == equals[0].extra_text for each in equals)
+    return equals[0] if is_clear else None
 
 
 def continued(overlap: Overlap, *, keeps_text: bool = False) -> Transcript:

@@ -54,11 +54,7 @@ def change(found: Continuation, given: Transcript, request: Request, prompt: Pro
     """Why the prompt would part from what is stored, if it turns out to."""
     instructions = len(instructions_of(request.messages))
     if found.source and (text := what_changed(found.source, given, instructions)):
-        return (
-            f"{text}, so reuse = loose would have kept the cache"
-            if found.loose_would_help
-            else text
-        )
+        return text + ", so reuse = loose would have kept the cache" * found.loose_would_help
     if prompt.dropped_messages or (found.keeps_text and found.transcript.hidden > given.hidden):
         return "the oldest messages no longer fit in the context"
     if found.is_continued and any(message.reasoning for message in request.messages):

@@ -103,9 +103,9 @@ class Transcript:
 
     @property
     def landmarks(self) -> list[str]:
-        """The digests by which a request finds it: of the window's first turn, and the last two."""
+        """The digests by which a request finds it: its window's first turn, and last three."""
         window = [self.turns[index].digest for index in self.dialogue if index >= self.hidden]
-        return window[:1] + window[-2:]
+        return window[:1] + window[-3:]
 
     def with_opening_of(self, other: "Transcript") -> "Transcript":
         return replace(

@@ -2,9 +2,8 @@
 
 from datetime import datetime
 from pathlib import Path
-from types import SimpleNamespace
+from types import SimpleNamespace as Parts
 from typing import NamedTuple
-from unittest.mock import Mock, patch
 
 from keepwarm import Message, Request
 from keepwarm.engine.runtimes.protocol import Prompt
@@ -49,16 +48,17 @@ class Server:
             self.given = request
             return Prompt([], None)
 
-        runtime = Mock(prepare=prepare, context=10**6, reads_clock=False, count=lambda *_: 0)
-        runtime.kv_cache.spec.fingerprint = FINGERPRINT
-        quota = SimpleNamespace(tell=self._write)
-        self.chats = Chats(runtime, Mock(state=self.state or Path("/nowhere"), quota=quota))
+        runtime = Parts(prepare=prepare, context=10**6, reads_clock=False, count=lambda *_: 0)
+        runtime.kv_cache = Parts(spec=Parts(fingerprint=FINGERPRINT))
+        store = Parts(state=self.state or Path("/nowhere"), quota=Parts(tell=self._write))
+        store.catalog, store.media = Parts(folder=store.state), lambda _: None
+        self.chats = Chats(runtime, store)
+        self.chats._is_stored = lambda _: True
 
     def ask(self, messages, system="Be kind.", at=NOON, reply="Well.", **fields):
         request = Request(messages=[Message("system", system), *messages], **self.fields | fields)
         now = int(datetime.fromisoformat(at.replace("Z", "+00:00")).timestamp())
-        with patch.object(Chats, "_is_stored", lambda *_: True):
-            _, session, chat = self.chats.prepare(request, session_of(request, FINGERPRINT), now)
+        _, session, chat = self.chats.prepare(request, session_of(request, FINGERPRINT), now)
         chat.keep(Message("assistant", reply))
         return Given(self.given, chat.change, chat.remark, session.id)
 

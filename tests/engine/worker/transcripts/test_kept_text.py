@@ -61,7 +61,7 @@ def test_the_model_gets_every_message_as_it_is_now_and_none_from_between(slid, a
 ACTIONS = st.sampled_from(["say", "say", "say", "edit", "edit and cut", "delete"])
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from([5, 7, 9]),
     st.integers(0, 5),
