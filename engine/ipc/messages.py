@@ -195,6 +195,13 @@ class Pong:
     requests: Sequence[tuple[int, RequestStatus]] = ()
 
 
+@dataclass(frozen=True)
+class ReadAhead:
+    """It has prefilled tokens that no reply will count."""
+
+    tokens: int
+
+
 Answer = Event | Embeddings | Ranking | Tokens | int | str | EngineError
 
 
@@ -203,4 +210,4 @@ class Answers:
     by_request: Sequence[tuple[int, Answer]]
 
 
-Report = Stage | Ready | Pong | Answers | Claim | Notice | EngineError
+Report = Stage | Ready | Pong | ReadAhead | Answers | Claim | Notice | EngineError

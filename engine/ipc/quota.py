@@ -39,6 +39,7 @@ class Claim:
     size: int
     least: int  # refuse, and evict nothing, unless this much can be had
     disk_full: bool = False  # evict `size` bytes even if the cap has room
+    lasting: Sequence[int] = ()  # the checkpoints on its path at which other chats may branch off
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ that their model has shown, and a better measurement corrects the earlier ones t
 """
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,12 +23,15 @@ SHORTEST_PREFILL = 16  # tokens; the time of fewer is mostly that of one pass ov
 class Tally(NamedTuple):
     tokens: int = 0
     rate: float = 0.0  # tokens a second; 0 until a prefill was long enough to tell
+    ahead: int = 0  # tokens of read-aheads, which the next replies will report as cached
 
     def after(self, reply: Statistics) -> "Tally":
         read = reply.prompt_tokens - reply.cached_tokens
         telling = read >= SHORTEST_PREFILL and reply.prefill_seconds > 0
         rate = read / reply.prefill_seconds if telling else 0.0
-        return Tally(self.tokens + reply.cached_tokens, max(self.rate, rate))
+        ahead = min(self.ahead, reply.cached_tokens)
+        saved = self.tokens + reply.cached_tokens - ahead
+        return Tally(saved, max(self.rate, rate), self.ahead - ahead)
 
 
 class Savings:
@@ -46,12 +50,10 @@ class Savings:
         return self._tallies.get(model, Tally()).rate or None
 
     def add(self, model: str, reply: Statistics) -> None:
-        """Called by the thread that delivers tokens, so it does not wait for the disk."""
-        with self._lock:
-            before = self._tallies.get(model, Tally())
-            if (now := before.after(reply)) != before:
-                self._tallies = self._tallies | {model: now}
-                self._writer.submit(self._write)
+        self._change(model, lambda tally: tally.after(reply))
+
+    def add_read_ahead(self, model: str, tokens: int) -> None:
+        self._change(model, lambda tally: tally._replace(ahead=tally.ahead + tokens))
 
     def clear(self) -> None:
         with self._lock:
@@ -60,6 +62,14 @@ class Savings:
 
     def close(self) -> None:
         self._writer.shutdown()
+
+    def _change(self, model: str, change: Callable[[Tally], Tally]) -> None:
+        """Called by the thread that delivers tokens, so it does not wait for the disk."""
+        with self._lock:
+            before = self._tallies.get(model, Tally())
+            if (now := change(before)) != before:
+                self._tallies = self._tallies | {model: now}
+                self._writer.submit(self._write)
 
     def _write(self) -> None:
         models = {model: tally._asdict() for model, tally in self._tallies.items()}
@@ -73,6 +83,8 @@ def read_tallies(path: Path) -> dict[str, Tally]:
         case {"models": dict(models)}:
             for model, fields in models.items():
                 match fields:
+                    case {"tokens": int(tokens), "rate": float(rate), "ahead": int(ahead)}:
+                        tallies[model] = Tally(tokens, rate, ahead)
                     case {"tokens": int(tokens), "rate": float(rate)}:
                         tallies[model] = Tally(tokens, rate)
     return tallies

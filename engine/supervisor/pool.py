@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from keepwarm.engine.hardware import host
 from keepwarm.engine.hardware.threads import pinned
-from keepwarm.engine.ipc.messages import ClearMemory, Ready, Rest, Result, Work
+from keepwarm.engine.ipc.messages import ClearMemory, ReadAhead, Ready, Rest, Result, Work
 from keepwarm.engine.models.stamps import files_stamp
 from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state.digest_cache import DigestCache
@@ -238,7 +238,10 @@ class Pool:
             adapters=load.adapters,
         )
 
-        def observe(message: Ready | Finished) -> None:
+        def observe(message: Ready | ReadAhead | Finished) -> None:
+            if isinstance(message, ReadAhead):
+                self.savings.add_read_ahead(info.id, message.tokens)
+                return
             if isinstance(message, Finished):
                 self.last_statistics = message.statistics
                 self._needless_misses[info.id] += message.statistics.needless_miss

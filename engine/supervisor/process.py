@@ -23,6 +23,7 @@ from keepwarm.engine.ipc.messages import (
     Command,
     Ping,
     Pong,
+    ReadAhead,
     Ready,
     Report,
     Result,
@@ -61,7 +62,7 @@ class WorkerProcess:
         status: ModelStatus,
         storage: StorageManager,
         after: Sequence["WorkerProcess"],
-        observe: Callable[[Ready | Finished], None],
+        observe: Callable[[Ready | ReadAhead | Finished], None],
     ) -> None:
         self.load = plan.load
         self.last_used = time.monotonic()
@@ -259,6 +260,8 @@ class WorkerProcess:
                 )
                 self._observe(message)
                 self.settled.set()
+            case ReadAhead():
+                self._observe(message)
             case Claim() if self._lease:
                 self._lease.reserve(message).add_done_callback(lambda got: self.send(got.result()))
             case _ if self._lease and isinstance(message, Notice):

@@ -34,6 +34,7 @@ from keepwarm.engine.ipc.messages import (
     Load,
     Ping,
     Pong,
+    ReadAhead,
     Ready,
     Render,
     Report,
@@ -162,7 +163,13 @@ class Worker:
         preprocessor = Preprocessor(runtime, load, store)
         self._forget_text = preprocessor.chats.transcripts.forget
         store.writer.why_stale = weights.why_stale
-        scheduler = Scheduler(runtime, store, lambda b: self.send(Answers(b)), load.prefill_rate)
+        scheduler = Scheduler(
+            runtime,
+            store,
+            lambda batch: self.send(Answers(batch)),
+            load.prefill_rate,
+            on_read_ahead=lambda tokens: self.send(ReadAhead(tokens)),
+        )
         self._scheduler, fingerprint = scheduler, runtime.kv_cache.spec.fingerprint
         ready = Ready(runtime.backend, fingerprint, digest.result(), weights.stamp, self._warnings)
         self._ready(replace(ready, sizes=sizes))

@@ -7,7 +7,7 @@ Invariants:
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
@@ -58,6 +58,7 @@ class Save:
     writes: set[Future[None]] = field(default_factory=set)  # unfinished ones on its path
     failure: str | None = None
     is_checked: bool = False  # whether its path has been searched for gaps
+    lasting: Sequence[int] = ()  # the positions of checkpoints that are not to be thinned
     marks_end: bool = False  # whether the tree must show where it ends: see `_mark_end`
 
     @property
@@ -240,6 +241,7 @@ class Writer:
             return checkpoint, container.encode_blob(self._identity(checkpoint), state)
 
         claim = Claim(checkpoint.name, save.session, checkpoint.segment, position, size, size)
+        claim = replace(claim, lasting=save.lasting)
         self._catalog.add(checkpoint)
         self._submit(save, checkpoint, claim, partial(self._write, encode=encode))
 

@@ -89,7 +89,7 @@ class SessionFolder:
             first_parent = orphan.first_parent or orphan.parent
             self._rename(orphan, orphan._replace(parent=parent, first_parent=first_parent))
 
-    def thin(self, newest: Checkpoint, session: str) -> None:
+    def thin(self, newest: Checkpoint, session: str, lasting: Iterable[int]) -> None:
         """Drop the session's checkpoints that a new one makes dispensable."""
         path = {
             checkpoint.position: checkpoint
@@ -101,7 +101,7 @@ class SessionFolder:
             if checkpoint.position <= end
         }
         anchor = self.index.metadata_of(session).anchor
-        for position in set(surplus_checkpoints(list(path))) - {anchor}:
+        for position in set(surplus_checkpoints(list(path))) - {anchor, *lasting}:
             self.remove(path[position])
 
     def write_metadata(self, session: str, metadata: SessionMetadata) -> None:

@@ -219,7 +219,7 @@ class WriterLease:
             else:
                 self.manager.published(self, entry, published.size)
                 if isinstance(entry, Checkpoint):
-                    self.folder.thin(entry, session)
+                    self.folder.thin(entry, session, grant.claim.lasting)
                 else:
                     self.unsaved.pop(session, None)
                     self._written.append(Hold(session, entry.id, entry.end))

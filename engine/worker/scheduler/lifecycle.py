@@ -162,15 +162,12 @@ class Lifecycle:
                 return False
             read_ahead = read_aheads.job_for(turn)
         del self._finishing[job]
-        others = {*self._sequences.jobs, *self.having(*IN_LINE)} - {job}
-        is_alone = not (others or read_aheads or read_aheads.is_paused)
-        self._saver.finish(job, read_ahead, is_alone=is_alone)
+        self._saver.finish(job, is_rewritten=read_ahead is not None)
         if turn and not job.is_deleted:
             read_aheads.add(turn, job.conversation.after_cut)
         return True
 
     def _stop_reading_ahead(self) -> None:
-        self._saver.save_pending()
         for job in [job for job in self.having(*RUNNING) if not job.handle]:
             self._restorer.close(job)
             self._sequences.release(job)

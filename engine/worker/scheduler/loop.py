@@ -41,7 +41,9 @@ class Scheduler:
         send: Callable[[Batch], None],
         prefill_rate: float | None = None,
         renderer: Executor | None = None,
+        on_read_ahead: Callable[[int], None] = lambda _: None,
     ) -> None:
+        self._on_read_ahead = on_read_ahead  # It is given the tokens of each such step.
         self._store, self._earlier_rate = store, prefill_rate
         self._renderer = renderer or ThreadPoolExecutor(2, "keepwarm-render")
         self._interrupts = interrupts = Interrupts(runtime)
@@ -78,6 +80,8 @@ class Scheduler:
             self._encode()
             if has_stepped := bool(entries := self._plan()):
                 self._settle(self._steps.run(entries, self._life.having(*RUNNING)))
+            if ahead := sum(len(entry.tokens) for job, entry in entries.items() if not job.handle):
+                self._on_read_ahead(ahead)
         self._life.conclude()
         return has_stepped or bool(self._life.jobs or self._read_aheads)
 
@@ -85,11 +89,9 @@ class Scheduler:
         """Until it is stopped. What is under way then is saved."""
         while not self._interrupts.stopping or self._steps.is_in_flight:
             self.turn(wait=True)
-        self._saver.save_pending()
         for job in list(self._life.jobs):
             self._life.cancel(job)
         self._life.conclude(wait=True)
-        self._saver.save_pending()
         self._store.writer.collect(wait=True)
         self._life.conclude()
 
@@ -183,8 +185,6 @@ class Scheduler:
             self._reporter.open(job)
             self._life.add(job)
             self._start(job)
-        elif not self._read_aheads.has_rewrite:
-            self._saver.save_pending()
 
     def _start(self, job: Job) -> None:
         self._life.start(job)

@@ -65,6 +65,8 @@ def change(found: Continuation, given: Transcript, request: Request, prompt: Pro
 def what_changed(overlap: Overlap, given: Transcript, instructions: int) -> str:
     """The first difference in what the model gets. The request has so many `instructions`."""
     earlier, sent = overlap.earlier, overlap.sent
+    if overlap.hidden and not overlap.is_proven:  # It only has a message that this chat has too.
+        return ""
     opening = []
     if earlier.instructions != given.instructions:
         opening.append("the system prompt was edited")

@@ -15,6 +15,7 @@ from keepwarm.engine.runtimes.llama.native import NativeError, llama
 from keepwarm.engine.runtimes.llama.prompt.chat import Chat, Template, tool_json
 from keepwarm.engine.runtimes.llama.prompt.generic_tools import with_instructions
 from keepwarm.engine.runtimes.llama.prompt.history import reshape
+from keepwarm.engine.runtimes.llama.prompt.openings import LEAST_APART, spread, with_mark
 from keepwarm.engine.runtimes.llama.prompt.shown_schema import (
     schema_instruction,
     told_last,
@@ -175,6 +176,12 @@ class Prompter:
         if request.continue_final_message and (last := messages[-1]).content and last.reasoning:
             reasoning = last.reasoning.removesuffix(self._space_after_reasoning)
             messages[-1] = replace(last, reasoning=reasoning)
+        if tools and request.reuse != "exact" and self.has_tools:
+            space = self._space_before_calls
+            messages = [
+                replace(m, content=m.content.removesuffix(space)) if m.tool_calls else m
+                for m in messages
+            ]
         if tools and not self.has_tools:
             messages, tools = with_instructions(messages, tools), []
         safe = replace(request, tools=tools, template_kwargs=escape.json(request.template_kwargs))
@@ -228,7 +235,7 @@ class Prompter:
         return self.beginning(request, [*history, reply, *following], now)
 
     def branch_points(self, request: Request, chat: Chat, tokens: list[int], now: int) -> list[int]:
-        """Before the first and the last user message, and where the client's messages end."""
+        """Where the client's messages end, before its first and last question, and earlier."""
         messages = request.messages
         users = [index for index, message in enumerate(messages) if message.role == "user"]
 
@@ -241,12 +248,30 @@ class Prompter:
             plain = self.tokenize(self.prompt(without_schema(request), now))[: points[0]]
             points = [min(-1, common_length(plain, tokens) - len(tokens))]
         if users:
-            points.append(shared(users[0]))
+            points.append(opening := shared(users[0]))
+            points += self._in_opening(request, users[0], now) if opening > 2 * LEAST_APART else []
         if users[1:]:
             points.append(shared(users[-1]) - len(tokens))
         if users and request.max_tokens == 0:  # a document, to which questions may be appended
             points.append(shared(users[-1], messages[users[-1]].content) - len(tokens))
         return points
+
+    def _in_opening(self, request: Request, first_question: int, now: int) -> list[int]:
+        """Where other chats may part from it, for want of a tool or with another date."""
+        tools = [
+            replace(t, name=PLACEHOLDER + t.name) for t in request.listed_tools or request.tools
+        ]
+        messages = [with_mark(m, PLACEHOLDER) for m in request.messages[:first_question]]
+        marked = replace(
+            without_schema(request),
+            messages=[*messages, *GREETING.messages],
+            listed_tools=tools,
+            continue_final_message=False,
+        )
+        with suppress(InvalidRequestError):
+            pieces = self.prompt(marked, now).prompt.split(PLACEHOLDER)[:-1]
+            return spread([len(self._tokenize(piece, whole=False)) for piece in pieces])
+        return []
 
     def _escaped(self, message: Message) -> Message:
         own_words = self._escaper
@@ -277,8 +302,20 @@ class Prompter:
     def _space_after_reasoning(self) -> str:
         """The template adds it to a continued reply, whose reasoning was streamed with it too."""
         messages = [*GREETING.messages, Message("assistant", "Hi", PLACEHOLDER)]
-        prompt = self._try_render(Request(messages=messages, continue_final_message=True))
-        after = (prompt or "").partition(PLACEHOLDER)[2]
+        return self._space_after_placeholder(
+            Request(messages=messages, continue_final_message=True)
+        )
+
+    @cached_property
+    def _space_before_calls(self) -> str:
+        """The template adds it to a reply's text, which was streamed with it too."""
+        call = ToolCall("call00001", PROBE_NAME, "{}")
+        reply = Message("assistant", PLACEHOLDER, tool_calls=[call])
+        messages = [*GREETING.messages, reply, Message("tool", "Done.", tool_call_id=call.id)]
+        return self._space_after_placeholder(Request(messages=messages, tools=[PROBE_TOOL]))
+
+    def _space_after_placeholder(self, request: Request) -> str:
+        after = (self._try_render(request) or "").partition(PLACEHOLDER)[2]
         return after.removesuffix(after.lstrip())
 
     def _escaper_for_replies(self, has_reasoning: bool) -> Escaper:

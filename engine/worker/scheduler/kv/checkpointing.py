@@ -1,9 +1,7 @@
 """Saving for memory with recurrent state, whose rows are of use only with a checkpoint."""
 
 import time
-from collections.abc import Callable
 
-from keepwarm.engine.ipc.quota import DELETED, Tag
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Snapshot
 from keepwarm.engine.worker.scheduler.kv import checkpoints
@@ -22,11 +20,12 @@ class CheckpointSaver(Saver):
     def __init__(self, sequences: Sequences, store: Store) -> None:
         super().__init__(sequences, store)
         self._stops: dict[Job, list[int]] = {}  # The positions of checkpoints yet to be reached.
-        self._pending: Sequence | None = None  # Its turn's checkpoint is left to a read-ahead.
 
     def start(self, job: Job) -> None:
         super().start(job)
         sequence = self._sequences[job]
+        if sequence.save:
+            sequence.save.lasting = [point for point in job.prompt.branch_points if point > 0]
         if sequence.snapshot and sequence.snapshot.position != before_reply(job):
             sequence.snapshot = None
 
@@ -67,32 +66,19 @@ class CheckpointSaver(Saver):
         else:
             self._store_state(sequence)
 
-    def finish(self, job: Job, read_ahead: Job | None, *, is_alone: bool) -> None:
+    def finish(self, job: Job, *, is_rewritten: bool) -> None:
+        """Whatever the next turn will have of this one is stored before the last event."""
         sequence = self._sequences[job]
         if not (save := sequence.save) or save.failure:
             return
+        # A reply that is cut off at once is seldom sent back.
+        if is_rewritten or job.limit == job.generated <= SHORT:
+            self._store_snapshot(sequence)
         position = len(sequence.tokens)
-        before = min(before_reply(job), position)
-        goes_on = read_ahead is not None and read_ahead.tokens[:before] == sequence.tokens[:before]
-        if job.handle and checkpoints.is_due_before_reply(
-            self._unsaved(sequence, before),
-            job.generated,
-            rewritten=read_ahead is not None,
-            can_wait=is_alone and goes_on,
-        ):
-            self._store_snapshot(sequence)
-        save.wanted = last_stored = position - self._unsaved(sequence, position)
-        if read_ahead:
-            self._pending = sequence if last_stored < before else None
-        elif checkpoints.is_due_after_reply(last_stored, before, position):
+        save.wanted = position - self._unsaved(sequence, position)
+        is_mere_markup = job.handle and job.generated <= 1 and save.wanted >= before_reply(job)
+        if not (is_rewritten or is_mere_markup):
             self._store_state(sequence)
-            self._pending = None
-
-    def save_pending(self) -> None:
-        sequence, self._pending = self._pending, None
-        if sequence and sequence.save:
-            self._store_snapshot(sequence)
-            self._writer.advance(sequence.save, wait=True)
 
     def hurry(self, job: Job, shared: int) -> None:
         sequence = self._sequences[job]
@@ -114,11 +100,6 @@ class CheckpointSaver(Saver):
     def close(self, job: Job, *, is_whole: bool) -> str | None:
         self._stops.pop(job, None)
         return super().close(job, is_whole=is_whole)
-
-    def abandon(self, is_deleted: Callable[[Tag | None], bool]) -> None:
-        if self._pending and self._pending.save and is_deleted(self._pending.session):
-            self._pending.save.failure = DELETED
-        super().abandon(is_deleted)
 
     def _is_late(self, job: Job) -> bool:
         """So that a kill costs only a part of a long prefill."""

@@ -1,8 +1,8 @@
 """Where a model with recurrent state gets its checkpoints. Pure functions.
 
-A checkpoint is worth thousands of rows, so an ordinary turn writes one. It has two candidates:
-*before the reply*, where a regenerated reply starts, and *after the reply*, where the next turn or
-an edit of its question starts. The first is also kept in memory, whichever is written.
+A checkpoint is worth thousands of rows, so an ordinary turn writes one: *after the reply*, where
+the next turn starts. The state *before the reply*, where a regenerated or a rewritten reply starts,
+is kept in memory, and written only if it is likely to be needed or would be slow to compute again.
 """
 
 from collections.abc import Sequence
@@ -32,29 +32,16 @@ def plan(branch_points: Sequence[int], length: int, reuse: Reuse) -> list[int]:
     positions = positions_of(branch_points, length)
     last = max(positions, default=length)
     # A chat that goes on has one a reply earlier, so an edit of its question needs no other.
-    spacing = dict.fromkeys(positions, LONG_PREFILL if reuse.is_own else WORTH_A_CHECKPOINT)
+    goes_on = reuse.is_own and not reuse.diverged
+    spacing = dict.fromkeys(positions, LONG_PREFILL if goes_on else WORTH_A_CHECKPOINT)
     # However fast a long prompt is prefilled, its beginning can be kept where the whole cannot.
     doubling = (1 << power for power in range(length.bit_length()))
     spacing |= {p: SHORT for p in doubling if p - reuse.resumed >= LONG_PREFILL}
     if reuse.diverged:  # others may well branch here too
         spacing[reuse.matched] = WORTH_A_CHECKPOINT
-    spacing |= {point: SHORT for point in branch_points if point > 0}  # after the system prompt
+    spacing |= {point: SHORT for point in branch_points if point > 0}  # in the opening
     planned = [reuse.resumed]
     for position in sorted(spacing):
         if planned[-1] + spacing[position] <= position < last:
             planned.append(position)
     return [position for position in (*planned[1:], last) if reuse.resumed < position < length]
-
-
-def is_due_before_reply(question: int, reply: int, *, rewritten: bool, can_wait: bool) -> bool:
-    """At the end of a turn. `question` counts the tokens since the last checkpoint on disk.
-
-    After a reply that the template will rewrite, a checkpoint has to wait for the read-ahead.
-    """
-    if reply <= SHORT:
-        return True
-    return rewritten and (not can_wait or question >= 2 * reply)
-
-
-def is_due_after_reply(last_stored: int, before_reply: int, position: int) -> bool:
-    return last_stored < before_reply or position - last_stored >= WORTH_A_CHECKPOINT

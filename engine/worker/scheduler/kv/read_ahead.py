@@ -32,7 +32,8 @@ class NextTurn:
 
     def render(self) -> Prompt:
         ended = self.prompt()
-        tokens, points = ended.next_turn_prefix(self.reply), [self.before_reply]
+        tokens = ended.next_turn_prefix(self.reply)
+        points = [*(point for point in ended.branch_points if point > 0), self.before_reply]
         return replace(ended, tokens=tokens, parser=None, branch_points=points)
 
 
@@ -48,10 +49,6 @@ class ReadAheads:
 
     def __bool__(self) -> bool:
         return not self.is_paused and bool(self._rewritten or self._interrupted or self._to_cut)
-
-    @property
-    def has_rewrite(self) -> bool:
-        return not self.is_paused and bool(self._rewritten or self._interrupted)
 
     def after(self, ended: Job, reply: Message) -> NextTurn | None:
         if not (ended.generated and ended.session):

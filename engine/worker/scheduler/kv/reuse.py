@@ -19,13 +19,15 @@ class Reuse:
     def has_parted(self, prompt_length: int) -> bool:
         return self.matched < prompt_length and (self.diverged or not self.matched)
 
-    def explain(self, prompt_length: int, miss: str = "") -> str:
+    def explain(self, prompt_length: int, miss: str = "", *, is_new_chat: bool = False) -> str:
         if miss:
             reason = miss
         elif not self.matched:
             reason = "no stored conversation begins like this prompt"
         elif self.matched >= prompt_length:
             reason = "the whole prompt is stored"
+        elif self.diverged and is_new_chat:
+            reason = f"the chat is new, and has {self.matched} tokens in common with a stored one"
         elif self.diverged:
             reason = f"the prompt differs from the stored conversation at token {self.matched}"
         else:

@@ -29,7 +29,7 @@ class Turn:
 class Saver:
     """For memory that is all rows, which stream out while the model runs."""
 
-    needs_next_turn = False  # Whether `finish` must be told of the read-ahead.
+    needs_next_turn = False  # Whether `finish` must know if the template rewrites the turn.
 
     def __init__(self, sequences: Sequences, store: Store) -> None:
         self._sequences, self._store, self._writer = sequences, store, store.writer
@@ -72,11 +72,8 @@ class Saver:
         if turn := self._turns.get(job):
             turn.save.wanted = len(turn.save.tokens)
 
-    def finish(self, job: Job, read_ahead: Job | None, *, is_alone: bool) -> None:
+    def finish(self, job: Job, *, is_rewritten: bool) -> None:
         self.pause(job)
-
-    def save_pending(self) -> None:
-        """No read-ahead will end soon, so write what has been left to one."""
 
     def hurry(self, job: Job, shared: int) -> None:
         """Another job waits for that many of its tokens."""

@@ -67,7 +67,9 @@ class Tally:
         miss = job.conversation.change if self.reuse.has_parted(job.prompt_length) else ""
         why = "the request turned it off"
         if job.session:
-            why = self.reuse.explain(job.prompt_length, miss)
+            roles = {message.role for message in job.request.messages}
+            is_new = bool(roles) and "assistant" not in roles
+            why = self.reuse.explain(job.prompt_length, miss, is_new_chat=is_new)
         reasons = why, job.conversation.remark, save_failure and f"not saved: {save_failure}"
         return Statistics(
             prompt_tokens=len(job.prompt.tokens),

@@ -50,8 +50,8 @@ def chat(request, tmp_path):
 
 
 @pytest.mark.parametrize("pause", [False, True], ids=["agent", "person"])
-@pytest.mark.parametrize(("question", "reply"), [(20, 10), (20, 150), (100, 40), (200, 20)])
-def test_an_ordinary_turn_writes_one(chat, pause, question, reply):
+@pytest.mark.parametrize(("question", "reply"), [(20, 150), (100, 40), (200, 33)])
+def test_a_turn_writes_one_and_so_does_its_read_ahead(chat, pause, question, reply):
     with mock.patch.object(files, "write_atomically", wraps=files.write_atomically) as write:
         for turn in range(6):
             statistics = chat.turn(words(question, turn), reply).statistics
@@ -61,7 +61,8 @@ def test_an_ordinary_turn_writes_one(chat, pause, question, reply):
                     turn == 0 or statistics.prompt_tokens - statistics.cached_tokens <= question + 3
                 )
         chat.rig.drain()
-    assert sum(call.args[0].suffix == ".ckpt" for call in write.call_args_list) == 6
+    read_aheads = chat.rewrites * (6 if pause else 1)
+    assert sum(call.args[0].suffix == ".ckpt" for call in write.call_args_list) == 6 + read_aheads
 
 
 def test_a_regeneration_and_an_edit_are_cheap(chat):
@@ -81,35 +82,21 @@ def test_a_regeneration_and_an_edit_are_cheap(chat):
     )
 
 
-@pytest.mark.parametrize(
-    ("question", "reply", "at_once", "later"),
-    [
-        (20, 10, 10, 10),
-        (60, 100, 170, 0),
-        (200, 60, 60, 60),
-        (300, 100, 100, 100),
-        (300, 150, 150, 0),
-    ],
-)
-def test_what_a_kill_costs_where_the_reply_is_rewritten(tmp_path, question, reply, at_once, later):
-    chat = Chat(tmp_path / "state", rewrites=True)
+@pytest.mark.parametrize(("question", "reply"), [(20, 10), (60, 100), (200, 60), (300, 100)])
+def test_a_kill_costs_nothing_of_a_finished_turn(chat, question, reply):
     chat.turn(words(question, 1), reply)
-    assert at_once <= chat.prefilled_after_a_kill([*chat.history, 1]) <= at_once + 2
+    undone = reply + 1 if chat.rewrites else 1  # A reply's last token is never decoded.
+    assert chat.prefilled_after_a_kill([*chat.history, 1]) == undone + 1
     chat.rig.drain()
-    assert later <= chat.prefilled_after_a_kill([*chat.history, 1]) <= later + 2
+    assert chat.prefilled_after_a_kill([*chat.history, 1]) == 2 - chat.rewrites
 
 
-@pytest.mark.parametrize("interruption", ["request", "stop", "reset"])
-def test_a_turn_is_written_when_its_read_ahead_is_interrupted(tmp_path, interruption):
-    chat = Chat(tmp_path / "state", rewrites=True)
-    asked = chat.turn(words(60, 1), 100)
-    chat.rig.scheduler.turn()
-    if interruption == "request":
-        chat.rig.ask(words(300, 2), session="2")
-        chat.rig.scheduler.turn()
-    elif interruption == "stop":
-        chat.rig.scheduler.stop()
-        chat.rig.scheduler.run()
-    else:
-        chat.rig.forget_memory()
-    assert chat.prefilled_after_a_kill(asked.prompt) == len(GENERATION_PROMPT)
+def test_the_checkpoints_of_an_opening_are_never_thinned(tmp_path):
+    rig, points = Rig("hybrid", tmp_path, context=4000, batch=64), range(40, 400, 40)
+    history = opening(400, 1)
+    for turn in range(12):
+        history = [*history, *words(120, turn)]
+        history += rig.chat(history, 40, branch_points=[*points, -1]).reply
+    for point in points:
+        asked = rig.chat([*history[: point + 5], 49, 48], 1, session=str(point))
+        assert asked.statistics.cached_tokens == point

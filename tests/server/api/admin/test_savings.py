@@ -3,8 +3,8 @@ import json
 import httpx
 import pytest
 
-from keepwarm import Saved, Statistics
-from keepwarm.engine.state.savings import Savings
+from keepwarm import Message, Request, Saved, Statistics
+from keepwarm.engine.state.savings import Savings, read_tallies
 from tests.server.common import CHAT, chat
 from tests.serving import serve, wait_until
 from tests.standins import standin
@@ -14,6 +14,18 @@ NOTES = chat("Remember the harbour. " * 50)
 
 def reply(read, seconds, cached=0):
     return Statistics(read + cached, cached, 1, 0, seconds, 0.0, "disk", "")
+
+
+def test_a_read_ahead_is_not_counted_as_saved(start_engine, tmp_path):
+    engine, question = start_engine(standin("parrot-chat")), Message("user", "Well?")
+    first = engine.generate(Request(messages=[question]))
+    assert first.message.reasoning, "which the template drops"
+    file = tmp_path / "state/savings.json"
+    wait_until(lambda: any(tally.ahead for tally in read_tallies(file).values()))
+    engine = start_engine(standin("parrot-chat"))
+    later = engine.generate(Request(messages=[question, first.message, question]))
+    assert engine.saved().tokens == first.started.prompt_tokens
+    assert later.finished.statistics.cached_tokens > first.started.prompt_tokens
 
 
 def test_the_saving_outlives_a_kill_and_goes_with_the_sessions():
