@@ -1,5 +1,6 @@
-"""Find the compiled libraries, without loading any of them."""
+"""Find the compiled libraries, without loading any backend."""
 
+import ctypes
 import os
 import re
 from collections import defaultdict
@@ -19,6 +20,16 @@ def library_folder() -> Path:
     if not (bindings and bindings.origin):
         raise ImportError("keepwarm's native parts have not been built. Run `make install`.")
     return Path(bindings.origin).parent / "lib"
+
+
+def ggml_library(name: str) -> Path:
+    """Load it before whatever needs it, which would take another's from LD_LIBRARY_PATH."""
+    return next(library_folder().glob(f"lib{name}.*"))
+
+
+def load_headers_library() -> ctypes.CDLL:
+    ctypes.CDLL(str(ggml_library("ggml-base")))
+    return ctypes.CDLL(str(library_folder() / "libkeepwarm-headers.so"))
 
 
 def backend_libraries() -> dict[str, list[Path]]:

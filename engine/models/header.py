@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from keepwarm.engine.hardware.libraries import library_folder
+from keepwarm.engine.hardware.libraries import load_headers_library
 
 MAGIC = b"GGUF"
 MAX_HEADER = 64 << 20  # four times that of the largest vocabulary in use
@@ -22,7 +22,7 @@ NUMBER_FORMATS = dict(enumerate("BbHhIif?")) | dict(enumerate("Qqd", 10))
 
 CHUNK = 256 << 10
 
-skip_in_chunk = ctypes.CDLL(str(library_folder() / "libkeepwarm-headers.so")).skip_strings
+skip_in_chunk = load_headers_library().skip_strings
 skip_in_chunk.argtypes = ctypes.c_char_p, ctypes.c_uint64, ctypes.POINTER(ctypes.c_uint64)
 skip_in_chunk.restype = ctypes.c_uint64
 

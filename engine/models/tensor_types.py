@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
-from keepwarm.engine.hardware.libraries import library_folder
+from keepwarm.engine.hardware.libraries import library_folder, load_headers_library
 
 
 class TensorType(NamedTuple):
@@ -22,7 +22,7 @@ class TensorType(NamedTuple):
 
 
 def tensor_types() -> Iterator[tuple[int, TensorType]]:
-    look_up = ctypes.CDLL(str(library_folder() / "libkeepwarm-headers.so")).tensor_type
+    look_up = load_headers_library().tensor_type
     look_up.restype = ctypes.c_char_p
     block, size = ctypes.c_int64(), ctypes.c_int64()
     for number in count():

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from keepwarm.engine.hardware.libraries import backend_libraries, library_folder
+from keepwarm.engine.hardware.libraries import backend_libraries, ggml_library, library_folder
 from keepwarm.engine.ipc.messages import CpuPath
 from keepwarm.engine.supervisor import probes
 from keepwarm.engine.supervisor.probes import Adopt, KilledError
@@ -14,7 +14,8 @@ from keepwarm.engine.types.errors import WorkerError
 PYTHON = [sys.executable, "-P", "-S", "-c"]
 CALL = """
 import ctypes, os, sys
-ctypes.CDLL(sys.argv[1])[sys.argv[2]](*map(os.fsencode, sys.argv[3:]))
+*_, checker = map(ctypes.CDLL, sys.argv[1:4])
+checker[sys.argv[4]](*map(os.fsencode, sys.argv[5:]))
 """
 TIMEOUT = 30.0  # seconds
 
@@ -50,5 +51,6 @@ def objection(
 
 def call(function: str, path: CpuPath, adopt: Adopt, *arguments: str) -> str:
     checker = str(library_folder() / "libkeepwarm-cpu-check.so")
-    command = [*PYTHON, CALL, checker, function, str(path.library), *arguments]
+    ggml = [str(ggml_library(name)) for name in ("ggml-base", "ggml")]
+    command = [*PYTHON, CALL, *ggml, checker, function, str(path.library), *arguments]
     return probes.output_of(command, b"", TIMEOUT, adopt, path).decode()
