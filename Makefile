@@ -6,7 +6,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt vendor/llama.cpp/pin.toml $(wildca
 	patches $(wildcard patches/* engine/runtimes/llama/bridge/* engine/runtimes/llama/kernels/* engine/runtimes/llama/kernels/*/* \
 	engine/models/*.c engine/sessions/format/*.c)
 
-.PHONY: run check test test-backends lint browser install wheel clean FORCE
+.PHONY: run check test test-backends lint browser ollama install wheel clean FORCE
 
 run: install ## Serve, with a starter model if there is none. ARGS="--port 9000" adds flags.
 	$(BIN)/keepwarm serve --starter $(ARGS)
@@ -14,7 +14,7 @@ run: install ## Serve, with a starter model if there is none. ARGS="--port 9000"
 check: lint ## The tests that need neither a model nor another process.
 	$(PYTEST) --numprocesses 2 --dist worksteal --quick $(ARGS)
 
-test: lint browser
+test: lint browser ollama
 	$(PYTEST) --numprocesses 2 --dist loadfile $(ARGS)
 
 test-backends: ## Needs the toolchains and drivers that docs/getting-started/building.md lists.
@@ -32,6 +32,11 @@ browser:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
 		! { [ "$$(id -u)" = 0 ] && command -v apt-get; } || \
 		{ apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium; }
+
+# For the tests that run Ollama's own command. Without it or micromamba, they are skipped.
+ollama: .venv/ready
+	@command -v ollama || command -v .venv/ollama/bin/ollama || ! command -v micromamba || \
+		micromamba create -qy -p $(CURDIR)/.venv/ollama -c conda-forge 'ollama=0.24.*=cpu*' || true
 
 install: .venv/installed
 

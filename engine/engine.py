@@ -25,6 +25,7 @@ from keepwarm.engine.models.downloads import Downloads
 from keepwarm.engine.models.naming import model_id
 from keepwarm.engine.models.registry import Registry, require, require_runnable
 from keepwarm.engine.models.stamps import stamp
+from keepwarm.engine.models.starter import defaults_for
 from keepwarm.engine.models.template import template_source
 from keepwarm.engine.sessions.format.migration import migrate
 from keepwarm.engine.sessions.manager import archive
@@ -46,7 +47,7 @@ from keepwarm.engine.types.errors import (
 from keepwarm.engine.types.events import Embeddings, Ranking, Reply, Statistics, Tokens
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.request import Request
-from keepwarm.engine.types.settings import Settings
+from keepwarm.engine.types.settings import ModelSettings, Settings, overlay
 from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session
 
 log = logging.getLogger("keepwarm.engine")
@@ -156,7 +157,8 @@ class Engine:
     def models(self) -> list[ModelStatus]:
         """Every model file there is, usable or not, and any loaded model whose file has gone."""
         infos = {info.id: info for info in self._registry.scan()}
-        infos |= {model.info.id: model.info for model in self._pool.loaded()}
+        for model in self._pool.loaded():
+            infos.setdefault(model.info.id, model.info)
         return list(map(self._pool.status, infos.values()))
 
     def model(self, name: str | None = None, *, kind: ModelKind = "chat") -> ModelStatus:
@@ -190,11 +192,22 @@ class Engine:
         found = (i for i in self._registry.scan() if stamp(i.files[0]).inode == stamp(path).inode)
         return self._pool.status(next(found))
 
+    def copy_model(self, model: str, name: str) -> None:
+        """Gives it another name, which lasts. `delete_model` of that name removes only the name."""
+        self._registry.copy(model, name)
+
+    def model_settings(self, model: str) -> ModelSettings:
+        """Those that it comes with, beneath the user's."""
+        info = self._registry.find(model)
+        return overlay(defaults_for(info), self._settings.for_model(info.id))
+
     def delete_model(self, model: str, *, is_owner: bool = True) -> str:
         """Its files, unless it has open requests. Its sessions stay. Gives its id.
 
         For anyone but the owner, it deletes only what `pull` downloaded.
         """
+        if copy := self._registry.delete_copy(model):
+            return copy
         info = self._locate(model, only_one=True)
         files = self.files_to_delete(model, is_owner=is_owner)
         if self._pool.status(info).requests:

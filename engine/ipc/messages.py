@@ -1,7 +1,7 @@
 """The commands that the supervisor sends to a worker, and the reports that come back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -9,6 +9,7 @@ from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.events import Embeddings, Event, Ranking, Tokens
+from keepwarm.engine.types.model_info import ChatFormat
 from keepwarm.engine.types.request import Modality, Request
 from keepwarm.engine.types.settings import ModelSettings
 from keepwarm.engine.types.status import Adapter, LoadState, RequestStatus
@@ -68,6 +69,7 @@ class Load:
     smaller: Sequence[Sizes] = ()  # to fall back on in turn, if others have taken the GPU's memory
     projector: ProjectorFile | None = None
     adapters: Sequence[Adapter] = ()
+    chat_format: ChatFormat = field(default_factory=ChatFormat)
     ranks: bool = False  # it is the kind of embedding model that scores pairs of texts
 
     @property

@@ -48,8 +48,8 @@ def projectors_for(model: str, names: Iterable[str]) -> list[str]:
 
 
 def projector_beside(info: ModelInfo) -> ModelInfo | None:
-    if info.projector:
-        return found if (found := described(info.projector)).kind == "projector" else None
+    if info.recipe.projector:
+        return found if (found := described(info.recipe.projector)).kind == "projector" else None
     folder = info.files[0].parent
     for path in _candidates(info.files[0], stamp(folder)):
         projector = described(path)

@@ -17,6 +17,13 @@ def files_to_delete(
     """With its projector, unless another model has that too."""
     if info.owner:
         raise InvalidRequestError(f"{info.id} is {info.owner}'s, so delete it there.", "model")
+    if copies := ", ".join(
+        name for other in others if other.id == info.id for name in other.copies
+    ):
+        raise InvalidRequestError(
+            f"{info.id} shares its files with {copies}, which would be lost. Delete that first.",
+            "model",
+        )
     place = info.files[0].parent.resolve()
     if not any(place.is_relative_to(folder.resolve()) for folder in folders):
         raise InvalidRequestError(

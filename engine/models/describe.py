@@ -1,5 +1,6 @@
 """Tell from a model's headers what it is, or why it cannot be used."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from keepwarm.engine.models.pte.interface import InterfaceError, interface_of
 from keepwarm.engine.models.pte.program import read_program
 from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.models.tensor_types import MIXES, TENSOR_TYPES
-from keepwarm.engine.types.model_info import ModelInfo, ModelKind
+from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.request import Modality
 from keepwarm.engine.types.units import format_size
 
@@ -26,6 +27,17 @@ LAZY = ("gemma4", "qwen4exp", "deepseek41")
 DRAFT_HEADS = ("dflash", "eagle3", "gemma4-assistant")
 CLASSIFIER = ("cls.weight", "cls.output.weight")
 ENCODERS: dict[Modality, str] = {"image": "vision", "audio": "audio"}
+# Ollama's own engine has its own names for some architectures, keys and tensors, and keeps a
+# model's encoders in the model's file.
+OLLAMAS_ARCHITECTURES = (
+    *("gptoss", "mllama", "qwen25vl", "deepseekocr", "glmocr", "glm4moelite", "nemotron_h_omni"),
+    "olmo3",
+)
+OLLAMAS_KEYS = re.compile(
+    r"gemma3\.(mm|rope\.(global|local))\.|qwen(35|3vl)(moe)?\.(vision\.|.*mrope_|.*v_head_reord)"
+    r"|mistral3\.rope\.scaling(_beta|\.beta_fast)"
+)
+OLLAMAS_TENSORS = re.compile(r"(v|a|mm|mtp|model\.vision_tower)\.|dense\.0\.|blk\.\d+\.ssm_dt$")
 AGAIN = "Download it again."
 IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`.",
@@ -81,6 +93,9 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
     metadata, layers = headers[0].metadata, Layers(headers[0].metadata)
     tensors = {name: tensor for header in headers for name, tensor in header.tensors.items()}
     kind = classify(info.files[0], layers, tensors)
+    if kind in RUNNABLE and is_in_ollamas_layout(layers, tensors):
+        cause = "is in a layout of Ollama's own, which llama.cpp cannot load."
+        raise UnusableError(info.files[0], f"{cause} Look for a GGUF build of the model.")
     lazy = tensors.get("per_layer_token_embd.weight") if layers.architecture in LAZY else None
     tokens = metadata.get("tokenizer.ggml.tokens")
     info = replace(
@@ -97,6 +112,7 @@ def describe_gguf(info: ModelInfo) -> ModelInfo:
         activations=layers.activations(any("ffn_gate" in name for name in tensors)),
         lazy_size=TENSOR_TYPES[lazy.type].size(lazy.elements) if lazy else 0,
         vocabulary=tokens.length if isinstance(tokens, Unread) else 0,
+        has_template="tokenizer.chat_template" in metadata,
         kv_per_token=layers.kv_per_token(),
         window=layers.number("attention.sliding_window"),
         windowed_kv_per_token=layers.windowed_kv_per_token(),
@@ -201,6 +217,25 @@ def classify(path: Path, layers: Layers, names: Collection[str]) -> ModelKind:
     if pooling == RANK_POOLING or (is_encoder and classifies and not pooling):
         return "reranker"
     return "embedding" if pooling > 0 or is_encoder else "chat"
+
+
+def is_in_ollamas_layout(layers: Layers, tensors: Mapping[str, Tensor]) -> bool:
+    match layers.architecture:
+        case "gemma3" if "tokenizer.ggml.add_padding_token" in layers.metadata:
+            return True
+        case "gemma4" if layers.metadata["tokenizer.ggml.model"] == "llama":
+            return True
+        case "gemma3n":
+            tables = (tensors.get(f"{kind}token_embd.weight") for kind in ("", "per_layer_"))
+            if len({table.shape[1:] for table in tables if table}) > 1:
+                return True
+        case "lfm2" if "output_norm.weight" in tensors and "token_embd_norm.weight" not in tensors:
+            return True
+    return (
+        layers.architecture in OLLAMAS_ARCHITECTURES
+        or any(map(OLLAMAS_KEYS.match, layers.metadata))
+        or any(map(OLLAMAS_TENSORS.match, tensors))
+    )
 
 
 def quantization(metadata: Mapping[str, Any], tensors: Iterable[Tensor]) -> str:

@@ -5,10 +5,12 @@ import logging
 import os
 import re
 import shutil
+import ssl
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -70,7 +72,9 @@ class Repository(AbstractContextManager["Repository"]):
                 )
             headers["Authorization"] = f"Bearer {token}"
         # httpx drops the Authorization header when a redirect leads to another origin.
-        self.client = httpx.Client(headers=headers, follow_redirects=True, timeout=60)
+        self.client = httpx.Client(
+            headers=headers, follow_redirects=True, timeout=60, verify=certificates()
+        )
 
     def __exit__(self, *_: object) -> None:
         self.client.close()
@@ -192,6 +196,12 @@ class Repository(AbstractContextManager["Repository"]):
             )
         if not response.is_success:
             raise httpx.HTTPError(f"HTTP {status}")
+
+
+@cache
+def certificates() -> ssl.SSLContext:
+    """Reading them takes longer than many a request."""
+    return httpx.create_ssl_context()
 
 
 def saved_token() -> str:

@@ -13,13 +13,19 @@ from pathlib import Path, PurePosixPath
 
 from keepwarm.engine.models.choice import choose, fits, gguf_models, is_gguf, shards_of
 from keepwarm.engine.models.companions import PROJECTOR, projectors_for
+from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.hub import RefusedError, RemoteFile, Repository
 from keepwarm.engine.models.naming import model_id
-from keepwarm.engine.models.receipts import receipted
-from keepwarm.engine.models.references import advice_on_short_names, parse_reference
+from keepwarm.engine.models.receipts import has_changed, listed_as, receipt_of, receipted
+from keepwarm.engine.models.references import (
+    Reference,
+    advice_on_short_names,
+    listed_name,
+    parse_reference,
+)
 from keepwarm.engine.models.starter import SECOND_CHOICE, STARTER
 from keepwarm.engine.models.stores import owner_of
-from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError, StateError
 from keepwarm.engine.types.units import format_size
 
 log = logging.getLogger("keepwarm.pull")
@@ -40,22 +46,47 @@ class Wishes:
 
 def pull(text: str, folder: Path, wishes: Wishes | None = None) -> Path:
     """Put a model under `folder`, and return the path of its first file."""
-    if not (reference := parse_reference(text)):
+    if not (reference := parse_reference(text) or origin_of(text, folder)):
         advice = advice_on_short_names(text)
         raise InvalidRequestError(f"{text[:200]!r} does not name a repository. {advice}")
-    if owner := owner_of(folder):
+    if owner := owner_of(folder, [folder]):
         raise InvalidRequestError(
             f"{folder} is {owner}'s. Put a folder of your own first in models."
         )
-    name, wishes = reference.repository, wishes or Wishes()
+    try:
+        return fetch(
+            reference,
+            listed_name(text) if parse_reference(text) else "",
+            folder,
+            wishes or Wishes(),
+        )
+    except OSError as error:
+        raise StateError(
+            f"The model cannot be written in {folder}: {error.strerror or error}. "
+            "Mend that and pull again, which goes on from where it stopped."
+        ) from error
+
+
+def origin_of(model: str, folder: Path) -> Reference | None:
+    """Of a model that was pulled, by its id, so that it can be pulled again."""
+    for file in folder.glob("*/*/**/*.gguf"):
+        if model_id(file.name) == model and receipt_of(file).exists():
+            return Reference("/".join(file.relative_to(folder).parts[:2]), model)
+    return None
+
+
+def fetch(reference: Reference, asked: str, folder: Path, wishes: Wishes) -> Path:
+    """`asked` is the name to list it under."""
+    name = reference.repository
     with Repository(name, reference.revision) as repository, one_at_a_time(folder, name):
         files = repository.files()
         if models := gguf_models({path: file.size for path, file in files.items()}, reference.path):
             chosen = choose(reference, models, wishes.memory)
-            return download_gguf(repository, files, chosen, folder / name, wishes)
+            return listed_as(asked, download_gguf(repository, files, chosen, folder / name, wishes))
         if is_checkpoint(files) and not is_gguf(reference.path):
             with scratch_in(folder / name) as scratch:
-                return convert(repository, files, reference.label, scratch, wishes)
+                label = reference.label and reference.label.removeprefix(f"{scratch.parent.name}-")
+                return listed_as(asked, convert(repository, files, label, scratch, wishes))
     if reference.path:
         raise NotFoundError(f"{name} has no model at {reference.path}. Check the address.")
     raise NotFoundError(f"{name} holds no GGUF or safetensors model. Look for a GGUF build of it.")
@@ -158,6 +189,11 @@ def fetch_weights(
     return [to / file.path for file in weights]
 
 
+def is_sound(converted: Path) -> bool:
+    """The hub has no hash of it to compare with."""
+    return not (has_changed(converted) or describe((converted,)).problem)
+
+
 def convert(
     repository: Repository,
     files: Mapping[str, RemoteFile],
@@ -170,14 +206,15 @@ def convert(
     fetch_descriptions(repository, files, scratch)
     conversion = Conversion(repository.name, scratch, quantization)
     target = scratch.with_name(f"{scratch.parent.name}-{conversion.quantization}.gguf")
-    if target.exists():
+    projector = target.with_name(f"mmproj-{target.name}")
+    if is_sound(target) and (is_sound(projector) or not conversion.projector):
         return target
     weights = fetch_weights(repository, files, scratch, wishes)
     log.info("Converting them to %s", conversion.quantization)
     temporary = scratch / f"{os.getpid()}.gguf"
     if conversion.projector:  # first, so that the model is never there without it
         conversion.projector.write(weights, temporary)
-        with receipted(projector := target.with_name(f"mmproj-{target.name}")):
+        with receipted(projector):
             temporary.replace(projector)
     conversion.write(weights, temporary)
     with receipted(target):

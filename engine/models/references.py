@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -15,7 +16,9 @@ ADDRESS = re.compile(
     r"(?::(?P<label>.+)|/(?:tree|blob|resolve)/(?P<revision>\w[\w.-]*)(?:/(?P<path>[^?#]*))?)?"
     r"/?(?:[?#].*)?"
 )
-OLLAMAS_WORDS = re.compile(r"^(instruct|it)(-|$)")  # as in llama3.2:3b-instruct-fp16
+QUANTIZATION = re.compile(
+    r"(?<![^-._/:])(?:ud-)?(?:[it]?q\d(?:_\w{1,3}){0,2}|b?fp?\d\d|mxfp4)(?![^-./])", re.IGNORECASE
+)
 
 
 class Reference(NamedTuple):
@@ -51,17 +54,42 @@ def has_label(path: str, label: str) -> bool:
 
 
 def parse_reference(text: str) -> Reference | None:
-    """ORG/REPO[:QUANT], an address that was copied from the hub, or FAMILY[:SIZE[:QUANT]]."""
+    """ORG/REPO[:QUANT], an address that was copied from the hub, or FAMILY[:TAG]."""
     text = text.strip().removesuffix(":latest")
     if found := ADDRESS.fullmatch(text):
         path = unquote(found["path"] or "").strip("/")
         return Reference(found["repository"], found["label"], found["revision"] or "main", path)
     family, _, tag = text.lower().partition(":")
-    size, *label = re.split("[:-]", tag, maxsplit=1)
-    label = [OLLAMAS_WORDS.sub("", each).replace("fp16", "f16") for each in label]
-    sizes = short_names().get(family, {})
-    repository = sizes.get(size) if size else next(iter(sizes.values()), None)
-    return Reference(repository, next(filter(None, label), None)) if repository else None
+    # As in llama3.2:3b-instruct-fp16. Each word before the quantisation must be true of the model.
+    label = found[0] if (found := QUANTIZATION.search(tag)) else ""
+    if not tag.endswith(label):
+        return None
+    wanted = words_in(tag.removesuffix(label))
+    for size, repository in short_names().get(family, {}).items():
+        if wanted <= words_in(f"{size}-{repository.partition('/')[2]}"):
+            return Reference(repository, re.sub("^fp", "f", label) or None)
+    return None
+
+
+def words_in(tag: str) -> set[str]:
+    return {"instruct" if word == "it" else word for word in re.findall("[^-:]+", tag.lower())}
+
+
+def short_names_of(file: Path, quantization: str) -> Iterator[str]:
+    """Those of the repository that it came from: first without its quantisation, then with it."""
+    place = str(file).lower()
+    for family, sizes in short_names().items():
+        for size, repository in sizes.items():
+            if repository.lower().partition("/")[2] in place and Reference(repository).covers(file):
+                yield from (f"{family}:{size}", f"{family}:{size}-{quantization.lower()}")
+
+
+def listed_name(text: str) -> str:
+    """As Ollama lists a model that was pulled by this name. Empty for what it would not pull."""
+    text = text.strip()
+    if not re.fullmatch(r"(hf\.co/[\w.-]+/)?[\w.-]+(:[\w.-]+)?", text):
+        return ""
+    return text if ":" in text else f"{text}:latest"
 
 
 def references_in(text: str) -> list[Reference]:

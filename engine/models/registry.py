@@ -1,6 +1,7 @@
 """The models on disk, by name. A header is read when first needed, and again if it changes."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -9,25 +10,22 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from keepwarm.engine.models import copies
 from keepwarm.engine.models.choice import PREFERRED
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import Shards, discover
 from keepwarm.engine.models.naming import model_id, printable
+from keepwarm.engine.models.ollama import Named, as_ollamas, ollama_models
+from keepwarm.engine.models.receipts import has_changed, pulled_as
 from keepwarm.engine.models.references import (
     advice_on_sizes,
     has_label,
     parse_reference,
     references_in,
+    short_names_of,
 )
 from keepwarm.engine.models.stamps import Stamp, stamp
-from keepwarm.engine.models.stores import (
-    Named,
-    files_in,
-    is_stale,
-    ollama_models,
-    other_stores,
-    owner_of,
-)
+from keepwarm.engine.models.stores import files_in, is_stale, other_stores, owner_of
 from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.settings import Settings
@@ -44,6 +42,7 @@ KINDS: dict[ModelKind, str] = {
     "vocabulary": "a vocabulary without weights",
 }
 MOST_LISTED = 20
+COPY_NAME = re.compile(r"\w[\w./-]{0,199}(:[\w.-]{1,80})?")
 
 
 def require_runnable(info: ModelInfo) -> None:
@@ -66,11 +65,17 @@ def own_first(models: list[ModelInfo]) -> list[ModelInfo]:
     return [info for info in models if not info.owner] or models
 
 
+def plain(name: str) -> str:
+    return name.casefold().removesuffix(":latest")
+
+
 class Index(NamedTuple):
     """What one walk of the folders found."""
 
     files: Mapping[str, Shards]  # by id
     ollamas: Mapping[str, Named]
+    pulled: Mapping[str, str]  # the id for each name that a model was pulled as
+    copies: Mapping[str, str]  # likewise
 
 
 class Registry:
@@ -82,24 +87,26 @@ class Registry:
         folders: Sequence[Path],
         aliases: Mapping[str, str],
         stores: Sequence[Path] = (),
+        state: Path | None = None,
     ) -> None:
         """`stores` are other programs' folders."""
         self._files = [file.absolute() for file in files]
         self._folders = [folder.absolute() for folder in folders]
-        self._aliases, self._stores = aliases, stores
-        self._index = Index({}, {})
+        self._aliases, self._stores, self._state = aliases, stores, state
+        self._index = Index({}, {}, {}, {})
         self._read: dict[Shards, tuple[list[Stamp], ModelInfo]] = {}
 
     @classmethod
     def of(cls, settings: Settings, files: Sequence[Path] = ()) -> "Registry":
         """Whoever names folders in place of the usual one gets only those."""
         looks = settings.other_stores and Settings().models[0] in settings.models
-        return cls(files, settings.models, settings.aliases, list(other_stores()) if looks else ())
+        stores = list(other_stores(settings.models)) if looks else []
+        return cls(files, settings.models, settings.aliases, stores, settings.state)
 
     def scan(self) -> list[ModelInfo]:
         """Every model there is now, usable or not: the named files, then the folders' models."""
         index = self._walk()
-        return [self._info(index, name) for name in index.files]
+        return [self._with_names(index, name) for name in index.files]
 
     def find(self, name: str) -> ModelInfo:
         """The same, if it is usable."""
@@ -113,12 +120,34 @@ class Registry:
         Of several that were pulled under that name, it gives the one that a pull would choose.
         """
         found = self._resolve(index := self._index, name)
-        if found is None or not stamp(index.files[found][0]).mode:
-            index = self._walk()
-            found = self._resolve(index, name) or self._pulled_as(index, name, only_one)
+        if found is None or not stamp(index.files[found][0]).mode or self._yields(index, found):
+            found = self._resolve(index := self._walk(), name)
+            if found is None or self._yields(index, found):
+                found = self._pulled_as(index, name, only_one) or found
         if found is None:
             raise NotFoundError(self._explain_miss(index, name), "model")
-        return self._info(index, found)
+        return self._with_names(index, found)
+
+    def copy(self, source: str, name: str) -> None:
+        """Gives a model another name."""
+        model, index = self.find(source).id, self._walk()
+        if not (self._state and COPY_NAME.fullmatch(name)):
+            raise InvalidRequestError(f"{name[:200]!r} is not a name. Write NAME or NAME:TAG.")
+        if self._resolve(index._replace(copies={}), name):
+            raise InvalidRequestError(f"{name} is a model's name already. Choose another.")
+        self.delete_copy(name)
+        copies.change(self._state, name if ":" in name else f"{name}:latest", model)
+        self._walk()
+
+    def delete_copy(self, name: str) -> str | None:
+        """Gives the name as it was listed, if it was a copy's."""
+        index = self._walk()
+        known = next((known for known in index.copies if plain(known) == plain(name)), None)
+        if not (known and self._state) or self._resolve(index._replace(copies={}), name):
+            return None
+        copies.change(self._state, known, None)
+        self._walk()
+        return known
 
     def default(self, kind: ModelKind, preferred: Iterable[str | None]) -> ModelInfo:
         """For a request that names no model: the first usable of `preferred`, else the only one."""
@@ -136,13 +165,16 @@ class Registry:
         raise InvalidRequestError(f"Name a model. There are several: {names}.", "model")
 
     def _resolve(self, index: Index, name: str) -> str | None:
-        names = {known.removesuffix(":latest"): known for known in index.ollamas}
-        names |= {**self._aliases, **{known: known for known in index.files}}
-        for folded in name.casefold(), name.casefold().removesuffix(":latest"):
-            alike = (meant for known, meant in names.items() if known.casefold() == folded)
-            if (meant := names.get(name) or next(alike, None)) in index.files:
-                return meant
-        return None
+        """In any letter case, and with or without :latest."""
+        names = {**index.copies, **self._aliases, **{known: known for known in index.files}}
+        # An id comes first, unless it is that of a model of Ollama's that cannot run.
+        names |= {n: m for n, m in index.pulled.items() if n not in names or self._yields(index, n)}
+        alike = (meant for known, meant in names.items() if plain(known) == plain(name))
+        meant = names.get(name) or min(alike, key=lambda m: m in index.ollamas, default=None)
+        return meant if meant in index.files else None
+
+    def _yields(self, index: Index, name: str) -> bool:
+        return name in index.ollamas and bool(self._info(index, name).problem)
 
     def _pulled_as(self, index: Index, name: str, only_one: bool) -> str | None:
         references = references_in(name[:1000])
@@ -172,7 +204,9 @@ class Registry:
         ollamas = {name: each for name, each in ollamas.items() if name not in files}
         files |= {name: (named.file,) for name, named in ollamas.items()}
         self._read = {shards: read for shards in files.values() if (read := self._read.get(shards))}
-        index = self._index = Index(files, ollamas)
+        pulled = {known: name for name, s in files.items() if (known := pulled_as(s[0]))}
+        copied = copies.read(self._state) if self._state else {}
+        index = self._index = Index(files, ollamas, pulled, copied)
         return index
 
     def _by_id(self, models: Iterable[Shards]) -> dict[str, Shards]:
@@ -190,18 +224,28 @@ class Registry:
         return files
 
     def _info(self, index: Index, name: str) -> ModelInfo:
-        info = replace(self._describe(index.files[name]), id=name)
-        if named := index.ollamas.get(name):
-            info = replace(info, system_file=named.system, options_file=named.options)
-            return replace(info, owner="Ollama", projector=named.projector)
-        return info
+        info, named = self._describe(index.files[name]), index.ollamas.get(name)
+        return as_ollamas(info, named) if named else replace(info, id=name)
+
+    def _with_names(self, index: Index, name: str) -> ModelInfo:
+        info = self._info(index, name)
+        asked = (known for known, meant in index.pulled.items() if meant == name)
+        for short in *asked, *short_names_of(info.files[0], info.quantization):
+            meant = self._resolve(index, short)
+            if meant is None or self._yields(index, meant):
+                meant = self._pulled_as(index, short, only_one=False)
+            if meant == name:
+                info = replace(info, short_name=short)
+                break
+        copied = tuple(known for known, meant in index.copies.items() if meant == name)
+        return replace(info, copies=copied, has_changed=any(map(has_changed, info.files)))
 
     def _describe(self, shards: Shards) -> ModelInfo:
         stamps = [stamp(path) for path in shards]
         known_stamps, known = self._read.get(shards, (None, None))
         if known and stamps == known_stamps:
             return known
-        info = replace(describe(shards), owner=owner_of(shards[0].parent))
+        info = replace(describe(shards), owner=owner_of(shards[0].parent, self._folders))
         # A file that is still being copied has a new problem at every look.
         if info.problem and not info.owner and not (known and known.problem):
             log.warning("%s", info.problem)

@@ -9,6 +9,7 @@ from keepwarm.engine.hardware.libraries import backend_libraries
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.messages import Load, Sizes
 from keepwarm.engine.models import footprint, starter
+from keepwarm.engine.models.template import chat_format
 from keepwarm.engine.sessions.manager.storage import SESSIONS
 from keepwarm.engine.supervisor.gpus import gpu_memory
 from keepwarm.engine.supervisor.tuned import Choice
@@ -149,6 +150,7 @@ def plan_in_memory(
         parallel=parallel,
         sessions=settings.state / SESSIONS,
         kernels=tuned.kernels,
+        chat_format=chat_format(info, chosen.template),
         memory=needed(info),
         gpu_limit=settings.max_gpu_memory,
     )

@@ -110,7 +110,18 @@ class Pool:
         living = [r for r in self._residents if not r.worker.ended.is_set()]
         busy = {r.info.id: r for r in living if r.worker.status.requests}  # though it is leaving
         stuck = {r.info.id: r for r in living if r.worker.status.stuck}  # others wait for these
-        return [resident.worker.status for resident in (busy | self._active() | stuck).values()]
+        return [
+            replace(resident.worker.status, unloads_in=self._time_left(resident))
+            for resident in (busy | self._active() | stuck).values()
+        ]
+
+    def _time_left(self, resident: Resident) -> float | None:
+        worker, timeout = resident.worker, resident.keep_for
+        if timeout is None:
+            timeout = self._settings.unload_after or math.inf
+        is_idle = not worker.status.requests and worker.settled.is_set()
+        idle_for = time.monotonic() - worker.last_used if is_idle else 0
+        return None if timeout == math.inf else timeout - idle_for
 
     def plan(self, info: ModelInfo) -> Plan:
         return make_plan(info, self._settings, recall(self._settings.state, info))
@@ -134,13 +145,9 @@ class Pool:
     def unload_idle(self) -> None:
         with self._lock:
             for name, resident in self._active().items():
-                worker, timeout = resident.worker, resident.keep_for
-                if timeout is None:
-                    timeout = self._settings.unload_after or math.inf
-                idle = not worker.status.requests and worker.settled.is_set()
-                if idle and timeout < time.monotonic() - worker.last_used:
+                if (self._time_left(resident) or 0) < 0:
                     log.info("Unloading %s, which has been idle", name)
-                    worker.retire()
+                    resident.worker.retire()
 
     def ping(self) -> None:
         for resident in self._residents:
@@ -174,7 +181,8 @@ class Pool:
 
     def _status(self, info: ModelInfo) -> ModelStatus:
         if loaded := next((m for m in self.loaded() if m.info.id == info.id), None):
-            return loaded
+            named = replace(loaded.info, short_name=info.short_name, copies=info.copies)
+            return replace(loaded, info=named)
         if not info.trained_context:
             return ModelStatus(info, 0)
         load = self.plan(info).load

@@ -1,6 +1,7 @@
 """What a model's header says about it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,25 @@ ModelKind = Literal[
     "chat", "embedding", "reranker", "projector", "adapter", "draft_head", "vocabulary", "invalid"
 ]
 RUNNABLE: tuple[ModelKind, ...] = ("chat", "embedding", "reranker")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The files that a model of Ollama's has besides its weights, by their layers' names."""
+
+    projector: Path | None = None
+    adapter: Path | None = None
+    template: Path | None = None
+    system: Path | None = None
+    params: Path | None = None
+    messages: Path | None = None
+
+
+@dataclass(frozen=True)
+class ChatFormat:
+    template: str = ""  # in Jinja; empty for the file's own
+    stops: Sequence[str] = ()
+    warnings: Sequence[str] = ()  # for each reply to a chat
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +60,9 @@ class ModelInfo:
     activations: int = 0  # floats that a layer holds at once for each token of a step
     lazy_size: int = 0  # bytes of its weights that are read only as they are needed
     owner: str = ""  # the other program whose store it is in
-    projector: Path | None = None  # if that store names one
-    system_file: Path | None = None  # likewise, a system prompt
-    options_file: Path | None = None  # likewise, Ollama's parameters
+    has_template: bool = False  # a chat template, in the file
+    recipe: Recipe = field(default_factory=Recipe)
+    short_name: str = field(default="", compare=False)  # that it was pulled as, like qwen3:4b
+    copies: tuple[str, ...] = field(default=(), compare=False)  # the names that `cp` gave it
+    has_changed: bool = field(default=False, compare=False)  # since it was pulled
     problem: str | None = None  # why an invalid file cannot be used

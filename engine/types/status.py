@@ -43,6 +43,7 @@ class ModelStatus:
     adapters: Sequence[Adapter] = ()  # a request names them by their places here
     needless_misses: int = 0  # replies, since the start, that `reuse = "loose"` would have sped up
     running: Sequence[RequestStatus] = ()  # its replies, as they were up to two seconds ago
+    unloads_in: float | None = None  # seconds, if it stays idle; None is never
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,10 @@ class Preparer:
         self._batch = load.settings.batch or BATCH
         template = load_template(model, load)
         self.vocabulary = Vocabulary(model.handle, template.source, most_counted(load.context))
+        self._format_warnings = load.chat_format.warnings
+        # Special tokens never reach a reply's text, and any stop string slows a reply down.
+        special = self.vocabulary.special_tokens.values()
+        self._stops = [stop for stop in load.chat_format.stops if stop not in special]
         self._prompter = Prompter(template, self.vocabulary)
         self._samplers = Samplers(model, logits_of, self.vocabulary, load.context)
         self._projector = Projector(model.handle, load) if load.projector else None
@@ -90,6 +94,7 @@ class Preparer:
             replace(schemas.request, messages=messages), chat, prompter, now
         )
         warnings = [
+            *self._format_warnings,
             *schemas.warnings,
             *([GENERIC_TOOLS] if schemas.request.tools and not prompter.has_tools else []),
             *([SCHEMA_NOT_SHOWN] if kept.json_schema is not request.json_schema else []),
@@ -97,7 +102,7 @@ class Preparer:
         ]
         return replace(
             self._prompt(tokens, splicer, constraint, warnings),
-            stops=(constraint.chat or chat).stops,
+            stops=[*(constraint.chat or chat).stops, *self._stops],
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             reply_opening=self._prompter.reply_opening,
@@ -173,7 +178,8 @@ class Preparer:
 def load_template(model: Model, load: Load) -> Template:
     file = load.settings.template
     try:
-        return Template(model.handle, file.read_text("utf-8-sig") if file else "")
+        source = file.read_text("utf-8-sig") if file else load.chat_format.template
+        return Template(model.handle, source)
     except (OSError, UnicodeError, NativeError) as error:
         raise ModelError(
             f"The chat template {file or 'in ' + load.files[0].name} cannot be used: {error}. "

@@ -50,6 +50,18 @@ def _think(given: Any) -> Any:
     return words.get(given.lower(), given) if isinstance(given, str) else given
 
 
+class Named(Wire):
+    """The `ollama` command sends both fields, and leaves one of them empty."""
+
+    model: Name = ""
+    name: Name = ""
+    stream: bool = True
+
+    @property
+    def model_name(self) -> str:
+        return self.model or self.name
+
+
 class ModelBody(Wire):
     model: Name = ""
     keep_alive: Annotated[float | None, BeforeValidator(_seconds)] = None

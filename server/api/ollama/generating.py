@@ -66,7 +66,7 @@ class Exchange:
         self._engine = engine_of(http)
 
     async def respond(self, request: Request | None, *, with_context: bool = False) -> Response:
-        self._model = await run_in_threadpool(self._choose_model)
+        self._model = await run_in_threadpool(self._choose_model, request)
         if request is None:
             return JsonResponse(await in_own_thread(self._http, self._load_or_unload))
         generation = await Generation.start(self._http, [replace(request, model=self._model)])
@@ -79,8 +79,13 @@ class Exchange:
         (reply,) = await generation.replies()
         return JsonResponse(self._line(reply.message, list(reply.logprobs)) | self._ending(reply))
 
-    def _choose_model(self) -> str:
-        status = served_status(self._engine, self._body.model)
+    def _choose_model(self, request: Request | None) -> str:
+        """No other model stands in for one that is named with a tag, loaded or unloaded."""
+        name = self._body.model
+        if name and (request is None or ":" in name.removesuffix(":latest")):
+            status = self._engine.model(name)
+        else:
+            status = served_status(self._engine, name)
         if 0 < status.context < self._body.options.num_ctx:
             warn(f"num_ctx is left at {status.context}. Start keepwarm with a larger --context.")
         return status.info.id

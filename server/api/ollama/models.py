@@ -1,32 +1,34 @@
-"""Ollama's routes for models: tags, show, ps, pull and delete."""
+"""Ollama's routes that list, show, copy and delete models."""
 
-import asyncio
 import hashlib
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from datetime import UTC, datetime
+import json
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, Request, Response
-from starlette.concurrency import run_in_threadpool
 
-from keepwarm.engine import Engine, ModelError, ModelInfo, NotFoundError
-from keepwarm.server.api.common.frames import streamed
+from keepwarm.engine import InvalidRequestError, ModelInfo, ModelStatus
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
-from keepwarm.server.api.common.wire import Name, Wire, also
+from keepwarm.server.api.common.wire import Name, Wire
+from keepwarm.server.api.ollama.body import Named
 from keepwarm.server.http.access import is_owner
-from keepwarm.server.http.jsontext import Json, JsonResponse
+from keepwarm.server.http.jsontext import Json
 
 # Clients compare this with the Ollama releases that brought the features which they use.
 API_VERSION = "0.13.0"
-
-PROGRESS_EVERY = 0.5  # seconds
+FOREVER = 100 * 365 * 86400  # seconds; the `ollama` command shows over twenty years as "Forever"
+NO_MODELFILES = (
+    "keepwarm does not build models from a Modelfile. Put a GGUF file in a models folder, and give "
+    'it `system`, `template`, `temperature` and the like under [model."ID"] in the config file, '
+    "~/.config/keepwarm/config.toml. Models that Ollama itself has created are served as they are."
+)
 
 router = APIRouter(prefix="/api", route_class=JsonRoute)
 
 
-class Named(Wire):
-    model: Name | None = also("model", "name")
-    stream: bool = True
+class Copy(Wire):
+    source: Name
+    destination: Name
 
 
 @router.get("/version")
@@ -39,29 +41,34 @@ async def version() -> Json:
 @router.head("/tags", include_in_schema=False)
 def tags(http: Request) -> Json:
     usable = [m.info for m in engine_of(http).models() if m.info.kind in ("chat", "embedding")]
-    return {"models": [_summary(info) for info in usable]}
+    return {
+        "models": [
+            _summary(info, name)
+            for info in usable
+            for name in (info.short_name or info.id, *info.copies)
+        ]
+    }
 
 
 @router.get("/ps")
 async def ps(http: Request) -> Json:
-    return {
-        "models": [
-            _summary(model.info)
-            | {
-                "context_length": model.context,
-                "size_vram": model.info.size * (model.backend not in (None, "cpu")),
-            }
-            for model in engine_of(http).loaded()
-        ]
-    }
+    return {"models": [_running(model) for model in engine_of(http).loaded()]}
 
 
 @router.post("/show")
 def show(body: Named, http: Request) -> Json:
     engine = engine_of(http)
-    status = engine.model(body.model or None)
+    status = engine.model(body.model_name or None)
     info, template = status.info, engine.chat_template(status.info.id)
-    thinks = any(word in template for word in ("<think>", "thinking", "reasoning"))
+    own = engine.model_settings(info.id)
+    sampling = asdict(own.sampling)
+    given = {"num_ctx": status.context, "num_predict": sampling.pop("max_tokens")} | sampling
+    parameters = [
+        f"{name} {json.dumps(value)}" for name, value in given.items() if value is not None
+    ]
+    texts = {"TEMPLATE": template, "SYSTEM": own.system}
+    modelfile = [f"FROM {info.id}", *(f'{key} """{text}"""' for key, text in texts.items() if text)]
+    thinks = any(word in template.lower() for word in ("<think>", "thinking", "reasoning"))
     chat = ["completion", "tools", *["thinking"] * thinks]
     chat += ["vision" if modality == "image" else modality for modality in status.modalities]
     sizes = {
@@ -70,8 +77,9 @@ def show(body: Named, http: Request) -> Json:
         "block_count": info.layers,
     }
     return {
-        "modelfile": "",
-        "parameters": f"num_ctx {status.context}",
+        "modelfile": "\n".join([*modelfile, *(f"PARAMETER {line}" for line in parameters)]),
+        "parameters": "\n".join(parameters),
+        "system": own.system or "",
         "template": template,
         "details": _details(info),
         "model_info": {
@@ -87,40 +95,42 @@ def show(body: Named, http: Request) -> Json:
 
 @router.delete("/delete")
 def delete(body: Named, http: Request) -> Response:
-    engine_of(http).delete_model(body.model or "", is_owner=is_owner(http))
+    engine_of(http).delete_model(body.model_name, is_owner=is_owner(http))
     return Response()
 
 
-@router.post("/pull")
-async def pull(body: Named, http: Request) -> Response:
-    """The download goes on if the client hangs up."""
-    progress: Json = {}
-    pulling = run_in_threadpool(_pull, engine_of(http), body.model or "", progress)
-    work = asyncio.ensure_future(pulling)
-    work.add_done_callback(lambda done: done.cancelled() or done.exception())
-
-    async def lines() -> AsyncIterator[Json]:
-        while not work.done():
-            yield {"status": f"pulling {body.model}", **progress}
-            await asyncio.wait([work], timeout=PROGRESS_EVERY)
-        yield work.result()
-
-    return streamed(http, lines()) if body.stream else JsonResponse(await asyncio.shield(work))
+@router.post("/copy")
+def copy(body: Copy, http: Request) -> Response:
+    engine_of(http).copy_model(body.source, body.destination)
+    return Response()
 
 
-def _pull(engine: Engine, name: str, progress: Json) -> Json:
-    with suppress(NotFoundError, ModelError):
-        return {"status": "success", "model": engine.model(name).info.id}
-    pulled = engine.pull(name, lambda done, total: progress.update(completed=done, total=total))
-    return {"status": "success", "model": pulled.info.id}
+@router.post("/create", include_in_schema=False)
+@router.post("/blobs/{digest}", include_in_schema=False)
+async def create() -> None:
+    raise InvalidRequestError(NO_MODELFILES)
 
 
-def _summary(info: ModelInfo) -> Json:
+@router.post("/push", include_in_schema=False)
+async def push() -> None:
+    raise InvalidRequestError("keepwarm does not publish models. Push from Ollama's own server.")
+
+
+def _running(model: ModelStatus) -> Json:
+    left = FOREVER if model.unloads_in is None else min(model.unloads_in, FOREVER)
+    return _summary(model.info, model.info.short_name or model.info.id) | {
+        "context_length": model.context,
+        "size_vram": model.info.size * (model.backend not in (None, "cpu")),
+        "expires_at": (datetime.now(UTC) + timedelta(seconds=left)).isoformat(),
+    }
+
+
+def _summary(info: ModelInfo, name: str) -> Json:
     """Hashing the weights would take minutes, so the digest is of the name, size and time."""
     digest = hashlib.sha256(ascii((info.id, info.size, info.modified)).encode()).hexdigest()
     return {
-        "name": info.id,
-        "model": info.id,
+        "name": name,
+        "model": name,
         "modified_at": _time(info),
         "size": info.size,
         "digest": digest,

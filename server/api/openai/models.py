@@ -14,7 +14,7 @@ from keepwarm.server.http.jsontext import Json
 
 OF_THE_FILE = (
     *("id", "kind", "architecture", "quantization", "parameters", "size"),
-    *("trained_context", "problem", "owner"),
+    *("trained_context", "problem", "owner", "short_name", "copies"),
 )
 OF_THE_PROCESS = ("context", "state", "progress", "backend", "threads", "pid", "requests")
 

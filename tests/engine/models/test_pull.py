@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from keepwarm.engine.models.hub import HubError, RefusedError
 from keepwarm.engine.models.pull import Wishes, pull, pull_starter
 from keepwarm.engine.models.receipts import receipt_of, was_pulled
 from keepwarm.engine.models.references import parse_reference, short_names
-from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError
+from keepwarm.engine.types.errors import InvalidRequestError, ModelError, NotFoundError, StateError
 from tests.engine.models.checkpoints import llama_checkpoint
 from tests.engine.models.mock_hub import MockHub, reply, serving
 
@@ -192,10 +193,78 @@ def test_the_starter_has_a_second_choice(hub, tmp_path, caplog):
     assert pull_starter(tmp_path).read_bytes() == WEIGHTS
 
 
-@pytest.mark.parametrize("head", ["MTP/mtp-m", "dflash-m", "eagle3-m", "dspark-m"])
+@pytest.mark.parametrize(
+    "head",
+    [
+        "MTP/mtp-m-{}",
+        "dflash-m-{}",
+        "eagle3-m-{}",
+        "dspark-m-{}",
+        "m-{}-MTP",
+        "MTP/m-{}",
+        "m-lora.{}",
+    ],
+)
 def test_a_draft_head_is_not_taken_for_the_model(hub, tmp_path, head):
-    hub.repositories["org/m"] = {f"{head}-Q8_0.gguf": b"head", "m-Q8_0.gguf": b"model"}
+    hub.repositories["org/m"] = {f"{head.format('Q8_0')}.gguf": b"head", "m-Q8_0.gguf": b"model"}
     assert {pull(name, tmp_path).read_bytes() for name in ("org/m", "org/m:Q8_0")} == {b"model"}
+
+
+def test_a_head_of_the_usual_quantization_does_not_win_and_a_built_in_one_is_no_bar(hub, tmp_path):
+    hub.repositories["org/a"] = {"a-Q4_K_M-MTP.gguf": b"head", "a-Q8_0.gguf": b"model"}
+    names = "b-MTP-Q4_K_M", "b-MTP-Q8_0", "b-MTP-Q4_K_M-head"
+    hub.repositories["org/b"] = {f"{name}.gguf": name.encode() for name in names}
+    assert pull("org/a", tmp_path).read_text() == "model"
+    assert pull("org/a:a-Q4_K_M-MTP", tmp_path).read_text() == "head"
+    assert pull("org/b", tmp_path).read_text() == "b-MTP-Q4_K_M"
+
+
+@pytest.mark.parametrize("folder", ["", "Q4_K_M/"])
+def test_a_model_that_is_both_whole_and_split_is_one_model(hub, tmp_path, folder):
+    shards = {f"{folder}m-Q4_K_M-0000{number}-of-00002.gguf": b"half" for number in (1, 2)}
+    hub.repositories["org/m"] = shards | {"m-Q4_K_M.gguf": b"whole", "m-Q8_0.gguf": b"other"}
+    assert {pull(name, tmp_path).read_text() for name in ("org/m", "org/m:q4_k_m")} == {"whole"}
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("qwen3:4b-instruct", "unsloth/Qwen3-4B-Instruct-2507-GGUF"),
+        ("qwen3:4b-thinking-2507-q8_0", "unsloth/Qwen3-4B-Thinking-2507-GGUF:q8_0"),
+        ("qwen3:30b-a3b", "qwen3:30b"),
+        ("qwen3:30b-a3b-q4_K_M", "unsloth/Qwen3-30B-A3B-GGUF:q4_k_m"),
+        ("qwen3:8b:q8_0", "unsloth/Qwen3-8B-GGUF:q8_0"),
+        ("gemma3:4b-it-fp16", "ggml-org/gemma-3-4b-it-GGUF:f16"),
+        ("mistral:7b-instruct-v0.3", "mistral"),
+        *[(name, "") for name in ("qwen3:8b-instruct", "gemma3:4b-it-qat", "mistral:7b-v0.2")],
+        *[(name, "") for name in ("llama3.2:3b-text-q4_0", "qwen3:4b-q8_0-base", "qwen3:4b-8b")],
+    ],
+)
+def test_every_word_of_a_tag_is_true_of_the_model(name, meant):
+    assert parse_reference(name) == parse_reference(meant)
+    assert bool(parse_reference(name)) == bool(meant)
+
+
+def test_a_full_disk_is_an_error_with_advice(hub, tmp_path, monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(hub_module.Repository, "fetch_rest", fill)
+    with pytest.raises(StateError, match=r"No space left.*pull again"):
+        pull("org/one", tmp_path)
+
+
+@pytest.mark.parametrize("has_receipt", [True, False])
+def test_a_converted_model_is_converted_again_only_if_it_is_damaged(hub, tmp_path, has_receipt):
+    hub.repositories["org/tiny"] = llama_checkpoint()
+    sound = (path := pull("org/tiny", tmp_path)).read_bytes()
+    if not has_receipt:
+        receipt_of(path).unlink()
+    hub.downloads.clear()
+    pull("org/tiny", tmp_path)
+    assert "model.safetensors" not in dict(hub.downloads)
+    path.write_bytes(sound[:-100])
+    assert pull("org/tiny", tmp_path).read_bytes() == sound
 
 
 @pytest.mark.parametrize(("memory", "chosen"), [(5000, "Q4_K_M"), (3500, "Q3_K_M"), (9, "Q4_K_M")])

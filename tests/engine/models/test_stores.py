@@ -7,9 +7,23 @@ from pathlib import Path
 
 import pytest
 
-from keepwarm import InvalidRequestError, Media, Message, NotFoundError, Request, Sampling, Settings
+from keepwarm import (
+    InvalidRequestError,
+    Media,
+    Message,
+    ModelError,
+    NotFoundError,
+    Request,
+    Sampling,
+    Settings,
+)
+from keepwarm.engine.models.describe import is_in_ollamas_layout
+from keepwarm.engine.models.header import Tensor
+from keepwarm.engine.models.layers import Layers
+from keepwarm.engine.models.recipes import sampling_in
+from keepwarm.engine.models.references import parse_reference
 from keepwarm.engine.models.registry import Registry
-from keepwarm.engine.models.starter import sampling_in
+from keepwarm.engine.models.starter import defaults_for
 from keepwarm.engine.supervisor.plan import make_plan
 from keepwarm.engine.supervisor.tuned import Choice
 from tests.companions import picture, projector
@@ -95,12 +109,68 @@ def test_the_current_snapshot_has_the_plain_name(home):
     assert {Registry.of(Settings()).find(name).files for name in ("m", "org/m")} == {(current,)}
 
 
-def test_ollamas_other_blobs_and_its_adapted_models_are_not_listed(tmp_path):
+def test_what_cannot_run_is_listed_with_the_reason_and_other_blobs_are_not(tmp_path):
     store, model = tmp_path / "store", write_gguf(tmp_path / "m.gguf")
-    add_to_ollama(store, "registry.ollama.ai/library/base/latest", model=model)
-    add_to_ollama(store, "registry.ollama.ai/library/tuned/latest", model=model, adapter=model)
+    lora = write_gguf(tmp_path / "lora.gguf", general={"general.type": "adapter"})
+    (template := tmp_path / "template").write_text("{{ shout .Prompt }}")
+    for name, files in {
+        "base": {"model": model},
+        "tuned": {"model": model, "adapter": lora},
+        "old": {"model": model, "adapter": template},
+        "odd": {"model": model, "template": template},
+        "cloud": {},
+    }.items():
+        add_to_ollama(store, f"registry.ollama.ai/library/{name}/latest", **files)
     write_gguf(store / "blobs/sha256-00-partial", tensors=1)
-    assert [info.id for info in Registry([], [store], {}).scan()] == ["base:latest"]
+    base, cloud, odd, old, tuned = Registry([], [store], {}).scan()
+    assert (base.problem, tuned.problem) == (None, None)
+    assert defaults_for(tuned).adapters == [str(tuned.recipe.adapter)]
+    for info, reason in (cloud, "no GGUF file"), (odd, "`shout`"), (old, "ADAPTER"):
+        assert reason in info.problem
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture", "marks"),
+    [
+        ("gemma3:4b", "gemma3", {"tensors": ["blk.0.a", "v.blk.0.attn_q.weight"]}),
+        ("gemma3:1b", "gemma3", {"own": {"rope.local.freq_base": 1e4}}),
+        ("gemma3:latest", "gemma3", {"own": {"mm.tokens_per_image": 256}}),
+        ("gemma4:e2b", "gemma4", {"general": {"tokenizer.ggml.model": "llama"}}),
+        ("qwen3.5:4b", "qwen35", {"own": {"ssm.v_head_reordered": True}}),
+        ("gpt-oss:20b", "gptoss", {}),
+    ],
+)
+def test_a_build_in_ollamas_own_layout_never_takes_a_short_name(
+    home, tmp_path, name, architecture, marks
+):
+    blob = write_gguf(tmp_path / "blob", architecture, **marks)
+    manifest = f"registry.ollama.ai/library/{name.replace(':', '/')}"
+    add_to_ollama(home / ".ollama/models", manifest, model=blob)
+    registry, short = Registry.of(Settings()), name.removesuffix(":latest")
+    with pytest.raises(ModelError, match=f"cannot load. `keepwarm pull.*{short}"):
+        registry.find(short)
+    ours = write_gguf(Settings().models[0] / parse_reference(name).repository / "m.gguf")
+    assert registry.find(short).files == registry.find(name).files == (ours,)
+    assert {info.id: info.kind for info in registry.scan()} == {"m": "chat", name: "invalid"}
+
+
+def test_gemma3n_is_ollamas_if_its_two_vocabularies_differ():
+    layers = Layers({"general.architecture": "gemma3n"})
+    for rows, is_ollamas in (8, False), (9, True):
+        shapes = {"token_embd.weight": (4, rows), "per_layer_token_embd.weight": (6, 8)}
+        tensors = {name: Tensor(shape, 0, 0) for name, shape in shapes.items()}
+        assert is_in_ollamas_layout(layers, tensors) == is_ollamas
+
+
+@pytest.mark.parametrize("studio", [".lmstudio", ".config/LM Studio", "moved"])
+def test_lm_studios_models_are_found_where_its_settings_say(home, tmp_path, studio):
+    write_gguf(tmp_path / "disk/org/repo/Studio.gguf")
+    (home / studio).mkdir(parents=True)
+    (home / ".lmstudio-home-pointer").write_text(f"{home / 'moved'}\n")
+    settings = home / studio / "settings.json"
+    settings.write_text(json.dumps({"downloadsFolder": str(tmp_path / "disk")}))
+    assert Registry.of(Settings()).find("Studio").owner == "LM Studio"
+    assert Registry.of(Settings(models=[tmp_path / "disk"])).find("Studio").owner == ""
 
 
 def test_a_session_stored_under_a_blobs_name_resumes_under_ollamas(start_engine, tmp_path):
