@@ -82,19 +82,21 @@ def aider(to: Endpoint) -> Setup:
     limits = {"max_input_tokens": to.context - OUTPUT, "max_output_tokens": OUTPUT}
     settings = {
         **dict.fromkeys(["model", "weak-model", "editor-model"], model),
-        "openai-api-base": f"{to.address}/v1",
+        "set-env": f"OPENAI_BASE_URL={to.address}/v1",  # This wins over a project's .env file.
         "model-metadata-file": file,
         "timeout": PATIENCE,
         "map-refresh": "files",  # Its map comes before the chat, and would follow each question.
     }
     flags = [f"--{name}={value}" for name, value in settings.items()]
     metadata = {model: {**limits, "litellm_provider": "openai", "mode": "chat"}}
-    return Setup({"AIDER_OPENAI_API_KEY": to.key}, flags, {file: json.dumps(metadata)})
+    # It sends its files in the order of a set, which would be another at each start.
+    variables = {"AIDER_OPENAI_API_KEY": to.key, "PYTHONHASHSEED": "0"}
+    return Setup(variables, flags, {file: json.dumps(metadata)})
 
 
 AGENTS = {
     "claude": Agent("npm install -g @anthropic-ai/claude-code", 32768, claude),
-    "codex": Agent("npm install -g @openai/codex", 16384, codex),
+    "codex": Agent("npm install -g @openai/codex", 24576, codex),
     "opencode": Agent("npm install -g opencode-ai", 16384, opencode),
     "aider": Agent("pipx install aider-install && aider-install", 8192, aider),
 }

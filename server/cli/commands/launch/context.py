@@ -28,7 +28,12 @@ def context_for(agent: str, info: ModelInfo, settings: Settings) -> int:
     most = min(2 * least, info.trained_context or least)
     if most < least:
         raise CommandError(f"{need}, and {info.id} was made for {most}. Choose another --model.")
-    for context in *range(max(most, plan(None).load.context), least, -STEP), least:
-        if not (refusal := plan(context).refusal):
-            return context
-    raise CommandError(f"{need}, which does not fit. {refusal}")
+    floor = max(least, plan(None).load.context)
+    if refusal := plan(floor).refusal:
+        raise CommandError(f"{need}, which does not fit. {refusal}")
+    return next((context for context in range(most, floor, -STEP) if fits(plan(context))), floor)
+
+
+def fits(plan: Plan) -> bool:
+    """More context is not worth layers that it pushes off a GPU."""
+    return not plan.refusal and not 0 < plan.gpu_budget <= plan.gpu_memory

@@ -12,32 +12,39 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from keepwarm.engine.state.files import open_private
 from keepwarm.server.cli.client.owner import running_server
+from keepwarm.server.cli.client.remote import Remote
 from keepwarm.server.cli.common import CommandError
 from keepwarm.server.config.load import Config
 
-if TYPE_CHECKING:
-    from keepwarm.server.cli.client.remote import Remote
-
 LOCK, LOG = "launch.lock", "launch.log"
-# Another program may have the usual port, and only the agents need to know this one.
 SERVE = [sys.executable, "-P", "-m", __name__]
+# Another program may have the usual port, and only the agents need to know this one.
 ON_LOOPBACK = ["--host=127.0.0.1", "--port=0"]
 
 
 @contextmanager
-def in_use(state: Path) -> Iterator[None]:
-    with open(state / LOCK, "a", opener=open_private) as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
+def locked(path: Path, how: int) -> Iterator[None]:
+    with open(path, "a", opener=open_private) as file:
+        fcntl.flock(file, how)
         yield
 
 
-def start(config: Config, words: Sequence[str]) -> "Remote":
+def in_use(state: Path) -> AbstractContextManager[None]:
+    state.mkdir(0o700, parents=True, exist_ok=True)
+    return locked(state / LOCK, fcntl.LOCK_SH)
+
+
+def turn_to_start(state: Path) -> AbstractContextManager[None]:
+    """Of two launches at once, the second must find the server of the first."""
+    return locked(state / LOG, fcntl.LOCK_EX)
+
+
+def start(config: Config, words: Sequence[str]) -> Remote:
     state, key = config.engine.state, config.server.api_key
     with open(state / LOG, "w+", opener=open_private, errors="replace") as log:
         process = subprocess.Popen(
@@ -59,7 +66,7 @@ def start(config: Config, words: Sequence[str]) -> "Remote":
 
 def stop_when_unused(lock: str) -> None:
     fcntl.flock(os.open(lock, os.O_WRONLY), fcntl.LOCK_EX)
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import urlsplit
 
 from keepwarm.engine.models.catalog import Catalog, check_files, is_path, require_chat
 from keepwarm.engine.models.naming import model_id, printable
@@ -32,17 +33,17 @@ def launch(arguments: Namespace, config: Config) -> NoReturn:
     name, agent = arguments.agent, AGENTS[arguments.agent]
     if not (program := shutil.which(name)):
         raise CommandError(f"{name} is not installed. This installs it: {agent.install}")
-    key = key_of(config)  # This makes the state folder.
     with own_server.in_use(config.engine.state), tempfile.TemporaryDirectory() as scratch:
-        if server := running_server(config):
-            warn_of_unused_flags(arguments)
-        else:
-            server = start_server(arguments, config)
+        with own_server.turn_to_start(config.engine.state):
+            if server := running_server(config):
+                warn_of_unused_flags(arguments)
+            else:
+                server = start_server(arguments, config)
         model = find_model(server, arguments, config).id
         context = loaded_context(server, model, name)
-        log.info("Starting %s on %s, with a context of %d.", name, printable(model), context)
-        setup = agent.setup(Endpoint(server.address, key, model, context, Path(scratch)))
-        sys.exit(run(program, setup, arguments.passed_on))
+        log.info("%s gets %s at %s, context %d.", name, printable(model), server.address, context)
+        setup = agent.setup(Endpoint(server.address, key_of(config), model, context, Path(scratch)))
+        sys.exit(run(program, setup, server.address, arguments.passed_on))
 
 
 def start_server(arguments: Namespace, config: Config) -> Remote:
@@ -51,12 +52,11 @@ def start_server(arguments: Namespace, config: Config) -> Remote:
     check_files(files)
     info = find_model(Catalog(config.engine, files), arguments, config)
     context = context_for(arguments.agent, info, config.engine)
-    words = [str(files[0].absolute()) if files else info.id, f"--context={context}"]
-    words += [f"--config={arguments.config}"] if "config" in arguments else []
-    words += [f"--models={folder}" for folder in config.engine.models]
-    for setting in {"state", *SERVER_SETTINGS} - {"context"} & vars(arguments).keys():
-        words.append(f"{options.ALL[setting].flag}={getattr(arguments, setting)}")
-    return own_server.start(config, words)
+    given = {name: vars(arguments).get(name) for name in ("config", "state", *SERVER_SETTINGS)}
+    given["context"] = context
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in given.items() if value]
+    words += [f"--models={folder}" for folder in vars(arguments).get("models", ())]
+    return own_server.start(config, [*words, "--", arguments.model if files else info.id])
 
 
 def find_model(host: Remote | Catalog, arguments: Namespace, config: Config) -> ModelInfo:
@@ -91,11 +91,19 @@ def warn_of_unused_flags(arguments: Namespace) -> None:
         log.warning("The running server has its own settings, and ignores %s.", ", ".join(flags))
 
 
-def run(program: str, setup: Setup, words: list[str]) -> int:
+def past_proxies(address: str) -> dict[str, str]:
+    """No proxy is to see the key or the conversations."""
+    names = "no_proxy", "NO_PROXY"
+    listed = next(filter(None, map(os.environ.get, names)), "")
+    hosts = listed if listed == "*" else f"{listed},{urlsplit(address).hostname}".lstrip(",")
+    return dict.fromkeys(names, hosts)
+
+
+def run(program: str, setup: Setup, address: str, words: list[str]) -> int:
     """Gives the agent's status, as a shell would."""
     for path, text in setup.files.items():
         path.write_text(text)
-    variables = {**os.environ, **setup.variables}
+    variables = {**os.environ, **past_proxies(address), **setup.variables}
     environment = {name: value for name, value in variables.items() if value is not None}
     # The terminal sends these to the agent too, which decides what they mean.
     for number in signal.SIGINT, signal.SIGQUIT:
