@@ -11,7 +11,7 @@ from urllib.parse import unquote, unquote_to_bytes
 
 from keepwarm.engine.runtimes.llama.native import CancelledError
 
-MOST_BYTES = 128 << 20
+MOST_BYTES = 96 << 20  # half of a body; the terminal reads one byte more of a file, and no further
 
 BASE64_URL = re.compile(r"\s*data:.{0,1024}?;\s*base64,|\s*data:(image|audio)/[^,]{0,200},", re.I)
 PLAIN_URL = re.compile(r"\s*data:[^,]{0,200},", re.I)

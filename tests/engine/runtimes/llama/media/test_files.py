@@ -3,9 +3,10 @@ import sys
 
 import pytest
 
-from keepwarm.engine.runtimes.llama.media import files, recent
+from keepwarm.engine.runtimes.llama.media import recent
 from keepwarm.engine.runtimes.llama.media.files import UnusableError, content_of
 from keepwarm.engine.runtimes.llama.media.sources import facts_of
+from keepwarm.server.http import limits
 from tests.companions import data_url, encoded, picture
 from tests.samples import archive, recording
 
@@ -39,9 +40,9 @@ def test_a_data_url_is_taken_as_browsers_write_it(url):
     assert content_of(url) == b"a b"
 
 
-def test_the_limit_on_bytes():
-    with pytest.raises(UnusableError, match="128 MiB"):
-        content_of(bytes(files.MOST_BYTES + 1))
+def test_a_file_that_the_terminal_stopped_reading_is_over_the_limit():
+    with pytest.raises(UnusableError, match="96 MiB"):
+        content_of(bytes(limits.WITH_FILES // 2 + 1))
 
 
 @pytest.mark.parametrize(
