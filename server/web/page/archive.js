@@ -6,16 +6,20 @@ import { noHtml } from "./markdown.js";
 import { checked } from "./settings.js";
 import { pathTo, titleOf } from "./tree.js";
 
-const VERSION = 1;
+const VERSION = 2; // which added files; a chat without any is still written as 1
 const HEADING = /^keepwarm chat (\d+) (\d+)\n/;
 const LONGEST_HEADING = 64;
 const PICTURE = /^data:image\/(jpeg|png|webp|gif);base64,[\w+/=]+$/;
+const FILE = /^data:[^,]*;base64,[\w+/=]+$/;
 const ENDS = ["stop", "limit", "length", "stopped"];
+
+export const fileName = ({ title }) => `${title.match(/[\p{L}\p{M}\p{N}]+/gu)?.join("-").slice(0, 40) ?? "chat"}.kwchat`;
 
 export function pack({ messages, tip, settings, cacheKey }, session = new Blob()) {
   const bare = messages.map(({ html, ...message }) => message);
   const json = new Blob([JSON.stringify({ messages: bare, tip, settings, cacheKey })]);
-  return new Blob([`keepwarm chat ${VERSION} ${json.size}\n`, json, session], { type: "application/octet-stream" });
+  const version = messages.some(({ files }) => files?.length) ? VERSION : 1;
+  return new Blob([`keepwarm chat ${version} ${json.size}\n`, json, session], { type: "application/octet-stream" });
 }
 
 /** The `record` of a new chat, and the `session` as a Blob, which may be empty. */
@@ -63,9 +67,11 @@ function toRecord({ messages: given, tip, settings, cacheKey }) {
   };
 }
 
-function toQuestion({ content, pictures = [], sentFirst }) {
-  require(pictures.every((url) => isText(url) && PICTURE.test(url)) && (content || pictures.length));
-  return { pictures, sentFirst: sentFirst === true };
+function toQuestion({ content, pictures = [], files = [], sentFirst }) {
+  require(pictures.every((url) => isText(url) && PICTURE.test(url)) && (content || pictures.length || files.length));
+  require(files.every(({ name, data }) => isText(name) && name && isText(data) && FILE.test(data)));
+  const toFile = ({ name, data, tokens }) => ({ name, data, tokens: Number(tokens) || undefined });
+  return { pictures, files: files.map(toFile), sentFirst: sentFirst === true };
 }
 
 function toReply({ reasoning = "", model, end, stats }) {

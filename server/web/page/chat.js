@@ -4,7 +4,8 @@ import { sessionsOf } from "./erasing.js";
 import { newCacheKey, newId } from "./ids.js";
 import { needsRendering, noHtml, render } from "./markdown.js";
 import { Pacer } from "./pace.js";
-import { writeReply } from "./reply.js";
+import { prefill, promptName, writeReply } from "./reply.js";
+import { movePin } from "./sessions.js";
 import { keepForUnsentChat, ofNewChat } from "./settings.js";
 import { signal } from "./signal.js";
 import * as storage from "./storage.js";
@@ -20,8 +21,10 @@ const blank = () => ({
   title: "",
   messages: [],
   tip: null,
-  // Older records lack these three.
-  sessions: [], // the ids of all that it has made on the server
+  // Older records lack these.
+  sessions: [], // the ids of all that it has made on the server, in the order of their last use
+  formerSession: null, // the one before the last, until any pin has been moved from it
+  latest: null, // the id of the reply whose branch the server took last
   settings: ofNewChat(),
   cacheKey: newCacheKey(), // or chats that open alike would share a session, and so an export
 });
@@ -38,24 +41,31 @@ export class Chat {
   writing = null;
   writtenElsewhere = false;
   saveFailed = false;
-  isDeletedElsewhere = false;
   #changes = 0;
   #changesStored = 0;
   #ownReply = null; // the last that this tab wrote
   #discarded = false;
+  #viewed = null; // the tip of a branch that is only being looked at
+  #messagesStored;
   #saver = new Pacer(() => this.#store(), SAVE_REST_MS);
   #renderer = new Pacer(() => this.#render(), RENDER_REST_MS);
 
   constructor(record = blank()) {
     this.record = record;
+    this.#messagesStored = record.messages.length;
   }
 
   get id() {
     return this.record.id;
   }
 
+  /** Of the branch that is shown. */
+  get tip() {
+    return this.#viewed ?? this.record.tip;
+  }
+
   get thread() {
-    return pathTo(this.record.messages, this.record.tip);
+    return pathTo(this.record.messages, this.tip);
   }
 
   get busy() {
@@ -67,15 +77,25 @@ export class Chat {
     return this.thread.findLast(({ stats }) => stats?.session)?.stats.session;
   }
 
+  /** Whether that session's last turn is the one shown, under the settings as they are now. */
+  get isSessionAsShown() {
+    const { id, model, stats } = this.thread.at(-1);
+    return id === this.record.latest && stats.prompt === promptName(this.thread, this.record.settings, model);
+  }
+
+  get unstoredQuestions() {
+    return this.record.messages.slice(this.#messagesStored).filter(({ role }) => role === "user");
+  }
+
   get unsaved() {
     return this.#changesStored < this.#changes;
   }
 
   /** After the last message, or as another version of the one whose id is `editedId`. */
-  send({ content, pictures }, model, editedId) {
+  send({ content, pictures, files }, model, editedId) {
     if (!this.record.tip) keepForUnsentChat(null);
-    const { parent, sentFirst } = this.thread.find(({ id }) => id === editedId) ?? { parent: this.record.tip };
-    this.#answer(this.#add({ role: "user", content, pictures, parent, sentFirst }).id, model);
+    const { parent, sentFirst } = this.thread.find(({ id }) => id === editedId) ?? { parent: this.tip };
+    this.#answer(this.#add({ role: "user", content, pictures, files, parent, sentFirst }).id, model);
   }
 
   regenerate(reply, model) {
@@ -84,7 +104,19 @@ export class Chat {
 
   /** Goes on with the last reply, from where it broke off. */
   resume(model) {
-    if (!this.busy) this.#write(this.thread.at(-1), model);
+    if (this.busy) return;
+    const reply = this.thread.at(-1);
+    // Earlier releases wrote this for the half of a character at which a reply broke off.
+    if (reply.content.endsWith("\uFFFD")) Object.assign(reply, { content: reply.content.slice(0, -1), html: noHtml() });
+    this.#moveTip(reply.id);
+    this.#write(reply, model);
+  }
+
+  /** Has the server take the branch that is shown, unless it has over `most` tokens to prefill. */
+  prefill(most) {
+    const reply = this.thread.at(-1);
+    this.record.latest = null;
+    return prefill(this.thread, this.record, most, (session) => this.#noteSession(reply, session));
   }
 
   configure(settings) {
@@ -110,9 +142,18 @@ export class Chat {
     this.renderMarkdown();
   }
 
+  /** Shows the branch through that message, but leaves the chat on its own. With no id, that one. */
+  view(id) {
+    this.#viewed = null;
+    if (id && !this.thread.some((message) => message.id === id)) this.#viewed = tipUnder(this.record.messages, id);
+    changed.emit(this);
+    this.renderMarkdown();
+  }
+
   /** Takes what another tab has saved, and whether that tab is writing a reply. */
   follow(record, writing) {
     this.record = record;
+    this.#messagesStored = record.messages.length;
     this.writtenElsewhere = writing;
     changed.emit(this);
   }
@@ -149,12 +190,12 @@ export class Chat {
 
   async #store() {
     if (!this.unsaved || this.#discarded) return;
-    const changes = this.#changes;
+    const [changes, messages] = [this.#changes, this.record.messages.length];
     try {
       let outcome;
       while ((outcome = await storage.write(this.record)) === "changed") this.#fork();
       if (outcome === "deleted") return deletedElsewhere.emit(this);
-      this.#changesStored = changes;
+      [this.#changesStored, this.#messagesStored] = [changes, messages];
       this.saveFailed = false;
     } catch {
       this.saveFailed = true;
@@ -184,6 +225,7 @@ export class Chat {
 
   /** The branch that is left is remembered, for when the user comes back to it. */
   #moveTip(id) {
+    this.#viewed = null;
     this.thread.forEach((message, i, thread) => (message.chosen = thread[i + 1]?.id));
     this.record.tip = id;
     this.record.title = titleOf(this.thread);
@@ -197,7 +239,7 @@ export class Chat {
   async #write(reply, model) {
     Object.assign(reply, { model, end: null, error: null });
     this.#ownReply = reply;
-    this.record.updated = Date.now();
+    Object.assign(this.record, { updated: Date.now(), latest: reply.id });
     this.#change();
     const writing = (this.writing = { reply, progress: {}, controller: new AbortController() });
     const report = (progress) => {
@@ -205,16 +247,22 @@ export class Chat {
       this.#change();
       this.#renderer.soon();
     };
-    const started = (session) => {
-      this.record.sessions = [...new Set([...sessionsOf(this.record), session])].filter(Boolean);
-      reply.stats.session = session ?? undefined;
-      this.#change();
-      this.save();
-    };
+    const started = (session) => this.#noteSession(reply, session);
     await writeReply(this.thread, this.record, writing.controller.signal, { started, report });
     this.writing = null;
     this.#change();
     this.renderMarkdown();
-    finished.emit(this);
+    finished.emit(this, reply);
+    const { formerSession, sessions } = this.record;
+    if (formerSession && !this.#discarded && (await movePin(formerSession, sessions.at(-1)))) this.record.formerSession = null;
+  }
+
+  #noteSession(reply, session) {
+    const known = sessionsOf(this.record);
+    if (session && session !== known.at(-1)) this.record.formerSession ??= known.at(-1);
+    this.record.sessions = [...known.filter((id) => id !== session), session].filter(Boolean);
+    reply.stats.session = session ?? undefined;
+    this.#change();
+    this.save();
   }
 }

@@ -1,7 +1,7 @@
 // All the chats: one object for each that this tab has opened, kept in step with other tabs.
 
 import { Chat, deletedElsewhere, saved } from "./chat.js";
-import { dropStaleDrafts } from "./drafts.js";
+import { dropStaleDrafts, takeDrafts, unkept } from "./drafts.js";
 import { erase, owe, sessionsOf } from "./erasing.js";
 import { signal } from "./signal.js";
 import * as storage from "./storage.js";
@@ -15,7 +15,7 @@ const timers = new WeakMap(); // by chat
 const otherTabs = new BroadcastChannel("keepwarm");
 
 export const listChanged = signal();
-export const removed = signal(); // emits the id
+export const removed = signal(); // emits the id, and the unsent messages of a chat that another tab deleted
 
 const find = (id) => [...opened].find((chat) => chat.id === id);
 
@@ -65,20 +65,20 @@ const saveAll = () => opened.forEach((chat) => chat.save());
 
 export const dropDrafts = () => dropStaleDrafts([...opened].map(({ record }) => record));
 
-function forget(id) {
+function forget(id, isElsewhere = false) {
   const chat = find(id);
   opened.delete(chat);
   chat?.discard();
-  removed.emit(id);
+  const unsent = chat ? [...chat.unstoredQuestions, ...takeDrafts(chat)] : [];
+  removed.emit(id, isElsewhere && unsent);
   return chat;
 }
 
 /** A reply that this tab was writing may have made a session that the other did not know of. */
 function followDeletion(id) {
   const chat = find(id);
-  if (chat) chat.isDeletedElsewhere = true;
   if (chat?.writing || chat?.unsaved) erase(sessionsOf(chat.record)).catch(() => {}); // they stay owed
-  forget(id);
+  forget(id, true);
   dropDrafts();
   listChanged.emit();
 }
@@ -113,4 +113,4 @@ otherTabs.onmessage = async ({ data: { id, writing, asking, deleted } }) => {
 };
 
 document.addEventListener("visibilitychange", saveAll);
-addEventListener("beforeunload", (event) => notStored().length && event.preventDefault());
+addEventListener("beforeunload", (event) => (notStored().length || unkept.size) && event.preventDefault());

@@ -10,7 +10,9 @@ const CHARACTERS_IN_A_TOKEN = 4;
 
 export const sentPart = (thread) => thread.slice(Math.max(0, thread.findLastIndex((m) => m.sentFirst)));
 
-const length = ({ content, pictures = [] }) => MARKUP + content.length + PICTURE * pictures.length;
+const ofFile = ({ tokens }) => (tokens ? CHARACTERS_IN_A_TOKEN * tokens : PICTURE);
+const length = ({ content, pictures = [], files = [] }) =>
+  MARKUP + content.length + [...pictures, ...files].reduce((total, file) => total + ofFile(file), 0);
 const sum = (messages) => messages.reduce((total, message) => total + length(message), 0);
 
 /** The `context` and the prompt's `tokens`, as far as the server's refusal gives them. */

@@ -3,6 +3,7 @@
 
 import { changed, finished, forked } from "./chat.js";
 import * as chats from "./chats.js";
+import { carryOver, draftChanged, draftOf, leftOf } from "./drafts.js";
 import { eraseOwed } from "./erasing.js";
 import { keyGiven, takeKeyFromAddress, whenKeyIsNeeded } from "./key.js";
 import { downloadChanged, followDownload } from "./pull.js";
@@ -11,11 +12,12 @@ import { listingChanged, openListing, refreshListing } from "./sessions.js";
 import { showComposer } from "./views/composer.js";
 import { askForKey, askForKeyOnce } from "./views/dialogs.js";
 import { $, onceAFrame } from "./views/dom.js";
+import { keepFocusNear } from "./views/focus.js";
 import { forgetRemark, showNotices, tell } from "./views/notices.js";
 import { showModelNotice } from "./views/model-notice.js";
 import { showPicker } from "./views/picker.js";
 import { closeSettings, showSettings } from "./views/settings.js";
-import { showSidebar } from "./views/sidebar.js";
+import { showSidebar, soughtWords } from "./views/sidebar.js";
 import { showStatus } from "./views/status.js";
 import { reveal, showThread } from "./views/thread.js";
 import { inPlainWords } from "./views/wording.js";
@@ -44,17 +46,27 @@ async function route() {
   const [view, id, message] = hash.split("/");
   const opened = view === "#status" ? null : await chats.open(id);
   if (hash !== location.hash) return;
+  if (view === "#chat" && !opened.record.tip) {
+    leave("This browser has no chat at that address. It was deleted, or is kept in another browser.", leftOf(id));
+    return chats.dropDrafts();
+  }
   if (chat !== opened) closeSettings();
   chat = opened;
   addressed = chat?.record.tip && chat.id;
   forgetRemark();
   if (!chat) openListing(id);
-  if (chat?.record.messages.some((each) => each.id === message)) {
-    reveal(chat, message);
-    history.replaceState(null, "", `#chat/${id}`);
-  }
+  const isFound = chat?.record.messages.some((each) => each.id === message);
+  if (chat) reveal(chat, isFound && message, soughtWords());
+  if (isFound) history.replaceState(null, "", `#chat/${id}`);
   listModels();
   refresh();
+}
+
+/** From a chat that is gone to a new one, which gets the messages that were not sent. */
+function leave(why, unsent) {
+  carryOver(unsent);
+  location.replace("#");
+  tell(unsent.length ? `${why} What you had not sent is kept below, for a new chat.` : why);
 }
 
 function refresh() {
@@ -85,28 +97,31 @@ function fitAboveKeyboard() {
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 visualViewport.addEventListener("resize", fitAboveKeyboard);
+keepFocusNear();
 whenKeyIsNeeded(askForKey);
 server.locked.listen(askForKeyOnce);
 for (const follow of [listModels, refresh, eraseOwed]) keyGiven.listen(follow);
-for (const change of [server.changed, listingChanged, downloadChanged]) change.listen(draw);
+for (const change of [server.changed, listingChanged, downloadChanged, draftChanged]) change.listen(draw);
 server.returned.listen(refresh);
 chats.listChanged.listen(relist);
-chats.removed.listen((id) => {
+chats.removed.listen((id, unsent) => {
   $("announcer").textContent = "";
   if (!$("settings-dialog").open) $("settings").reset();
-  if (id === chat?.id) location.replace("#");
+  if (id !== chat?.id) return;
+  if (unsent) leave("Another tab deleted that chat.", unsent);
+  else location.replace("#");
 });
 changed.listen((which) => {
   if (which !== chat) return;
   keepAddress();
   draw();
 });
-finished.listen((which) => {
-  const { error, content } = which.thread.at(-1);
+finished.listen((which, { error, content }) => {
   if (which === chat) $("announcer").textContent = error ? inPlainWords(error) : content;
   if (!chat) refresh();
 });
-forked.listen(() => {
+forked.listen((which) => {
+  draftOf(which).save();
   keepAddress();
   tell("Another tab changed the same chat, so this tab goes on in a copy. Both are in the list.");
 });

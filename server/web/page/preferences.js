@@ -11,8 +11,8 @@ function memory(area) {
     }
   };
   const full = (name) => PREFIX + name;
-  /** Null or "" leaves nothing behind. */
-  const set = (name, text) => attempt((store) => (text ? store.setItem(full(name), text) : store.removeItem(full(name))));
+  /** Null or "" leaves nothing behind. Returns whether it was kept. */
+  const set = (name, text) => attempt((store) => (text ? store.setItem(full(name), text) : store.removeItem(full(name)))) !== null;
   return {
     names: () => (attempt(Object.keys) ?? []).filter((key) => key.startsWith(PREFIX)).map((key) => key.slice(PREFIX.length)),
     get: (name) => attempt((store) => store.getItem(full(name))) ?? "",

@@ -3,19 +3,44 @@
 import { ApiError, stream } from "./api.js";
 import { sentPart, sizesIn } from "./context.js";
 import { counter } from "./figures.js";
+import { attachmentsOf, toPart } from "./files.js";
 import { listModels, modelNamed, untilUp, usualModel, whileLoading, whyUnusable } from "./server.js";
 import { toRequest } from "./settings.js";
 
 const CONTEXT_SLACK = 8; // tokens; the server may stop a few short of the end
 
-const toPart = (url) => ({ type: "image_url", image_url: { url } });
-
 /** Byte for byte what the model wrote, reasoning too, or the cache would miss. */
-const toWire = ({ role, content, reasoning, pictures }) => ({
-  role,
-  content: pictures?.length ? [...pictures.map(toPart), { type: "text", text: content }] : content,
-  reasoning_content: reasoning || undefined,
+function toWire({ role, content, reasoning, ...message }) {
+  const parts = attachmentsOf(message).map(toPart);
+  return { role, content: parts.length ? [...parts, { type: "text", text: content }] : content, reasoning_content: reasoning || undefined };
+}
+
+const historyOf = (thread) => sentPart(thread).filter((m) => m.role === "user" || m.content || (m === thread.at(-1) && m.reasoning));
+
+const bodyFor = (messages, { settings = {}, cacheKey }) => ({
+  ...toRequest(settings, messages.map(toWire)),
+  prompt_cache_key: cacheKey,
+  stream: true,
+  return_progress: true,
 });
+
+/** Of the next turn, up to its question. It ends early if `toRead` is over `most` tokens. */
+export async function prefill(thread, record, most, started) {
+  const controller = new AbortController();
+  const body = bodyFor([...historyOf(thread), { role: "user", content: "" }], record);
+  const { model } = thread.at(-1);
+  await settleModel({ model });
+  const chunks = stream("v1/chat/completions", { ...body, model, max_tokens: 0 }, controller.signal);
+  started((await whileLoading(chunks.next())).value?.cache?.session);
+  let counts;
+  for await (const { prompt_progress: progress, timings } of chunks) {
+    if (progress) counts = { cached: progress.cache, toRead: progress.total - progress.cache };
+    if (timings) counts = { cached: timings.cache_n, toRead: timings.prompt_n };
+    if (counts?.toRead > most) break;
+  }
+  controller.abort();
+  return counts;
+}
 
 /** It differs when the tokens before the last reply would. */
 export function promptName(thread, { system = "", thinking } = {}, model) {
@@ -28,16 +53,10 @@ export function promptName(thread, { system = "", thinking } = {}, model) {
  * session's id, and `report` the progress until the first token. The message's `end` is left as
  * "stop", "limit" (of tokens), "length" (of the context), "stopped" or "failed".
  */
-export async function writeReply(thread, { settings = {}, cacheKey }, signal, { started, report }) {
+export async function writeReply(thread, record, signal, { started, report }) {
   const reply = thread.at(-1);
-  const history = sentPart(thread).filter((m) => m.content || m.pictures?.length || (m === reply && m.reasoning));
-  const prompt = () => promptName(thread, settings, reply.model);
-  const body = {
-    ...toRequest(settings, history.map(toWire)),
-    prompt_cache_key: cacheKey,
-    stream: true,
-    return_progress: true,
-  };
+  const prompt = () => promptName(thread, record.settings, reply.model);
+  const body = bodyFor(historyOf(thread), record);
   try {
     await untilUp(signal);
     await settleModel(reply, signal);

@@ -1,6 +1,6 @@
 // The server's stored sessions, in an order that holds still while the user looks at them.
 
-import { call, NEEDS_KEY } from "./api.js";
+import { call, currentKey, NEEDS_KEY } from "./api.js";
 import { asOwner } from "./key.js";
 import { signal } from "./signal.js";
 
@@ -60,6 +60,15 @@ export function togglePin(id) {
     listingChanged.emit();
   });
   return sent;
+}
+
+/** For a chat that has gone on in another session. Resolves to whether nothing is left to do. */
+export async function movePin(from, to) {
+  if (from === to || !currentKey()) return from === to;
+  const former = await call("GET", pathOf(from)).catch(({ code }) => code === "not_found" && {});
+  if (!former.pinned) return Boolean(former);
+  const pin = (id, pinned) => call("PATCH", pathOf(id), { pinned });
+  return pin(to, true).then(() => pin(from, false)).then(refreshListing).then(() => true, () => false);
 }
 
 export async function removeSession(id) {

@@ -1,24 +1,45 @@
-// The chats in the browser's IndexedDB, which every tab shares.
+// The chats, and the attachments of drafts, in the browser's IndexedDB, which every tab shares.
 
-const database = new Promise((resolve, reject) => {
-  const opening = indexedDB.open("keepwarm", 1);
-  opening.onupgradeneeded = () => {
-    const chats = opening.result.createObjectStore("chats", { keyPath: "id" });
-    chats.createIndex("listing", ["updated", "title"]);
+/**
+ * Returns a function that runs `work` in a transaction, and resolves to the request that it returns.
+ * Each store has a database of its own, since an old tab that is open would block an upgrade.
+ */
+function store(databaseName, name, create) {
+  let database;
+  const open = (resolve, reject) => {
+    const opening = indexedDB.open(databaseName, 1);
+    opening.onupgradeneeded = () => create(opening.result);
+    opening.onsuccess = () => resolve(opening.result);
+    opening.onerror = () => reject(opening.error);
   };
-  opening.onsuccess = () => resolve(opening.result);
-  opening.onerror = () => reject(opening.error);
-});
-
-/** Resolves to the request that `work` returns, once the transaction has committed. */
-async function transact(mode, work) {
-  const transaction = (await database).transaction("chats", mode);
-  const request = work(transaction.objectStore("chats"));
-  return new Promise((resolve, reject) => {
-    transaction.oncomplete = () => resolve(request);
-    transaction.onabort = () => reject(transaction.error);
-  });
+  return async (mode, work) => {
+    const transaction = (await (database ??= new Promise(open))).transaction(name, mode);
+    const request = work(transaction.objectStore(name));
+    return new Promise((resolve, reject) => {
+      transaction.oncomplete = () => resolve(request);
+      transaction.onabort = () => reject(transaction.error);
+    });
+  };
 }
+
+const transact = store("keepwarm", "chats", (database) =>
+  database.createObjectStore("chats", { keyPath: "id" }).createIndex("listing", ["updated", "title"]),
+);
+const withAttachments = store("keepwarm.drafts", "attachments", (database) => database.createObjectStore("attachments"));
+
+export const readAttachments = async (name) => (await withAttachments("readonly", (lists) => lists.get(name))).result;
+
+export const namesWithAttachments = async () => (await withAttachments("readonly", (lists) => lists.getAllKeys())).result;
+
+/** Null leaves no entry. Given the ids that this tab has `known`, it keeps those of other tabs. */
+export const writeAttachments = (name, attachments, known) =>
+  withAttachments("readwrite", (lists) => {
+    lists.get(name).onsuccess = ({ target: { result: stored = [] } }) => {
+      const others = known ? stored.filter(({ id }) => !known.has(id)) : [];
+      if (attachments || others.length) lists.put([...others, ...(attachments ?? [])], name);
+      else lists.delete(name);
+    };
+  });
 
 export const read = async (id) => (await transact("readonly", (chats) => chats.get(id))).result;
 

@@ -22,4 +22,4 @@ export function tipUnder(messages, id) {
   return id;
 }
 
-export const titleOf = ([first]) => first.content.match(/\S.{0,79}/u)?.[0] ?? "A picture";
+export const titleOf = ([first]) => first.content.match(/\S.{0,79}/u)?.[0] ?? first.files?.[0]?.name ?? "A picture";

@@ -1,5 +1,6 @@
 """The page in a browser's tab, as a user handles it."""
 
+import base64
 import json
 import re
 from contextlib import contextmanager
@@ -11,6 +12,28 @@ HOST = "phone.test"
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 DESKTOP = {"viewport": {"width": 1280, "height": 800}}
 REQUESTS = "**/v1/chat/completions"
+
+HAND_OVER = """(element, [kind, name, text]) => {
+    const files = new DataTransfer();
+    files.items.add(new File([Uint8Array.from(atob(text), (c) => c.charCodeAt(0))], name));
+    const event = new Event(kind, { bubbles: true, cancelable: true });
+    element.dispatchEvent(Object.assign(event, { clipboardData: files, dataTransfer: files }));
+    return event.defaultPrevented;
+}"""
+IN_BROWSER = """async () => {
+    const done = (asked) => new Promise((resolve) => asked.onsuccess = () => resolve(asked.result));
+    const stored = [];
+    for (const { name } of await indexedDB.databases()) {
+        const database = await done(indexedDB.open(name));
+        for (const store of database.objectStoreNames) {
+            stored.push(await done(database.transaction(store).objectStore(store).getAll()));
+        }
+    }
+    return JSON.stringify([
+        stored, { ...localStorage }, { ...sessionStorage }, document.documentElement.outerHTML,
+        [...document.querySelectorAll("input, textarea")].map(({ value }) => value),
+    ]);
+}"""
 
 
 def address(server):
@@ -28,6 +51,8 @@ class Tab:
         self.reply = self.replies.last
         self.text = self.reply.locator(".prose")
         self.chats = page.locator("#chats a")
+        self.editor = page.get_by_role("textbox", name="Your message")
+        self.attached = page.get_by_role("list", name="Attachments").get_by_role("listitem")
         self.sent = []
         self.fields = {}  # added to each request: the tiny models never end a reply
         page.route(REQUESTS, self._pass_on)
@@ -81,9 +106,46 @@ class Tab:
             return Promise.all((await storage.list()).map(({ id }) => storage.read(id)));
         }""")
 
+    def all_it_holds(self):
+        return self.page.evaluate(IN_BROWSER)
+
+    def wait_until_attachments_are_kept(self):
+        """A transaction waits for those before it."""
+        self.page.evaluate("import('/page/storage.js').then((s) => s.namesWithAttachments())")
+
+    def hand_over(self, how, name, content, target=None):
+        """`how` is "drop" or "paste"."""
+        file = [how, name, base64.b64encode(content).decode()]
+        assert (target or self.page.locator("#scroller")).evaluate(HAND_OVER, file)
+
+    def marked(self):
+        """The words that a search has marked, if they are on the screen."""
+        return self.page.evaluate("""() => [...CSS.highlights.get("found")].filter((range) => {
+            const { x, y, width, height } = range.getBoundingClientRect();
+            const there = document.elementFromPoint(x + width / 2, y + height / 2);
+            return there === range.startContainer.parentElement;
+        }).map(String)""")
+
     def open_menu(self):
         if self.button("Menu").is_visible():
             self.button("Menu").click()
+
+    def export(self):
+        self.button("Chat settings").click()
+        with self.page.expect_download() as download:
+            self.button("Export").click()
+        return download.value.path().read_bytes()
+
+    def import_file(self, content):
+        self.open_menu()
+        with self.page.expect_file_chooser() as chooser:
+            self.button("Import a chat").click()
+        chooser.value.set_files({"name": "a.kwchat", "mimeType": "text/plain", "buffer": content})
+
+    def set_system_prompt(self, text):
+        self.button("Chat settings").click()
+        self.page.get_by_label("System prompt").fill(text)
+        self.button("Save").click()
 
     def open_status(self):
         self.open_menu()

@@ -126,6 +126,35 @@ def test_stop_ends_the_work_and_continue_takes_it_up(tab, server):
     expect(tab.replies).to_have_count(1)
 
 
+def test_a_limit_inside_a_character_then_continue_gives_the_character_once(tab):
+    tab.pick("parrot-chat")
+    tab.fields = {"max_tokens": 6}
+    tab.ask("A story.")
+    expect(tab.text).to_have_text("A fox")
+    tab.fields = {}
+    tab.press("Continue")
+    tab.wait_for_end()
+    expect(tab.text).to_contain_text("story told.")
+    assert [letter for letter in tab.text.inner_text() if not letter.isascii()] == ["\N{FOX FACE}"]
+
+
+def test_sending_during_a_reply_says_why_it_has_to_wait(visit, server):
+    tab = open_stored(visit(server, DESKTOP), record(*turns(("Tea?", "Yes."), model="tiny-dense")))
+    tab.button("Edit").click()
+    tab.editor.fill("Coffee?")
+    tab.send("Endless.")
+    tab.draft.fill("Next.")
+    for field in tab.draft, tab.editor:
+        field.press("Enter")
+        expect(tab.notices).to_contain_text("A reply is being written.")
+    tab.button("Stop").click()
+    expect(tab.notices).to_be_empty()
+    tab.fields = {"max_tokens": 1}
+    tab.press("Send again")
+    expect(tab.questions).to_have_text(["Coffee?"])
+    expect(tab.draft).to_have_value("Next.")
+
+
 def test_an_edit_and_a_regeneration_keep_the_earlier_versions(tab):
     tab.pick("parrot-chat")
     tab.ask("First.")

@@ -1,5 +1,7 @@
 """Deleting a chat leaves nothing of it, in the browser or on the server."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -7,11 +9,6 @@ from tests.remains import SECRET, files_with, traces_on
 from tests.server.web.records import open_stored, record, turns
 from tests.server.web.tab import DESKTOP
 from tests.serving import wait_until
-
-IN_BROWSER = """() => JSON.stringify([
-    { ...localStorage }, { ...sessionStorage }, document.documentElement.outerHTML,
-    [...document.querySelectorAll("input, textarea")].map(({ value }) => value),
-])"""
 
 
 def count_sessions(http):
@@ -53,12 +50,15 @@ def test_every_session_that_it_made_is_erased(visit, server, http):
     tab.draft.fill(f"Half of {SECRET}")
     tab.button("Edit").click()
     tab.page.get_by_role("textbox", name="Your message").fill(f"Half an edit of {SECRET}")
+    for field in tab.draft, tab.editor:
+        tab.hand_over("paste", "walrus.txt", b"Notes.", field)
+    expect(tab.button("Remove walrus.txt")).to_have_count(2)
     delete_chat(tab, f"{SECRET}!")
     wait_until(lambda: count_sessions(http) == 0 and not files_with(server.state, *traces))
-    wait_until(lambda: "unerased" not in tab.page.evaluate(IN_BROWSER))
+    wait_until(lambda: "unerased" not in tab.all_it_holds())
     expect(tab.replies).to_have_count(0)
     assert tab.stored() == []
-    assert "walrus" not in tab.page.evaluate(IN_BROWSER)
+    assert "walrus" not in tab.all_it_holds()
     assert set(titles_in_history(tab)) <= {"", "keepwarm"}
     expect(tab.notices).to_be_empty()
 
@@ -80,20 +80,41 @@ def test_a_session_whose_only_reply_never_ended_is_erased(visit, server, http, i
     assert files_with(server.state, *traces_on(http, "tiny-dense")) == []
 
 
-def test_other_tabs_drop_their_drafts_but_keep_what_is_on_screen(visit, server):
-    visitor, chat = visit(server, DESKTOP), record(*turns(("Tea?", "Yes.")))
-    typing, away, deleting = open_stored(visitor, chat), visitor.open(), visitor.open()
-    away.page.goto(typing.page.url)
-    for tab in typing, away:
-        tab.button("Edit").click()
-        tab.page.get_by_role("textbox", name="Your message").fill("An edit, walrus")
-        tab.draft.fill("A draft, walrus")
-    away.page.goto(f"{visitor.url}/page/icon.svg")
+def test_what_another_tab_shows_unsent_is_kept_for_a_new_chat(visit, server):
+    visitor = visit(server, DESKTOP)
+    typing = open_stored(visitor, record(*turns(("Tea?", "Yes."))))
+    asleep, deleting = visitor.open(typing.page.url), visitor.open()
+    asleep.draft.fill("Typed before a sleep")
+    asleep.page.goto(f"{visitor.url}/page/icon.svg")
+    typing.draft.fill("A draft")
+    typing.hand_over("drop", "notes.txt", b"Notes.")
+    expect(typing.attached).to_have_text(["notes.txt"])
+    typing.button("Edit").click()
+    typing.editor.fill("An edit")
     delete_chat(deleting, "Tea?")
-    expect(typing.replies).to_have_count(0)
-    expect(typing.draft).to_have_value("A draft, walrus")
+    expect(typing.notices).to_contain_text("Another tab deleted that chat. What you had not sent")
+    expect(typing.attached).to_have_text(["notes.txt"])
+    typing.page.reload()
+    expect(typing.draft).to_have_value("A draft\n\nAn edit")
+    expect(typing.attached).to_have_text(["notes.txt"])
+    asleep.page.go_back()
+    expect(asleep.draft).to_have_value(re.compile("Typed before a sleep$"))
+
+
+def test_a_tab_that_was_away_drops_a_deleted_chats_drafts(visit, server):
+    visitor = visit(server, DESKTOP)
+    away = open_stored(visitor, record(*turns(("Tea?", "Yes."))))
+    away.button("Edit").click()
+    away.editor.fill("An edit, walrus")
+    away.draft.fill("A draft, walrus")
+    away.hand_over("drop", "walrus.txt", b"Notes.")
+    expect(away.attached).to_have_count(1)
+    away.wait_until_attachments_are_kept()
+    away.page.goto(f"{visitor.url}/page/icon.svg")
+    delete_chat(deleting := visitor.open(), "Tea?")
+    wait_until(lambda: "walrus" not in deleting.all_it_holds())
     away.page.goto(visitor.url)
-    wait_until(lambda: all(t.page.evaluate("sessionStorage.length") == 0 for t in (typing, away)))
+    wait_until(lambda: "walrus" not in away.all_it_holds())
 
 
 def test_without_the_key_it_says_what_is_left_and_erases_it_later(visit, server, http):

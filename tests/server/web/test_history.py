@@ -89,6 +89,15 @@ def test_search_finds_any_version_and_deleting_names_the_chat(visit, server):
     expect(tab.chats).to_have_text([f"Tea?Green SENCHA {ATTACK}"])
     tab.chats.click()
     expect(tab.text).to_have_text(hidden["content"])
+    wait_until(lambda: tab.marked() == ["SENCHA"])
+    assert [chat["tip"] for chat in tab.stored()] == ["r0", "r0"]
+    tab.button("Go back").click()
+    expect(tab.text).to_have_text("Assam.")
+    tab.chats.click()
+    expect(tab.text).to_have_text(hidden["content"])
+    tab.ask("And?")
+    assert tab.sent[0]["messages"][1]["content"] == hidden["content"]
+    expect(tab.button("Go back")).to_have_count(0)
 
     tab.button("Delete the chat Tea?").click()
     dialog = tab.page.get_by_role("dialog", name="Delete the chat “Tea?”?")
@@ -97,6 +106,31 @@ def test_search_finds_any_version_and_deleting_names_the_chat(visit, server):
     expect(tab.chats).to_have_count(0)
     search.clear()
     expect(tab.chats).to_have_text(["Fruit?"])
+
+
+def test_search_leads_to_the_word_deep_in_a_long_message(visit, server):
+    said = f"{TALL}A **Café** at last.\n\n{TALL}```\n{'wide ' * 60}needle\n```\n\n{TALL}"
+    chat = record(*turns((f"{TALL}A thimble\n{TALL}", said), ("More?", TALL)))
+    tab = open_stored(visit(server), chat)
+    for typed, written in ("cafe", "Café"), ("needle", "needle"), ("THIMBLE", "thimble"):
+        tab.open_menu()
+        tab.page.get_by_role("searchbox").fill(typed)
+        tab.chats.get_by_text(written).click()
+        wait_until(lambda: tab.marked() == [written])  # noqa: B023
+
+
+def test_a_reply_that_an_older_renderer_changed_is_shown_as_written(visit, server):
+    html = {"blocks": ["<p>2<em>3</em>4 = 24</p>"], "shown": 10, "settled": 0, "offset": 0}
+    old = record(question("q", None, "Sum?"), reply("r", "q", "2*3*4 = 24", html=html))
+    expect(open_stored(visit(server), old).text).to_have_text("2*3*4 = 24")
+
+
+def test_the_address_of_a_chat_that_does_not_exist_says_so(visit, server):
+    visitor = visit(server)
+    tab = visitor.open(f"{visitor.url}/#chat/absent")
+    expect(tab.notices).to_contain_text("This browser has no chat at that address.")
+    tab.ask("A new one.")
+    expect(tab.notices).to_be_empty()
 
 
 def test_search_ignores_accents_and_the_shape_of_quotes(visit, server):

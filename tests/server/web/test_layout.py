@@ -3,8 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.server.web.records import open_stored, question, record, reply, turns
 from tests.server.web.script import HOSTILE_MODEL
 from tests.server.web.tab import DESKTOP, PHONE
+from tests.serving import wait_until
 
 NARROW = PHONE | {"viewport": {"width": 320, "height": 568}}
 
@@ -92,3 +94,39 @@ def test_the_drawer_takes_the_focus_and_gives_it_back(tab):
     tab.page.keyboard.press("Escape")
     expect(link).to_be_hidden()
     expect(tab.button("Menu")).to_be_focused()
+
+
+def test_what_is_too_wide_for_a_phone_says_that_there_is_more(visit, server):
+    wide = " + ".join(f"x_{n}" for n in range(30))
+    text = f"$${wide}$$\n\nSo ${wide}$ and $x$.\n\n```\n{wide}\n```\n\n|{'word|' * 9}\n|{'-|' * 9}"
+    tab = open_stored(visit(server), record(*turns(("Wide?", text))))
+    hints = "(frames) => frames.map((frame) => getComputedStyle(frame, '::after').content)"
+    frames, more = tab.text.locator(".wide"), '"more →"'
+    wait_until(lambda: frames.evaluate_all(hints) == [more, more, "none", more, more])
+    frames.evaluate_all("(frames) => frames.forEach((frame) => frame.scrollBy(9999, 0))")
+    wait_until(lambda: set(frames.evaluate_all(hints)) == {"none"})
+
+
+def test_the_focus_stays_near_a_button_that_goes_away(visit, server):
+    said = question("q", None, "Tea?"), reply("r", "q", "Half", end="stopped")
+    chats = [record(*said, name=name) for name in "abc"]
+    tab = open_stored(visit(server, DESKTOP), *chats)
+
+    def press(button, stays_in):
+        button.press("Enter")
+        tab.next_frame()
+        expect(tab.page.locator(f"{stays_in} :focus")).to_be_visible()
+
+    for name in "Continue", "Regenerate":
+        press(tab.button(name), "main")
+        tab.wait_for_end()
+    tab.hand_over("drop", "notes.txt", b"Notes.")
+    press(tab.button("Remove notes.txt"), "#composer")
+    tab.page.locator("#chats li:not([aria-current='true']) button").first.press("Enter")
+    tab.button("Delete").press("Enter")
+    expect(tab.chats).to_have_count(2)
+    expect(tab.page.locator("#chats :focus")).to_be_visible()
+    tab.reply.locator(".stats summary").press("Enter")
+    tab.page.get_by_role("link", name="Show its session").press("Enter")
+    expect(tab.page.locator("#status")).to_be_visible()
+    expect(tab.page.locator("main :focus")).to_be_visible()

@@ -6,22 +6,9 @@ from playwright.sync_api import expect
 
 from tests.server.web.records import question, record, reply
 from tests.server.web.script import ATTACK
-from tests.server.web.tab import DESKTOP
-from tests.serving import wait_until
-
-
-def export(tab):
-    tab.button("Chat settings").click()
-    with tab.page.expect_download() as download:
-        tab.button("Export").click()
-    return download.value.path().read_bytes()
-
-
-def import_file(tab, content):
-    tab.open_menu()
-    with tab.page.expect_file_chooser() as chooser:
-        tab.button("Import a chat").click()
-    chooser.value.set_files({"name": "a.kwchat", "mimeType": "text/plain", "buffer": content})
+from tests.server.web.tab import DESKTOP, HOST
+from tests.serving import serve, wait_until
+from tests.standins import standin
 
 
 def follow_link(tab):
@@ -40,7 +27,7 @@ def test_a_chat_leads_to_its_session_and_moves_with_it(visit, server, http):
     tab.fields = {"max_tokens": 5}
     tab.pick("tiny-dense")
     tab.ask(words)
-    prompt, file = sum(tab.tokens()), export(tab)
+    prompt, file = sum(tab.tokens()), tab.export()
     expect(tab.notices).to_contain_text("with its session")
 
     row = follow_link(tab)
@@ -52,21 +39,65 @@ def test_a_chat_leads_to_its_session_and_moves_with_it(visit, server, http):
     tab.button("Delete").click()
     expect(row).to_have_count(0)
     tab.page.go_back()
-    assert len(export(tab)) < len(file) / 10
+    assert len(tab.export()) < len(file) / 10
     expect(tab.notices).to_contain_text("without a session")
     expect(follow_link(tab)).to_contain_text("no longer stored")
 
     other = visit(server, DESKTOP).open()
     other.fields = tab.fields
-    import_file(other, file)
+    other.import_file(file)
     expect(other.notices).to_contain_text("Imported the chat with its session")
     other.ask("Arrived.")
     expect(other.questions).to_have_text([words, "Arrived."])
-    expect(other.reply).to_contain_text("cached from disk")
     assert other.tokens()[0] >= prompt
     other.reply.locator(".stats summary").click()
     other.page.get_by_role("link", name="Show its session").click()
     expect(other.page.locator("#status [aria-current]")).to_contain_text("Moving day.")
+
+
+def test_an_export_holds_the_version_shown_and_an_import_tells_if_it_is_of_use(visit, server, http):
+    tab = visit(server, DESKTOP).open()
+    tab.fields = {"max_tokens": 3}
+    tab.pick("tiny-dense")
+    tab.ask("First.")
+    tab.ask("river " * 100)
+    prompt = sum(tab.tokens())
+    tab.button("Edit").last.click()
+    tab.editor.fill("stone " * 100)
+    tab.press("Send again")
+    tab.wait_for_end()
+    tab.button("Previous version").click()
+    file = tab.export()
+    expect(tab.notices).to_contain_text("with its session")
+
+    http.delete("/v1/sessions").raise_for_status()
+    tab.import_file(file)
+    expect(tab.notices).to_contain_text("Imported the chat with its session")
+    tab.ask("Arrived.")
+    assert tab.tokens()[0] >= prompt
+
+    args = ["--threads", "1", "--context", "512", "--kv-type", "q4_0", "--allow-host", HOST]
+    with serve(standin("tiny-dense"), args=args) as unlike:
+        other = visit(unlike, DESKTOP).open()
+        other.import_file(file)
+        expect(other.notices).to_contain_text("KV type, so the model will read the chat again")
+        wait_until(lambda: len(other.stored()[0].get("sessions", ())) == 2)  # both, to erase
+        other.page.close()
+
+
+def test_a_pin_follows_its_chat_to_another_session(visit, server, http):
+    def pinned():
+        return [s["id"] for s in http.get("/v1/sessions").json()["data"] if s["pinned"]]
+
+    tab = visit(server, DESKTOP).open()
+    tab.ask("Keep this.")
+    follow_link(tab).get_by_role("button", name="Pin").click()
+    (first,) = wait_until(pinned)
+    tab.page.go_back()
+    tab.set_system_prompt("Be brief.")
+    tab.ask("And this.")
+    wait_until(lambda: first not in pinned())
+    expect(follow_link(tab).locator("[aria-pressed]")).to_have_attribute("aria-pressed", "true")
 
 
 def test_a_damaged_file_is_refused_and_imported_text_stays_text(visit, server):
@@ -77,16 +108,17 @@ def test_a_damaged_file_is_refused_and_imported_text_stays_text(visit, server):
     for content, why in [
         (b"notes", "not a chat that this page exported"),
         (packed(good)[:-9], "damaged"),
-        (packed(good).replace(b"chat 1", b"chat 2"), "newer keepwarm"),
+        (packed(good).replace(b"chat 1", b"chat 3"), "newer keepwarm"),
         (packed(record(asked | {"parent": "r"}, answered)), "damaged"),
         (packed(record(asked | {"pictures": ["/health"]}, answered)), "damaged"),
+        (packed(record(asked | {"files": [{"name": "a", "data": "/a"}]}, answered)), "damaged"),
     ]:
-        import_file(tab, content)
+        tab.import_file(content)
         expect(tab.notices).to_contain_text(why)
         tab.button("Dismiss").click()
     assert tab.stored() == []
 
-    import_file(tab, packed(good, b"not a session"))
+    tab.import_file(packed(good, b"not a session"))
     expect(tab.notices).to_contain_text("Imported the chat without a session")
     expect(tab.notices).to_contain_text("The session cannot be imported")
     expect(tab.questions).to_have_text([ATTACK])

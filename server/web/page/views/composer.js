@@ -1,44 +1,41 @@
-// The field for the next message. Its draft outlasts a reload.
+// The field for the next message.
 
-import { draftName } from "../drafts.js";
-import { ofTab } from "../preferences.js";
-import { whyUnusable } from "../server.js";
-import { attached, attachmentsChanged, isReading, setAttached, showAttachments } from "./attachments.js";
+import { draftOf } from "../drafts.js";
+import { attachButton, attachmentsView, sees, takeFiles } from "./attachments.js";
 import { $ } from "./dom.js";
 import { fit, hasKeyboard, makeMessageField } from "./field.js";
 import { icon } from "./icons.js";
-import { pickedModel } from "./picker.js";
+import { send, whyNotNow } from "./sending.js";
 
 const DOUBLE_TAP_MS = 500;
 
-const [draft, send, stop] = [$("draft"), $("send"), $("stop")];
-let chat;
+const [field, sendButton, stopButton] = [$("draft"), $("send"), $("stop")];
+const [camera, cameraInput] = attachButton("camera", "Take a picture", { accept: "image/*", capture: "environment" });
+const showAttached = attachmentsView($("attached"), (attachment) => draft.detach(attachment));
+let chat, draft;
 let justTapped = false; // Send and Stop take each other's place, under the finger
-
-const hasMessage = () => draft.value.trim() !== "" || attached().length > 0;
-const canSend = () => !chat.busy && !isReading() && hasMessage() && !whyUnusable(pickedModel());
 
 export function showComposer(shown) {
   if (chat !== shown) {
-    // What was typed here is not lost because another tab deleted the chat.
-    const orphaned = chat?.isDeletedElsewhere && !shown.record.tip ? draft.value : "";
-    chat = shown;
-    draft.value = [ofTab.get(draftName(chat.record)), orphaned].filter(Boolean).join("\n\n");
-    fit(draft);
-    if (hasKeyboard()) draft.focus();
+    [chat, draft] = [shown, draftOf(shown)];
+    field.value = draft.text;
+    fit(field);
+    if (hasKeyboard()) field.focus();
   }
-  showAttachments(chat);
+  camera.hidden = !sees() || hasKeyboard();
+  showAttached(draft.attachments);
   showButtons();
 }
 
 function showButtons() {
-  send.disabled = justTapped || !canSend();
-  stop.disabled = justTapped;
-  send.hidden = chat.writing !== null;
-  stop.hidden = chat.writing === null;
+  sendButton.disabled = justTapped || Boolean(whyNotNow(chat, draft));
+  stopButton.disabled = justTapped;
+  sendButton.hidden = chat.writing !== null;
+  stopButton.hidden = chat.writing === null;
 }
 
 function ignoreNextTap() {
+  if (hasKeyboard()) field.focus();
   justTapped = true;
   showButtons();
   setTimeout(() => {
@@ -47,34 +44,30 @@ function ignoreNextTap() {
   }, DOUBLE_TAP_MS);
 }
 
-attachmentsChanged.listen(showButtons);
-
-draft.addEventListener("input", () => {
+field.addEventListener("input", () => {
+  draft.write(field.value);
   showButtons();
-  ofTab.set(draftName(chat.record), draft.value);
 });
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
-  if (!canSend()) return;
-  ofTab.set(draftName(chat.record), "");
-  chat.send({ content: draft.value, pictures: attached() }, pickedModel());
-  draft.value = "";
-  setAttached([]);
+  if (draft.isEmpty || !send(chat, draft)) return;
+  field.value = "";
   ignoreNextTap();
-  fit(draft);
-  if (!hasKeyboard()) draft.blur(); // an on-screen keyboard would hide half of the reply
+  fit(field);
+  if (!hasKeyboard()) field.blur(); // an on-screen keyboard would hide half of the reply
 };
 
-stop.onclick = () => {
+stopButton.onclick = () => {
   chat.stop();
   ignoreNextTap();
-  if (hasKeyboard()) draft.focus();
 };
 
 // A tap that took the focus would close the keyboard, and move the button from under the finger.
-for (const button of [send, stop]) button.onmousedown = (event) => event.preventDefault();
+for (const button of [sendButton, stopButton]) button.onmousedown = (event) => event.preventDefault();
 
-makeMessageField(draft);
-send.append(icon("send"));
-stop.append(icon("stop"));
+makeMessageField(field);
+takeFiles($("composer"), () => draft);
+field.after(camera, cameraInput, ...attachButton("attach", "Attach a file"));
+sendButton.append(icon("send"));
+stopButton.append(icon("stop"));

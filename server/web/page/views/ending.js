@@ -21,7 +21,7 @@ export function endingOf(chat, reply) {
   if (end === "stop") return null;
   const overflow = overflowOf(reply);
   const why = error && overflow ? tooLong(overflow) : error ? inPlainWords(error) : (ENDINGS[end] ?? "This reply was cut off.");
-  if (id !== chat.record.tip) return { why };
+  if (id !== chat.tip || chat.busy) return { why };
   const resume = reply.content || reply.reasoning ? "Continue" : "Try again";
   if (!overflow) return { why, resume };
   const offers = remedies(chat.thread, chat.record.settings?.system, overflow);

@@ -9,6 +9,10 @@ const HOLDS_TEXT = "p, li, ul, ol, blockquote, h1, h2, h3, h4, h5, h6, figure, p
 const rules = { createHTML: (html) => html };
 const policy = globalThis.trustedTypes?.createPolicy("markdown", rules) ?? rules;
 
+/** A frame that has more to its right says so. */
+const noteOverflow = (frame) => frame.classList.toggle("more", frame.scrollWidth - Math.abs(frame.scrollLeft) - frame.clientWidth > 4);
+const resizes = new ResizeObserver((entries) => entries.forEach(({ target }) => noteOverflow(target)));
+
 export function proseView() {
   const element = h("div.prose");
   const words = new Text();
@@ -45,12 +49,22 @@ function block(html) {
   for (const table of element.querySelectorAll("table")) wrap(table, h("div.table", { tabindex: 0 }));
   for (const math of element.querySelectorAll("math")) frameFormula(math);
   for (const pre of element.querySelectorAll("pre")) frameCode(pre);
+  for (const frame of element.querySelectorAll(".table, .formula, pre")) {
+    frame.classList.add("wide");
+    frame.onscroll = () => noteOverflow(frame);
+    resizes.observe(frame);
+  }
+  // Or a long number would hang off the screen.
+  for (const { style, start, children } of element.querySelectorAll("ol")) {
+    const digits = String([...children].reduce((most, { value }) => Math.max(most, value), start)).length;
+    if (digits > 2) style.paddingInlineStart = `${digits + 1.5}ch`;
+  }
   return element;
 }
 
 function frameCode(pre) {
   const code = pre.firstElementChild;
-  const language = code.className.replace("language-", "");
+  const language = code.title || code.className.replace("language-", "");
   code.textContent = code.textContent.replace(/\n$/, "");
   pre.tabIndex = 0;
   const copy = copyButton("Copy the code", () => code.textContent);

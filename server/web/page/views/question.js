@@ -1,20 +1,18 @@
-// A message of the user's, and its editor, whose text outlasts a reload.
+// A message of the user's, and its editor.
 
-import { editName } from "../drafts.js";
-import { ofTab } from "../preferences.js";
+import { draftOf, isBeingEdited } from "../drafts.js";
+import { attachmentsOf } from "../files.js";
+import { attachButton, attachmentsView, takeFiles } from "./attachments.js";
 import { filler, h } from "./dom.js";
 import { fit, makeMessageField } from "./field.js";
 import { iconButton } from "./icons.js";
-import { pickedModel } from "./picker.js";
+import { send } from "./sending.js";
 import { versionSwitch } from "./versions.js";
 
 export function questionView(chat, message) {
-  const [edit, switcher, gap] = [iconButton("edit", "Edit", startEditing), h("div"), h("div")];
-  const draftKey = editName(message);
-  const said = h("div.said", {}, edit, message.content && h("p.bubble", { dir: "auto" }, message.content));
-  const { pictures = [] } = message;
-  const shown = pictures.map((src, index) => h("li", {}, h("img", { src, alt: `Picture ${index + 1}` })));
-  const element = h("article.question", { "aria-label": "You" }, gap, shown.length > 0 && h("ul.pictures", {}, shown), said, switcher);
+  const [edit, switcher, gap, list] = [iconButton("edit", "Edit", startEditing), h("div"), h("div"), h("ul.attachments")];
+  const said = h("div", {}, list, h("div.said", {}, edit, message.content && h("p.bubble", { dir: "auto" }, message.content)));
+  const element = h("article.question", { "aria-label": "You" }, gap, said, switcher);
   const showVersions = filler(switcher, (state) => versionSwitch(chat, state));
   const showGap = filler(gap, ({ sentFirst, busy }) =>
     sentFirst && h("div.gap", {},
@@ -22,48 +20,70 @@ export function questionView(chat, message) {
       h("button", { onclick: () => chat.sendFrom(), disabled: busy }, "Put them back"),
     ),
   );
-  let field = null; // while the editor is open
+  let editor = null; // while it is open
+  let wasBeingEdited = isBeingEdited(chat, message);
+
+  attachmentsView(list)(attachmentsOf(message));
 
   function startEditing() {
-    if (!field) openEditor(message.content);
-    field.focus();
-    field.setSelectionRange(field.value.length, field.value.length);
+    if (!editor) openEditor();
+    editor.focus();
   }
 
-  function openEditor(text) {
-    const oninput = () => ofTab.setJson(draftKey, field.value);
-    field = h("textarea", { "aria-label": "Your message", dir: "auto", rows: 1, autocomplete: "off", oninput }, text);
-    const close = () => {
-      ofTab.setJson(draftKey, null);
-      field = null;
-      editor.replaceWith(said);
+  function openEditor() {
+    editor = editorView(chat, draftOf(chat, message), () => {
+      editor.element.replaceWith(said);
+      editor = null;
       edit.focus();
-    };
-    const onsubmit = (event) => {
-      event.preventDefault();
-      if (chat.busy || !(field.value.trim() || pictures.length)) return;
-      chat.send({ content: field.value, pictures }, pickedModel(), message.id);
-      close();
-    };
-    const editor = h("form.editor", { onsubmit, onkeydown: ({ key }) => key === "Escape" && close() },
-      field,
-      h("div.buttons", {},
-        h("button", { type: "button", onclick: close }, "Cancel"),
-        h("button.primary", {}, "Send again"),
-      ),
-    );
-    said.replaceWith(editor);
-    makeMessageField(field);
-    fit(field);
+    });
+    said.replaceWith(editor.element);
+    editor.update();
+    editor.fit();
   }
 
   function update({ id, sentFirst }, versions) {
-    const draft = field ? null : ofTab.getJson(draftKey);
-    if (draft !== null) openEditor(draft);
+    if (wasBeingEdited) openEditor();
+    wasBeingEdited = false;
+    editor?.update();
     showGap({ sentFirst, busy: chat.busy });
     edit.disabled = chat.busy;
     showVersions({ id, versions, busy: chat.busy });
   }
 
   return { element, update, startEditing };
+}
+
+function editorView(chat, draft, closed) {
+  const oninput = () => draft.write(field.value);
+  const field = h("textarea", { "aria-label": "Your message", dir: "auto", rows: 1, autocomplete: "off", oninput }, draft.text);
+  const list = h("ul.attachments.tray");
+  const showAttached = attachmentsView(list, (attachment) => draft.detach(attachment));
+  const cancel = () => {
+    draft.clear();
+    closed();
+  };
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (send(chat, draft)) closed();
+  };
+  // An input method's Escape only closes its list of words.
+  const onkeydown = ({ key, isComposing }) => key === "Escape" && !isComposing && cancel();
+  const element = h("form.editor", { onsubmit, onkeydown },
+    list,
+    field,
+    h("div.buttons", {},
+      attachButton("attach", "Attach a file to the edit"),
+      h("button", { type: "button", onclick: cancel }, "Cancel"),
+      h("button.primary", {}, "Send again"),
+    ),
+  );
+  makeMessageField(field);
+  takeFiles(element, () => draft);
+
+  function focus() {
+    field.focus();
+    field.setSelectionRange(field.value.length, field.value.length);
+  }
+
+  return { element, focus, fit: () => fit(field), update: () => showAttached(draft.attachments) };
 }

@@ -53,6 +53,7 @@ function saveAndClose() {
 }
 
 form.onsubmit = save;
+addEventListener("beforeunload", (event) => dialog.open && fields.system.value !== atOpening.system && event.preventDefault());
 
 // The browser cannot point at a field that is folded away.
 form.addEventListener("invalid", () => ($("sampling").open = true), true);

@@ -4,7 +4,7 @@ import * as chats from "../chats.js";
 import { erase } from "../erasing.js";
 import { asOwner } from "../key.js";
 import { Pacer } from "../pace.js";
-import { search } from "../search.js";
+import { search, wordsOf } from "../search.js";
 import { refreshListing } from "../sessions.js";
 import { confirm } from "./dialogs.js";
 import { $, filler, h } from "./dom.js";
@@ -41,9 +41,10 @@ export function showSidebar(entries, shown) {
   $("status-link").ariaCurrent = current === "status";
 }
 
+export const soughtWords = () => wordsOf($("search").value);
+
 const searcher = new Pacer(async () => {
-  const query = $("search").value;
-  found = query.trim() ? await search(query, chats.notStored().map(({ record }) => record)) : null;
+  found = soughtWords().length ? await search(soughtWords(), chats.notStored().map(({ record }) => record)) : null;
   showSidebar(all, current);
 }, SEARCH_REST_MS);
 

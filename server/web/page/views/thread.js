@@ -2,8 +2,10 @@
 
 import { idsByParent } from "../tree.js";
 import { answerView } from "./answer.js";
-import { $ } from "./dom.js";
+import { $, filler } from "./dom.js";
 import { icon } from "./icons.js";
+import { clearMarks, mark } from "./marks.js";
+import { notice } from "./notices.js";
 import { questionView } from "./question.js";
 
 const NEAR_THE_END = 24; // pixels
@@ -14,17 +16,26 @@ let views = []; // one for each message shown, with its `id`
 let following = true;
 let lastTop = 0;
 let held = null; // the version switch that was tapped: its message's `index`, and its `top`
-let revealed = null; // the id of a message to scroll to
+let revealed = null; // the `id` of a message that a search has found, and its `words`
 
 const edit = (id) => {
   following = false;
   views.find((view) => view.id === id).startEditing();
 };
 
-export function reveal(chat, id) {
-  if (!chat.busy && !chat.thread.some((message) => message.id === id)) chat.showVersion(id);
-  revealed = id;
+/** With no id, the chat is shown as the user left it. */
+export function reveal(chat, id, words) {
+  chat.view(id);
+  clearMarks();
+  revealed = id ? { id, words, isNew: true } : null;
 }
+
+const showOtherVersion = filler($("other-version"), (isShown) =>
+  isShown && notice("This is another version of the chat. Sending a message goes on from it.", "Go back", () => {
+    reveal(shownChat);
+    goToEnd();
+  }),
+);
 
 export function showThread(chat) {
   const [messages, versions] = [chat.thread, idsByParent(chat.record.messages)];
@@ -38,11 +49,13 @@ export function showThread(chat) {
     views[i].update(message, versions.get(message.parent));
   });
   $("welcome").hidden = messages.length > 0;
-  if (chat !== shownChat || (chat.writing && chat.writing !== shownWriting)) goToEnd();
+  showOtherVersion(chat.tip !== chat.record.tip);
+  const found = views.find(({ id }) => id === revealed?.id);
+  if (found && revealed.isNew) [following, revealed.isNew] = [false, false];
+  else if (chat !== shownChat || (chat.writing && chat.writing !== shownWriting)) goToEnd();
   else if (held) keepInPlace(held);
-  const found = views.find(({ id }) => id === revealed);
-  if (found) scrollTo(found.element);
-  [shownChat, shownWriting, held, revealed] = [chat, chat.writing, null, null];
+  if (found && revealed) mark(found.element, revealed.words);
+  [shownChat, shownWriting, held] = [chat, chat.writing, null];
 }
 
 /** The switch stays under the finger, even where the other version has too little below it. */
@@ -57,12 +70,9 @@ function keepInPlace({ index, top, label }) {
   (buttons.find((button) => button.ariaLabel === label) ?? buttons[0])?.focus({ preventScroll: true });
 }
 
-function scrollTo(element) {
-  element.scrollIntoView();
-  following = false;
-}
-
 function goToEnd() {
+  revealed = null;
+  clearMarks();
   thread.style.minHeight = "";
   follow();
 }

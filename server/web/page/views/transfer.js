@@ -1,7 +1,8 @@
 // Exporting and importing a chat, and saying what became of its session.
 
-import { size } from "../format.js";
-import { exportChat, importChat } from "../transfer.js";
+import { fileName } from "../archive.js";
+import { plural, size } from "../format.js";
+import { exportChat, importChat, trySession } from "../transfer.js";
 import { saveFile } from "./dom.js";
 import { reportFailure, tell } from "./notices.js";
 import { inPlainWords } from "./wording.js";
@@ -16,8 +17,7 @@ function outcome({ withSession, error }) {
 export async function exportTo(chat) {
   tell("Exporting the chat…");
   const result = await exportChat(chat);
-  const name = chat.record.title.match(/[\p{L}\p{M}\p{N}]+/gu)?.join("-").slice(0, 40) ?? "chat";
-  saveFile(result.file, `${name}.kwchat`);
+  saveFile(result.file, fileName(chat.record));
   tell(`Exported the chat (${size(result.file.size)}) ${outcome(result)}`);
 }
 
@@ -26,8 +26,21 @@ export async function importFrom(file) {
   try {
     const result = await importChat(file);
     location.assign(`#chat/${result.chat.id}`);
-    tell(`Imported the chat ${outcome(result)}`);
+    if (!result.withSession) return tell(`Imported the chat ${outcome(result)}`);
+    tell("Imported the chat. Checking its session…");
+    const verdict = await verdictOn(result.chat);
+    if (location.hash === `#chat/${result.chat.id}`) tell(verdict);
   } catch (error) {
     reportFailure(error);
+  }
+}
+
+async function verdictOn(chat) {
+  try {
+    const { fits, missed } = await trySession(chat);
+    if (!fits) return "Imported the chat, but its session is of another model file or KV type, so the model will read the chat again.";
+    return `Imported the chat with ${missed ? `a part of its session. The model will read ${plural(missed, "token")} again` : "its session"}.`;
+  } catch (error) {
+    return `Imported the chat, but the model may have to read it again. ${inPlainWords(error)}`;
   }
 }
