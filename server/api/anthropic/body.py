@@ -1,6 +1,7 @@
 """A Messages request, and the engine request that it means."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
@@ -31,6 +32,8 @@ from keepwarm.server.api.common.wire import (
 )
 from keepwarm.server.http import warnings
 from keepwarm.server.http.jsontext import Json, dump
+
+TOOL_REFERENCE = re.compile(r"\[tool ([^][]+)]")  # as `as_part` writes it
 
 
 class TextBlock(Part):
@@ -114,6 +117,7 @@ class MessagesTool(Wire):
     description: str = ""
     input_schema: object = None
     input_examples: Many[Json] = Field(default_factory=list)
+    defer_loading: bool = False
 
     @property
     def is_the_clients_own(self) -> bool:
@@ -184,9 +188,23 @@ class MessagesBody(Options):
             continue_final_message=messages[-1].role == "assistant" and not messages[-1].tool_calls,
         )
         choice = self.tool_choice or MessagesToolChoice(type="auto")
-        tools = [tool.to_tool() for tool in self.tools if tool.is_the_clients_own]
+        tools = [tool.to_tool() for tool in self._loaded_tools(messages, choice)]
         hosted = [tool for tool in self.tools if not tool.is_the_clients_own]
         warnings.left_out("tool", (tool.name or tool.type for tool in hosted))
         if choice.name in (tool.name for tool in hosted):
             choice = MessagesToolChoice(type="auto")
         return with_tools(request, tools, choice.to_choice(), not choice.disable_parallel_tool_use)
+
+    def _loaded_tools(
+        self, messages: list[Message], choice: MessagesToolChoice
+    ) -> list[MessagesTool]:
+        """A deferred one waits for the chat to name it, if the client has a tool to find it."""
+        own = [tool for tool in self.tools if tool.is_the_clients_own]
+        is_search_hosted = any(tool.type.startswith("tool_search") for tool in self.tools)
+        if is_search_hosted or len({tool.defer_loading for tool in own}) < 2:
+            return own
+        named = {choice.name, *(call.name for message in messages for call in message.tool_calls)}
+        named.update(
+            name for message in messages for name in TOOL_REFERENCE.findall(message.content)
+        )
+        return [tool for tool in own if not tool.defer_loading or tool.name in named]

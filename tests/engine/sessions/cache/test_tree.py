@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keepwarm.engine.sessions.cache.match import align_tokens
+from keepwarm.engine.sessions.cache.match import Filler, align_tokens
 from keepwarm.engine.sessions.cache.tree import Tree, end_of_run
 from keepwarm.engine.sessions.format.names import ROOT, Segment, parse
 from keepwarm.engine.sessions.manager.eviction import surplus_checkpoints
@@ -99,3 +99,12 @@ def test_thinning_keeps_few_checkpoints_and_bounds_what_is_read_again():
     for target in range(50, 30_000, 70):
         nearest = max(position for position in kept if position <= target)
         assert target - nearest <= max(50, (30_000 - target) / 2)
+
+
+def test_a_filler_is_passed_over_only_if_it_is_whole_and_the_prompt_goes_on_after_it():
+    filler, prompt = Filler([START, A, B, END], token_bytes), [B, END, B, B]
+    for block in [START, A, B, END], [START, AB, END]:
+        stored = [B, END, *block, B]
+        assert align_tokens(prompt, stored, token_bytes, filler) == (3, [*stored, B])
+    for rest in [START, A, END, B], [START, A, B, END, A], [START, A, B, END]:
+        assert align_tokens(prompt, [B, END, *rest], token_bytes, filler) == (2, prompt)

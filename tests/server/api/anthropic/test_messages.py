@@ -193,3 +193,16 @@ def test_blocks_that_name_a_tool_reach_the_model(http):
     reference = {"type": "tool_reference", "tool_name": "get_weather"}
     addition = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "get_weather"}}
     assert tokens(reference) == tokens(addition) > tokens()
+
+
+def test_a_deferred_tool_is_loaded_when_the_chat_refers_to_it(http):
+    def tokens(tools, *blocks):
+        body = chat(messages=[user([{"type": "text", "text": "Hi"}, *blocks])], tools=tools)
+        return http.post(f"{ROUTE}/count_tokens", json=body).json()["input_tokens"]
+
+    deferring = [TOOLS[0], TOOLS[1] | {"defer_loading": True}]
+    reference = {"type": "tool_reference", "tool_name": "ring_alarm"}
+    hosted_search = {"type": "tool_search_tool_regex_20251119", "name": "search"}
+    assert tokens(deferring) == tokens(TOOLS[:1])
+    assert tokens(deferring, reference) == tokens(TOOLS, reference)
+    assert tokens([*deferring, hosted_search]) == tokens(TOOLS)
