@@ -5,15 +5,18 @@ import os
 import re
 import shutil
 import tempfile
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import xxhash
 
 from keepwarm.engine.ipc.quota import Claim, Hold, Holding, Published, Tag
-from keepwarm.engine.sessions.format import container, disk, segment_file
+from keepwarm.engine.sessions.format import container, disk, segment_file, side_files
 from keepwarm.engine.sessions.format.container import DamagedError, NewerFormatError, Reader
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import (
@@ -33,7 +36,7 @@ from keepwarm.engine.state.files import Data
 from keepwarm.engine.types.errors import InvalidRequestError, StateError
 from keepwarm.engine.types.status import Session
 
-LARGEST_MANIFEST = 1 << 16
+LARGEST_MANIFEST, MOST_TRANSCRIPTS = 1 << 24, 4
 REPAIR = "Continue its chat once, which stores them again, and then export it."
 
 
@@ -41,17 +44,19 @@ REPAIR = "Continue its chat once, which stores them again, and then export it."
 class Manifest:
     fingerprint: str
     session: str
+    transcripts: dict[str, bytes]  # by key; the chat needs them to be rendered as it was
     metadata: SessionMetadata
     checkpoints: list[int]
 
     def encode(self) -> bytes:
         fields = {"fingerprint": self.fingerprint, "session": self.session}
         rest = {"note": self.metadata.to_json(), "checkpoints": self.checkpoints}
-        return json.dumps(fields | rest).encode()
+        packed = {key: b64encode(data).decode() for key, data in self.transcripts.items()}
+        return json.dumps(fields | rest | {"transcripts": packed}).encode()
 
     @classmethod
     def decode(cls, data: bytes) -> "Manifest":
-        match json.loads(data):
+        match fields := json.loads(data):
             case {
                 "fingerprint": str(fingerprint),
                 "session": str(session),
@@ -62,8 +67,28 @@ class Manifest:
                 and re.fullmatch(ID, session)
                 and all(type(position) is int for position in checkpoints)
             ):
-                return cls(fingerprint, session, SessionMetadata.from_json(metadata), checkpoints)
+                transcripts = transcripts_in(fields.get("transcripts", {}))
+                described = SessionMetadata.from_json(metadata)
+                return cls(fingerprint, session, transcripts, described, checkpoints)
         raise ValueError("its description is not valid")
+
+
+def transcripts_in(packed: object) -> dict[str, bytes]:
+    if isinstance(packed, dict) and all(
+        re.fullmatch(r"[0-9a-f-]{1,200}", key) and isinstance(text, str)
+        for key, text in packed.items()
+    ):
+        return {key: b64decode(text) for key, text in packed.items()}
+    raise ValueError("its transcripts are not valid")
+
+
+def newest_transcripts(storage: StorageManager, session: str) -> dict[str, bytes]:
+    own, found = filter(partial(side_files.is_of, session), storage.transcripts.paths()), {}
+    for path in list(own)[-MOST_TRANSCRIPTS:]:
+        with suppress(OSError):
+            if path.stat().st_size < LARGEST_MANIFEST // (2 * MOST_TRANSCRIPTS):
+                found[path.stem] = path.read_bytes()
+    return found
 
 
 def export_session(storage: StorageManager, session: str) -> Iterator[bytes]:
@@ -73,7 +98,8 @@ def export_session(storage: StorageManager, session: str) -> Iterator[bytes]:
         checkpoints = [c for s, end in path for c in index.checkpoints(s) if c.position <= end]
         positions = [checkpoint.position for checkpoint in checkpoints]
         metadata = replace(index.metadata_of(session), tip=None)
-        manifest = Manifest(folder.path.name, session, metadata, positions)
+        transcripts = newest_transcripts(storage, session)
+        manifest = Manifest(folder.path.name, session, transcripts, metadata, positions)
     if lost := path[0][0].start:
         raise StateError(f"The session lacks tokens before token {lost}. {REPAIR}")
 
@@ -180,6 +206,8 @@ def take_in(storage: StorageManager, file: BinaryIO, size: int) -> Session:
         with storage.transaction():
             if not folder.index.has(session):
                 raise StateError("The session was deleted while it was being imported.")
+            for key, data in manifest.transcripts.items():
+                storage.transcripts.put(side_files.name_of(key, session), data)
             pinned = manifest.metadata.pinned or folder.index.metadata_of(session).pinned
             folder.write_metadata(
                 session, replace(manifest.metadata, pinned=pinned, reused=True, tip=None)

@@ -84,7 +84,7 @@ def test_the_billing_header_is_dropped_and_any_other_change_is_located(start_eng
 
     ask(engine, system("The time is noon."), user(5, 2))
     changed = ask(engine, system("The time is dusk."), user(5, 2)).finished.statistics
-    assert changed.cache_reason == "the prompt differs from the stored conversation at token 6"
+    assert changed.cache_reason == "the system prompt was edited"
 
     engine = start_engine(standin("tiny-dense"), defaults={"drop_billing_header": False})
     ask(engine, system(header.format("1a2b3")), user(5, 2))

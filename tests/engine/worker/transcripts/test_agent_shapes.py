@@ -1,5 +1,6 @@
 """Made-up requests with the shapes of coding agents', on each kind of memory and with restarts."""
 
+import io
 import re
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -109,3 +110,21 @@ def test_an_empty_thinking_block_stays_unless_reuse_is_exact(tmp_path, monkeypat
     assert agent.send(reuse="exact") > 300
     cold = agent.server.generate(with_logits(replace(agent.request, cache=False)))
     assert distance(agent.reply, cold) < TOLERANCE < distance(kept, cold)
+
+
+def test_an_exported_chat_goes_on_as_it_was_told(start_engine, tmp_path):
+    model, history, file = standin("tiny-dense"), [], io.BytesIO()
+
+    def ask(engine, tools):
+        history.append(user(20, len(history)))
+        reply = engine.generate(Request(messages=history, tools=tools, max_tokens=2))
+        history.append(reply.message)
+        return reply.finished.statistics
+
+    engine = start_engine(model)
+    ask(engine, TOOLS[1:2])
+    file.writelines(engine.export_session(ask(engine, TOOLS[:2]).session))
+    engine = start_engine(model, state=tmp_path / "elsewhere")
+    engine.import_session(file)
+    statistics = ask(engine, TOOLS[:2])
+    assert statistics.prompt_tokens - statistics.cached_tokens < MARKUP
