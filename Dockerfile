@@ -39,7 +39,7 @@ ARG CMAKE_BUILD_PARALLEL_LEVEL
 RUN --mount=type=cache,target=/root/.cache \
     CMAKE_ARGS="-DKEEPWARM_PORTABLE=ON ${BACKEND_OPTION} ${CMAKE_ARGS}" \
     /opt/keepwarm/bin/pip wheel --verbose --no-deps --wheel-dir /dist . \
- && /opt/keepwarm/bin/pip install "$(echo /dist/*.whl)[media]"
+ && /opt/keepwarm/bin/pip install "$(echo /dist/*.whl)[media,s3]"
 
 
 FROM ${BACKEND}-runtime

@@ -6,7 +6,7 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt vendor/llama.cpp/pin.toml $(wildca
 	patches $(wildcard patches/* engine/runtimes/llama/bridge/* engine/runtimes/llama/kernels/* engine/runtimes/llama/kernels/*/* \
 	engine/models/*.c engine/sessions/format/*.c)
 
-.PHONY: run check test test-backends lint browser ollama install wheel clean FORCE
+.PHONY: run check test test-backends lint browser ollama fleet-parts install wheel clean FORCE
 
 run: install ## Serve, with a starter model if there is none. ARGS="--port 9000" adds flags.
 	$(BIN)/keepwarm serve --starter $(ARGS)
@@ -14,7 +14,7 @@ run: install ## Serve, with a starter model if there is none. ARGS="--port 9000"
 check: lint ## The tests that need neither a model nor another process.
 	$(PYTEST) --numprocesses 2 --dist worksteal --quick $(ARGS)
 
-test: lint browser ollama
+test: lint browser ollama fleet-parts
 	$(PYTEST) --numprocesses 2 --dist loadfile $(ARGS)
 
 test-backends: ## Needs the toolchains and drivers that docs/getting-started/building.md lists.
@@ -37,6 +37,13 @@ browser:
 ollama: .venv/ready
 	@command -v ollama || command -v .venv/ollama/bin/ollama || ! command -v micromamba || \
 		micromamba create -qy -p $(CURDIR)/.venv/ollama -c conda-forge 'ollama=0.24.*=cpu*' || true
+
+# For the shared store's tests and bench/fleet. Where one cannot be had, its tests are skipped.
+fleet-parts: .venv/ready
+	@PATH="$$PATH:/usr/sbin" command -v haproxy || ! { [ "$$(id -u)" = 0 ] && command -v apt-get; } || \
+		{ apt-get update -qq && apt-get install -y -qq --no-install-recommends haproxy; }
+	@PATH="$$PATH:.venv/fleet/bin" command -v weed || ! command -v micromamba || \
+		micromamba create --quiet --yes --prefix $(CURDIR)/.venv/fleet --channel conda-forge seaweedfs
 
 install: .venv/installed
 

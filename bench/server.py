@@ -44,6 +44,7 @@ class Reply:
     end: float = 0  # seconds to the stream's last event, which may wait for a save
     prompt: int = 0
     cached: int = 0
+    source: str = ""  # of the cached tokens, if it is keepwarm
     generated: int = 0
     drafted: int = 0
     accepted: int = 0
@@ -65,10 +66,10 @@ class Server:
         self.http = httpx.Client(timeout=4 * 3600, trust_env=False, limits=limits)
         self.state.mkdir(exist_ok=True)
 
-    def start(self) -> None:
+    def start(self, port: int | None = None) -> None:
         """Returns as soon as it takes requests, which may be before its model has loaded."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+            port = port or probe.getsockname()[1]
         self.url = self.http.base_url = f"http://127.0.0.1:{port}"
         command = shlex.split(self._command)
         for name, value in {"model": self._model, "port": port, "state": self.state}.items():
@@ -79,7 +80,8 @@ class Server:
             with suppress(httpx.TransportError):
                 if self.http.get("/v1/models").is_success:
                     with suppress(FileNotFoundError):  # only keepwarm has one
-                        self.http.headers["x-api-key"] = (self.state / "key").read_text().strip()
+                        key = (self.state / "key").read_text().strip()
+                        self.http.headers.setdefault("x-api-key", key)
                     return
             time.sleep(0.01)
         raise SystemExit(f"{self.log()[-2000:]}\nThe server did not start: {self._command}")
@@ -133,6 +135,7 @@ def take_chunk(reply: Reply, chunk: dict[str, Any], began: float) -> None:
     if usage := chunk.get("usage"):
         reply.prompt, reply.generated = usage["prompt_tokens"], usage["completion_tokens"]
         reply.cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+    reply.source = chunk.get("cache", {}).get("source", reply.source)
     if "draft_n" in (timings := chunk.get("timings", {})):
         reply.drafted, reply.accepted = timings["draft_n"], timings["draft_n_accepted"]
     for choice in chunk["choices"]:

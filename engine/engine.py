@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from keepwarm.engine.ipc.messages import (
     Count,
@@ -48,7 +48,10 @@ from keepwarm.engine.types.events import Embeddings, Ranking, Reply, Statistics,
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.request import Request
 from keepwarm.engine.types.settings import ModelSettings, Settings, overlay
-from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session
+from keepwarm.engine.types.status import DiskUsage, ModelStatus, Saved, Session, SharedUsage
+
+if TYPE_CHECKING:
+    from keepwarm.engine.sessions.shared.tier import SharedTier
 
 log = logging.getLogger("keepwarm.engine")
 
@@ -67,12 +70,21 @@ class Engine:
         files = [Path(model) for model in models if is_path(model)]
         self._named = [model_id(Path(m).name) if is_path(m) else str(m) for m in models]
         self._registry = Registry.of(settings, files)
+        self._shared: SharedTier | None = None
+        if settings.shared_store:
+            from keepwarm.engine.sessions.shared import tier
+
+            objects = tier.connect(settings.shared_store)
         self._ownership = lock.Ownership(settings.state)
         migrate(settings.state / SESSIONS)
         self._storage = StorageManager(settings.state, settings.max_disk, self._ownership.require)
-        self._sessions = Sessions(self._storage)
+        if settings.shared_store:
+            limits = settings.max_shared, settings.expire_after
+            self._shared = tier.SharedTier(objects, self._storage, *limits)
+            self._shared.start()
+        self._sessions = self._shared.sessions if self._shared else Sessions(self._storage)
         self._pool = Pool(settings, self._storage)
-        self.records = self._storage.records
+        self.records = (self._shared or self._storage).records
         self.downloads = Downloads(settings.models, lambda: memory_budget(settings))
         self._closing = threading.Event()
         self._housekeeper = threading.Thread(target=self._keep_house, daemon=True)
@@ -145,6 +157,8 @@ class Engine:
         self._housekeeper.join()
         self._pool.savings.close()
         self._pool.digests.close()
+        if self._shared:
+            self._shared.close()
         self._storage.close()
         self._ownership.close()
 
@@ -291,6 +305,9 @@ class Engine:
 
     def disk_usage(self) -> DiskUsage:
         return self._storage.usage()
+
+    def shared_usage(self) -> SharedUsage | None:
+        return self._shared.usage() if self._shared else None
 
     def saved(self) -> Saved:
         return self._pool.savings.total()

@@ -10,13 +10,16 @@ from keepwarm.server.config.settings import ServerSettings
 from keepwarm.server.http import access, errors
 from keepwarm.server.http.jsontext import JsonResponse
 from keepwarm.server.http.log import RequestLog
+from keepwarm.server.http.traffic import Gate, Traffic
 from keepwarm.server.metrics.meters import Meters
 from keepwarm.server.web.download import Downloader
 
 
-def create_app(engine: Engine, settings: ServerSettings, key: str) -> FastAPI:
+def create_app(
+    engine: Engine, settings: ServerSettings, key: str, traffic: Traffic | None = None
+) -> FastAPI:
     access.warn_if_open(settings)
-    meters = Meters()
+    meters, traffic = Meters(), traffic or Traffic()
     app = FastAPI(
         title="keepwarm",
         version="1",
@@ -24,11 +27,15 @@ def create_app(engine: Engine, settings: ServerSettings, key: str) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         default_response_class=JsonResponse,
-        middleware=[Middleware(RequestLog, meters.count_request), *access.guards(settings, key)],
+        middleware=[
+            Middleware(RequestLog, meters.count_request),
+            *access.guards(settings, key),
+            Middleware(Gate, traffic),
+        ],
         dependencies=[Depends(access.guard_route)],
         exception_handlers=dict.fromkeys([*errors.EXPECTED, Exception], errors.error_response),
     )
-    app.state.engine, app.state.meters = engine, meters
+    app.state.engine, app.state.meters, app.state.traffic = engine, meters, traffic
     app.state.downloader = Downloader(engine)
     for router in (*ROUTERS, web.router):
         app.include_router(router)

@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import uvicorn
 
     from keepwarm.engine import Engine
+    from keepwarm.server.http.traffic import Traffic
 
 REMEDIES = {
     errno.EADDRINUSE: "Stop the program that has it, or choose another with --port.",
@@ -22,6 +24,7 @@ REMEDIES = {
 LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 BACKLOG = 1024
 GRACE = 2  # seconds for the last events to reach their clients
+LOOK_EVERY = 0.02
 
 
 class Listener:
@@ -32,6 +35,7 @@ class Listener:
         self._socket = bind(settings.host.strip("[]"), settings.port)
         self._server: uvicorn.Server | None = None
         self._thread: threading.Thread | None = None
+        self._traffic: Traffic | None = None
         self.failure: BaseException | None = None
 
     @property
@@ -59,9 +63,11 @@ class Listener:
         import uvicorn
 
         from keepwarm.server.app import create_app
+        from keepwarm.server.http.traffic import Traffic
 
+        self._traffic = Traffic()
         config = uvicorn.Config(
-            create_app(engine, self._settings, key),
+            create_app(engine, self._settings, key, self._traffic),
             log_config=None,
             access_log=False,
             lifespan="off",
@@ -72,6 +78,13 @@ class Listener:
         )
         self._server = uvicorn.Server(config)
         self._server.run([self._socket])
+
+    def drain(self, is_urgent: Callable[[], bool]) -> None:
+        """Refuse new requests, and give the open ones time to end."""
+        if traffic := self._traffic:
+            traffic.is_draining, deadline = True, time.monotonic() + self._settings.drain
+            while traffic.open and time.monotonic() < deadline and not is_urgent():
+                time.sleep(LOOK_EVERY)
 
     def stop(self) -> None:
         if self._server and self._thread:

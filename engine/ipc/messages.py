@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.quota import Claim, Granted, Notice
@@ -56,6 +56,7 @@ class Load:
     prefill_threads: Threads
     parallel: int
     sessions: Path
+    is_shared: bool = False  # There is a shared store.
     weights_digest: str | None = None  # if it is known already
     weights_stamp: str | None = None  # of the files that had that digest
     prefill_rate: float | None = None  # tokens a second, in earlier runs
@@ -146,6 +147,25 @@ class FilesChanged:
 
 
 @dataclass(frozen=True)
+class Found:
+    """The chat in the shared store that a request most likely continues, if there is one."""
+
+    number: int  # of the request
+    home: str = ""
+    tokens: bytes = b""
+    pieces: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Arrived:
+    """So many more of a fetch's tokens are in the state folder."""
+
+    number: int
+    tokens: int
+    state: Literal["more", "whole", "ended"] = "more"
+
+
+@dataclass(frozen=True)
 class ClearMemory:
     """Forget the conversations in memory, and save nothing more of those that were deleted."""
 
@@ -170,7 +190,19 @@ class Stop:
 
 
 # The first message is a `Load`, and then any of these.
-Command = Ask | Cancel | Granted | FilesChanged | ClearMemory | Rest | Rethread | Ping | Stop
+Command = (
+    Ask
+    | Cancel
+    | Granted
+    | FilesChanged
+    | Found
+    | Arrived
+    | ClearMemory
+    | Rest
+    | Rethread
+    | Ping
+    | Stop
+)
 
 # Reports.
 

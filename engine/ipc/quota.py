@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 # Why a turn was not saved.
@@ -12,11 +12,21 @@ DELETED = "its session has been deleted"
 
 
 @dataclass(frozen=True)
+class Turn:
+    """How a request's turn is filed in the shared store."""
+
+    number: int  # of the request
+    key: str
+    opening: int = 0  # the tokens of its system prompt, which other sessions may have too
+
+
+@dataclass(frozen=True)
 class Tag:
     """The session that a request belongs to."""
 
     id: str
     label: str
+    turn: Turn | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -116,7 +126,40 @@ class Cleared:
     """The worker has heard of a deletion, so its claims are those of later requests again."""
 
 
-Notice = Published | Damaged | Adopted | Used | Holding | Encoded | Transcribed | Cleared
+@dataclass(frozen=True)
+class Look:
+    """For a request's chat in the shared store. It is answered with `Found`."""
+
+    number: int  # of the request
+    session: str
+    keys: Sequence[str]  # of its turn, and of the one before
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """Rows from the shared store into the state folder. It is answered with `Arrived`."""
+
+    number: int
+    session: Tag
+    home: str  # as it was found
+    pieces: Sequence[str]  # likewise; with none, the tokens are a system prompt
+    tokens: bytes
+    parent: str  # the segment in which the rows that are here end
+    start: int  # and where
+    resumable: int  # A checkpoint is of use only after this.
+    row_size: int
+    needs_checkpoint: bool
+
+
+@dataclass(frozen=True)
+class Unwanted:
+    """The rest of a fetch."""
+
+    number: int
+
+
+Question = Look | Fetch | Unwanted
+Notice = Published | Damaged | Adopted | Used | Holding | Encoded | Transcribed | Cleared | Question
 
 
 class Quota(Protocol):

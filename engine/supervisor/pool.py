@@ -234,6 +234,7 @@ class Pool:
             plan.load,
             weights_digest=self.digests.digest(stamp),
             weights_stamp=stamp,
+            is_shared=bool(self._settings.shared_store),
             prefill_rate=self.savings.prefill_rate(info.id),
         )
         status = ModelStatus(

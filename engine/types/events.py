@@ -7,7 +7,7 @@ from typing import Literal
 from keepwarm.engine.types.request import Message
 
 FinishReason = Literal["stop", "length", "tool_calls"]
-CacheSource = Literal["memory", "disk", "none"]
+CacheSource = Literal["memory", "disk", "shared", "none"]
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,10 @@ class Settings:
     )
     max_disk: Annotated[Bytes | None, About("cap on the state folder", 0)] = None
     expire_after: Annotated[Seconds | None, About("delete sessions unused for this long", 1)] = None
+    shared_store: Annotated[
+        str | None, About("a folder or s3://BUCKET/PREFIX for sessions that machines share")
+    ] = None
+    max_shared: Annotated[Bytes, About("cap on the shared store", 0)] = Bytes(100 * 10**9)
     max_memory: Annotated[Bytes | None, About("cap on the memory of loaded models", 1)] = None
     max_gpu_memory: Annotated[Bytes | None, About("cap on their memory on GPUs", 1)] = None
     unload_after: Annotated[Seconds, About("unload a model idle for this long; 0 never", 0)] = (

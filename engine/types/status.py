@@ -67,6 +67,17 @@ class DiskUsage:
 
 
 @dataclass(frozen=True)
+class SharedUsage:
+    """Of the shared store, by this engine since it started."""
+
+    is_up: bool  # the last attempt of every kind has worked
+    errors: int
+    uploaded: int  # bytes
+    fetched: int
+    pending: int  # turns, responses, deletions and pins that have yet to go up
+
+
+@dataclass(frozen=True)
 class Saved:
     """What the cache has spared since all sessions were last deleted."""
 

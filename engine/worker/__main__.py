@@ -24,12 +24,14 @@ from keepwarm.engine.ipc import codec
 from keepwarm.engine.ipc.messages import (
     Answer,
     Answers,
+    Arrived,
     Ask,
     Cancel,
     ClearMemory,
     Count,
     Embed,
     FilesChanged,
+    Found,
     Generate,
     Load,
     Ping,
@@ -84,6 +86,7 @@ class Worker:
         self._stage: tuple[LoadState, int] | None = None
         self._use_threads: Callable[[Threads, Threads], None] | None = None
         self._forget_text: Callable[[], None] = lambda: None
+        self._hear: Callable[[Found], None] = lambda _: None
         self._warnings: list[str] = []
         self._is_ready = False
 
@@ -99,7 +102,11 @@ class Worker:
                         self._scheduler.abort_if_unwanted()
                 case Granted(claim) as granted:
                     self._claims.pop(claim).set_result(granted)
-                case FilesChanged() | ClearMemory() | Rest() as change if self._scheduler:
+                case Found() as found:
+                    self._hear(found)
+                case FilesChanged() | Arrived() | ClearMemory() | Rest() as change if (
+                    self._scheduler
+                ):
                     with self._submitting:
                         self._scheduler.submit(change)
                     if not isinstance(change, Rest):
@@ -162,6 +169,7 @@ class Worker:
         store = Store(load.sessions, runtime.kv_cache, self)
         preprocessor = Preprocessor(runtime, load, store)
         self._forget_text = preprocessor.chats.transcripts.forget
+        self._hear = store.inquiries.hear
         store.writer.why_stale = weights.why_stale
         scheduler = Scheduler(
             runtime,

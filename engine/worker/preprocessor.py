@@ -4,9 +4,11 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from keepwarm.engine.ipc.messages import Load
+from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.protocol import Runtime
 from keepwarm.engine.sessions.cache.identity import session_of
 from keepwarm.engine.sessions.cache.store import Store
@@ -35,19 +37,28 @@ class Preprocessor:
         request, unknown = with_scales(request, self._load.adapters)
         session = session_of(request, self._fingerprint) if request.cache else None
         now, conversation = int(time.time()), Conversation()
+        inquiries, inquiry = self._store.inquiries, None
+        if session and self._load.is_shared:
+            inquiry = inquiries.begin(handle.id, request, session)
         if session and request.messages:
             prompt, session, conversation = self.chats.prepare(request, session, now)
         else:
             prompt = self._runtime.prepare(request, now, self._store.media(session))
         prompt = replace(prompt, warnings=[*warnings, *unknown, *prompt.warnings])
         limit = self._runtime.context if request.max_tokens is None else request.max_tokens
-        return Job(handle, request, prompt, session, limit, conversation)
+        if inquiry and session:
+            render = partial(self._tokens, now=now, session=session)
+            session = inquiries.tagged(inquiry, session, request, prompt.tokens, render)
+        return Job(handle, request, prompt, session, limit, conversation, inquiry)
 
     def count(self, request: Request) -> int:
         return self._runtime.count(self._unadapted(request), int(time.time()))
 
     def render(self, request: Request) -> str:
         return self._runtime.render(self._unadapted(request), int(time.time()))
+
+    def _tokens(self, request: Request, now: int, session: Tag) -> list[int]:
+        return self._runtime.prepare(request, now, self._store.media(session)).tokens
 
     def _unadapted(self, request: Request) -> Request:
         return replace(completed(request, self._settings), lora=())

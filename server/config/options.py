@@ -42,6 +42,8 @@ class Option:
             name, scale = split_scale(str(written))
             if os.path.isfile(file := folder / name):  # noqa: PTH113 - otherwise it is a name
                 return f"{file.absolute()}{scale}"
+        if self.name == "shared_store" and "://" not in str(written):
+            return str(parse(Path, written, folder))
         is_free_text = self.name in ("system", "dry_sequence_breakers") and isinstance(written, str)
         return written if is_free_text else parse(self.kind, written, folder)
 

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Annotated
 
 from keepwarm.engine.types.request import About
+from keepwarm.engine.types.settings import Seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class ServerSettings:
     no_key: Annotated[bool, About("beyond loopback too, let clients chat without the key")] = False
     allow_origin: Annotated[Sequence[str], About("web origins that may call the server")] = ()
     allow_host: Annotated[Sequence[str], About("other host names that the server answers to")] = ()
+    drain: Annotated[Seconds, About("how long SIGTERM waits for open requests", 0)] = Seconds(5)
 
     @property
     def is_loopback(self) -> bool:

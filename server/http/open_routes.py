@@ -3,7 +3,7 @@
 List a route here only if it can neither reveal nor destroy a conversation of somebody else's.
 """
 
-HEALTH_CHECKS = ("/health", "/v1/health")
+HEALTH_CHECKS = ("/health", "/v1/health", "/health/ready")
 
 _PATHS = {
     "GET": (

@@ -28,6 +28,7 @@ class EngineState(Collector):
         # A stored token is not written again, so the bytes would tell how far a guess matches.
         if self._is_owner:
             yield from self._disk()
+        yield from self._shared()
 
     def _models(self) -> Iterator[Metric]:
         ready = gauge("model_ready", "1 when loaded, 0 while loading.", "model", "backend")
@@ -51,9 +52,23 @@ class EngineState(Collector):
 
     def _disk(self) -> Iterator[Metric]:
         disk = self._engine.disk_usage()
-        yield CounterMetricFamily(f"{PREFIX}disk_written_bytes", "KV written.", disk.written)
+        yield counter("disk_written_bytes", "KV written.", disk.written)
         yield reading("disk_used_bytes", "Size of the state folder.", disk.used)
         yield reading("disk_cap_bytes", "Cap on the state folder.", disk.cap)
+
+    def _shared(self) -> Iterator[Metric]:
+        if not (shared := self._engine.shared_usage()):
+            return
+        yield reading("shared_up", "1 while the shared store works.", shared.is_up)
+        yield counter("shared_errors", "Failed requests and damaged objects.", shared.errors)
+        if self._is_owner:
+            yield reading("shared_pending", "Writes that have yet to go up.", shared.pending)
+            yield counter("shared_uploaded_bytes", "Written to the store.", shared.uploaded)
+            yield counter("shared_fetched_bytes", "Read from the store.", shared.fetched)
+
+
+def counter(name: str, meaning: str, value: float) -> CounterMetricFamily:
+    return CounterMetricFamily(PREFIX + name, meaning, value)
 
 
 def reading(name: str, meaning: str, value: float) -> GaugeMetricFamily:

@@ -10,6 +10,7 @@ from keepwarm.engine.sessions.cache.buffers import BufferPool
 from keepwarm.engine.sessions.cache.catalog import Catalog
 from keepwarm.engine.sessions.cache.media import SessionMedia
 from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore
+from keepwarm.engine.sessions.cache.shared import Inquiries
 from keepwarm.engine.sessions.cache.writer import Writer
 from keepwarm.engine.sessions.format import side_files
 
@@ -25,6 +26,7 @@ class Store:
         self.catalog = Catalog(sessions / self._spec.fingerprint, kv_cache.token_bytes, quota)
         self.state = sessions.parent
         self.row_size, self.why_unsaved = self._spec.row_size, self._spec.why_unsaved
+        self.inquiries = Inquiries(quota, self.catalog.folder)
         self.buffers = BufferPool(kv_cache, self._threads)
         # More threads than one sequence may use, so that its slow files hold up no other's.
         self._readers = executor or ThreadPoolExecutor(4 * self._threads, "keepwarm-read")

@@ -13,8 +13,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import xxhash
-
 from keepwarm.engine.sessions.cache.match import (
     NO_FILLER,
     Cursor,
@@ -24,7 +22,7 @@ from keepwarm.engine.sessions.cache.match import (
     follow,
     text_ahead,
 )
-from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment, pack_tokens
+from keepwarm.engine.sessions.format.names import ROOT, Checkpoint, Entry, Segment, prefix_hashes
 
 Fork = dict[bytes | int, list[Segment]]  # by their first token's bytes, or a special token's id
 
@@ -206,11 +204,8 @@ class Tree:
 
     def _prefixes(self, tokens: list[int]) -> Iterator[tuple[int, str]]:
         """The hash of the tokens before each position at which an orphan starts."""
-        digest, hashed = xxhash.xxh3_64(), 0
-        for start in sorted(start for start in self._orphan_starts if start <= len(tokens)):
-            digest.update(pack_tokens(tokens[hashed:start]))
-            hashed = start
-            yield start, digest.hexdigest()
+        starts = sorted(start for start in self._orphan_starts if start <= len(tokens))
+        return zip(starts, prefix_hashes(tokens, starts), strict=True)
 
     def _walk(
         self,

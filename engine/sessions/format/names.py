@@ -7,7 +7,7 @@ template's opening. If that is lost, the hash still finds the later ones.
 import os
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import xxhash
@@ -27,6 +27,15 @@ def pack_tokens(tokens: Sequence[int]) -> bytes:
 
 def prefix_hash(tokens: Sequence[int]) -> str:
     return xxhash.xxh3_64_hexdigest(pack_tokens(tokens))
+
+
+def prefix_hashes(tokens: Sequence[int], starts: Iterable[int]) -> Iterator[str]:
+    """Of the tokens before each of these rising positions, in one pass."""
+    digest, hashed = xxhash.xxh3_64(), 0
+    for start in starts:
+        digest.update(pack_tokens(tokens[hashed:start]))
+        hashed = start
+        yield digest.hexdigest()
 
 
 def new_id() -> str:

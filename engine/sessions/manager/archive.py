@@ -48,6 +48,10 @@ class Manifest:
     metadata: SessionMetadata
     checkpoints: list[int]
 
+    @property
+    def tag(self) -> Tag:
+        return Tag(self.session, self.metadata.label)
+
     def encode(self) -> bytes:
         fields = {"fingerprint": self.fingerprint, "session": self.session}
         rest = {"note": self.metadata.to_json(), "checkpoints": self.checkpoints}
@@ -202,7 +206,7 @@ def take_in(storage: StorageManager, file: BinaryIO, size: int) -> Session:
             holder = next(segment for segment in segments if segment.holds(position))
             checkpoint = Checkpoint(holder.id, position)
             chunks = container.encode_blob(disk.identity(folder.path, checkpoint), state.blob())
-            store(lease, manifest, checkpoint, list(chunks))
+            store(lease, manifest.tag, checkpoint, list(chunks))
         with storage.transaction():
             if not folder.index.has(session):
                 raise StateError("The session was deleted while it was being imported.")
@@ -213,6 +217,8 @@ def take_in(storage: StorageManager, file: BinaryIO, size: int) -> Session:
                 session, replace(manifest.metadata, pinned=pinned, reused=True, tip=None)
             )
             folder.touch(session)
+            if storage.shared:
+                storage.shared.stored(folder, manifest.tag, None)
             return folder.index.describe(session)
     finally:
         storage.close_lease(lease)
@@ -235,7 +241,7 @@ def store_rows(
             if lease.folder.index.segments.get(named.id, named) == named:  # or it has been cut
                 segment = named
         identity = disk.identity(lease.folder.path, segment)
-        store(lease, manifest, segment, segment_file.encode(identity, tokens, memoryview(rows)))
+        store(lease, manifest.tag, segment, segment_file.encode(identity, tokens, memoryview(rows)))
         yield segment
         parent, start, rows = segment.id, segment.end, bytearray()
 
@@ -261,9 +267,9 @@ def unpack(file: BinaryIO) -> tuple[Manifest, Iterator[tuple[int, Reader]]]:
     return manifest, parts()
 
 
-def store(lease: WriterLease, manifest: Manifest, entry: Entry, chunks: Sequence[Data]) -> None:
+def store(lease: WriterLease, tag: Tag, entry: Entry, chunks: Sequence[Data]) -> None:
     parent, position = entry if isinstance(entry, Checkpoint) else (entry.parent, entry.start)
-    tag, size = Tag(manifest.session, manifest.metadata.label), sum(map(len, chunks))
+    size = sum(map(len, chunks))
     granted = lease.reserve(Claim(entry.name, tag, parent, position, size, size)).result()
     if granted.size < size:
         raise StateError(f"The session could not be stored: {granted.refusal}.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged
+from keepwarm.engine.ipc.messages import Arrived, ClearMemory, FilesChanged, Found
 from keepwarm.engine.ipc.quota import (
     DELETED,
     DISK_FULL,
@@ -19,13 +19,17 @@ from keepwarm.engine.ipc.quota import (
     Cleared,
     Damaged,
     Encoded,
+    Fetch,
     Granted,
     Hold,
     Holding,
+    Look,
     Notice,
     Published,
+    Question,
     Tag,
     Transcribed,
+    Unwanted,
     Used,
 )
 from keepwarm.engine.sessions.format import names, side_files
@@ -37,14 +41,24 @@ from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.state.files import is_disk_full
 from keepwarm.engine.types.errors import StateError
 
+MOST_ENDED = 16  # turns, for which a read-ahead may yet write
 MOST_WAITING = 64 << 20  # bytes of side files whose session is not stored yet
 
-Listener = Callable[[FilesChanged | ClearMemory], None]
+Listener = Callable[[FilesChanged | ClearMemory | Found | Arrived], None]
+
+
+class Shared(Protocol):
+    """The shared store. Neither method waits."""
+
+    def stored(self, folder: SessionFolder, session: Tag, tip: tuple[str, int] | None) -> None: ...
+
+    def hear(self, lease: "WriterLease", asked: Question) -> None: ...
 
 
 class Manager(Protocol):
     media: CappedFolder
     transcripts: CappedFolder
+    shared: Shared | None
 
     def post(self, task: Callable[[], None], *, urgent: bool = True) -> None: ...
 
@@ -80,6 +94,7 @@ class WriterLease:
     _side_files: list[Encoded | Transcribed] = field(default_factory=list)  # not written yet
     _written: list[Hold] = field(default_factory=list)  # since `holding`
     _deleted: deque[Sequence[str] | None] = field(default_factory=deque)  # until `Cleared`
+    _ended: deque[Used] = field(default_factory=lambda: deque(maxlen=MOST_ENDED))
 
     def reserve(self, claim: Claim) -> Future[Granted]:
         answer: Future[Granted] = Future()
@@ -101,15 +116,15 @@ class WriterLease:
         """Take no more of these sessions, or of any, from requests that are under way."""
         self._deleted.append(sessions)
         for grant in self.grants.values():
-            grant.void = grant.void or self._is_deleted(grant.claim.session.id)
-        self.unsaved = {s: label for s, label in self.unsaved.items() if not self._is_deleted(s)}
-        self._side_files = [f for f in self._side_files if not self._is_deleted(f.session.id)]
+            grant.void = grant.void or self.is_deleted(grant.claim.session.id)
+        self.unsaved = {s: label for s, label in self.unsaved.items() if not self.is_deleted(s)}
+        self._side_files = [f for f in self._side_files if not self.is_deleted(f.session.id)]
 
-    def _is_deleted(self, session: str) -> bool:
+    def is_deleted(self, session: str) -> bool:
         return any(deleted is None or session in deleted for deleted in self._deleted)
 
     def _answer(self, claim: Claim) -> Granted:
-        if self._is_deleted(claim.session.id):
+        if self.is_deleted(claim.session.id):
             return Granted(claim.name, 0, DELETED)
         try:
             self.manager.scan()
@@ -149,14 +164,23 @@ class WriterLease:
                 self._deleted.popleft()
             case Published():
                 self._take_in(notice)
+            case Look() | Fetch() | Unwanted() if self.manager.shared:
+                self.manager.shared.hear(self, notice)
             case _:
                 self.manager.scan()
                 self._apply(notice)
         self._place_side_files()
+        if isinstance(notice, Used | Transcribed) and self._ended:  # They end a turn.
+            tip = (last := self._ended[-1]).tip
+            self._share(last.session, (tip.segment, tip.position) if tip else None)
+
+    def _share(self, session: Tag, tip: tuple[str, int] | None) -> None:
+        if self.manager.shared and not self.is_deleted(session.id):
+            self.manager.shared.stored(self.folder, session, tip)
 
     def _follow(self, holding: Holding) -> None:
         begun = (s for s in holding.running if s not in self.holding.running)
-        new = {s: "" for s in begun if not (self._is_deleted(s) or self.folder.index.has(s))}
+        new = {s: "" for s in begun if not (self.is_deleted(s) or self.folder.index.has(s))}
         present = {*holding.running, *holding.idle}
         present |= {grant.claim.session.id for grant in self.grants.values()}
         self.unsaved = {s: label for s, label in (new | self.unsaved).items() if s in present}
@@ -187,9 +211,10 @@ class WriterLease:
             case Adopted(segment, parent) if orphan := index.segments.get(segment):
                 if not index.holds(orphan.parent, orphan.start):
                     folder.adopt(orphan, parent)
-            case Used(tag) if not self._is_deleted(tag.id):
+            case Used(tag) if not self.is_deleted(tag.id):
                 self._record_use(notice)
-            case Encoded(tag) | Transcribed(tag) if not self._is_deleted(tag.id):
+                self._ended += [notice] if tag.turn else []
+            case Encoded(tag) | Transcribed(tag) if not self.is_deleted(tag.id):
                 self._side_files.append(notice)
 
     def _record_use(self, use: Used) -> None:
@@ -224,5 +249,7 @@ class WriterLease:
                     self.unsaved.pop(session, None)
                     self._written.append(Hold(session, entry.id, entry.end))
                     self.folder.update_metadata(session, tip=None)
+                if any(use.session.turn == grant.claim.session.turn for use in self._ended):
+                    self._share(grant.claim.session, None)
         if all(other.claim.session.id != session for other in self.grants.values()):
             self.folder.drop_metadata_if_unused(session)

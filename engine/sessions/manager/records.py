@@ -12,8 +12,10 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from weakref import WeakSet
 
 import xxhash
@@ -23,6 +25,7 @@ from keepwarm.engine.state.last_chat import first_words
 from keepwarm.engine.types.errors import StateError
 
 FOLDER, SHARE_OF_CAP = "records", 1 / 4
+LARGEST, BLOCK = 1 << 30, 1 << 20  # bytes of a record when it is unpacked, and of one read
 GZIP = b"\x1f\x8b"
 DAMAGE = (gzip.BadGzipFile, zlib.error, EOFError, ValueError)
 EVERYTHING, UNKNOWN = "everything", "unknown"  # marks of every record, and of a damaged one
@@ -38,7 +41,7 @@ class Chain:
 
 class Records:
     def __init__(self, storage: Manager, state: Path) -> None:
-        self._storage, self._folder = storage, CappedFolder(storage, state / FOLDER, SHARE_OF_CAP)
+        self._storage, self.folder = storage, CappedFolder(storage, state / FOLDER, SHARE_OF_CAP)
         self._chains: WeakSet[Chain] = WeakSet()
         self._lock = threading.Lock()  # of the chains; a request never waits for the disk to begin
         self._marks: dict[Path, list[str]] = {}
@@ -58,12 +61,13 @@ class Records:
         with self._storage.transaction():
             if not chain.deleted.isdisjoint([EVERYTHING, *marks]):
                 raise StateError("Its chat has been deleted.")
-            if not self._folder.put(name_of(key), packed):
+            if not self.folder.put(name_of(key), packed):
                 raise StateError("The disk cap leaves no room to store this. Raise max_disk.")
 
     def get(self, key: str, chain: Chain | None = None) -> bytes | None:
         try:
-            marks, data = read(self._folder.path / name_of(key))
+            with (self.folder.path / name_of(key)).open("rb") as file:
+                marks, data = read(file)
         except (OSError, *DAMAGE):
             return None
         if chain:
@@ -72,7 +76,7 @@ class Records:
 
     def delete(self, key: str) -> bool:
         name = name_of(key)
-        return self._folder.remove(lambda path: path.name == name)
+        return self.folder.remove(lambda path: path.name == name)
 
     def delete_marked(self, marks: Iterable[str]) -> set[str]:
         """With those that are chained from them. Gives their sessions."""
@@ -84,20 +88,23 @@ class Records:
             while found := [path for path, own in left.items() if not doomed.isdisjoint(own)]:
                 sessions |= {left.pop(path)[0] for path in found} - {"", UNKNOWN}
                 doomed |= {*sessions, *(path.name for path in found)}
-            self._folder.remove(lambda path: path.name in doomed)
+            self.folder.remove(lambda path: path.name in doomed)
             self._tell_chains(doomed)
         return sessions
 
     def clear(self) -> None:
         with self._storage.transaction():
-            self._folder.remove(lambda _: True)
+            self.folder.remove(lambda _: True)
             self._tell_chains({EVERYTHING})
 
     def expire(self, age: float, sessions: set[str]) -> None:
         """A chain that has gone on in another session is still in use, so it stays."""
         marks = self._read_marks() if sessions else {}
-        self._folder.remove(lambda path: path in marks and marks[path][0] in sessions)
-        self._folder.expire(age)
+        self.folder.remove(lambda path: path in marks and marks[path][0] in sessions)
+        self.folder.expire(age)
+
+    def models(self) -> set[str]:
+        return models_in(mark for marks in self._read_marks().values() for mark in marks)
 
     def _tell_chains(self, deleted: set[str]) -> None:
         with self._lock:
@@ -106,7 +113,7 @@ class Records:
 
     def _read_marks(self) -> dict[Path, list[str]]:
         known = self._marks
-        self._marks = {path: known.get(path) or marks_of(path) for path in self._folder.paths()}
+        self._marks = {path: known.get(path) or marks_of(path) for path in self.folder.paths()}
         return self._marks
 
 
@@ -118,25 +125,34 @@ def model_mark(model: str) -> str:
     return f"model {model}"
 
 
+def models_in(marks: Iterable[str]) -> set[str]:
+    prefix = model_mark("")
+    return {mark.removeprefix(prefix) for mark in marks if mark.startswith(prefix)}
+
+
 def label_mark(label: str) -> str:
     return f"label {first_words(label)}"
 
 
 def marks_of(path: Path) -> list[str]:
     try:
-        return read(path, only_marks=True)[0]
+        with path.open("rb") as file:
+            return read(file, most=0)[0]
     except (FileNotFoundError, *DAMAGE):
         return [UNKNOWN]
 
 
-def read(path: Path, *, only_marks: bool = False) -> tuple[list[str], bytes]:
-    """Its marks, of which the first is its own session, and its data."""
-    with path.open("rb") as file:
-        if not file.peek().startswith(GZIP):
-            data = zlib.decompress(file.read())
-            return marks_in_format_1(json.loads(data)), data
-        with gzip.open(file) as unpacked:
-            return json.loads(unpacked.readline()), b"" if only_marks else unpacked.read()
+def read(file: BinaryIO, most: int = LARGEST) -> tuple[list[str], bytes]:
+    """Its marks, of which the first is its own session, and up to that much of its data."""
+    is_gzip = file.read(len(GZIP)) == GZIP
+    file.seek(0)
+    if not is_gzip:
+        data = (unpacker := zlib.decompressobj()).decompress(file.read(), LARGEST)
+        return marks_in_format_1(json.loads(data) if unpacker.eof else None), data
+    with gzip.open(file) as unpacked:
+        marks = json.loads(unpacked.readline(LARGEST))
+        data = b"".join(islice(iter(partial(unpacked.read, BLOCK), b""), most // BLOCK))
+        return marks, data
 
 
 def marks_in_format_1(record: Any) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_path
 from keepwarm.engine.sessions.format.names import ID
@@ -16,6 +17,11 @@ from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
 from keepwarm.engine.types.status import Session
 
 Found = tuple[SessionFolder, str]
+
+
+class Erased(NamedTuple):
+    sessions: set[str]  # that were here, and those that were chained from them
+    had_any: bool
 
 
 class Sessions:
@@ -80,16 +86,24 @@ class Sessions:
         return session
 
     def delete_of_model(self, model: str) -> None:
-        with self._storage.transaction():
-            known = {found: self._metadata(*found).model for found in self._known()}
-        folders = {folder for (folder, _), own in known.items() if own == model}
-        # One that has lost its metadata is of the model whose folder it is in.
-        doomed = {s for (f, s), own in known.items() if f in folders and own in (model, "")}
-        if not (model and self._delete(doomed, model)):
+        if not (model and self._delete(self.of_model(model), model)):
             raise NotFoundError(
                 f"No session is of the model {model[:80]!r}. `keepwarm sessions` lists them.",
                 "model",
             )
+
+    def of_model(self, model: str) -> set[str]:
+        with self._storage.transaction():
+            known = {found: self._metadata(*found).model for found in self._known()}
+        folders = {folder for (folder, _), own in known.items() if own == model}
+        # One that has lost its metadata is of the model whose folder it is in.
+        return {s for (f, s), own in known.items() if f in folders and own in (model, "")}
+
+    def models(self) -> set[str]:
+        """Of which there is a session or a record."""
+        with self._storage.transaction():
+            own = {self._metadata(*found).model for found in self._known()}
+        return own | self._storage.records.models()
 
     def delete_all(self) -> None:
         self._storage.records.clear()
@@ -121,7 +135,15 @@ class Sessions:
         return expired
 
     def _delete(self, sessions: set[str], model: str | None = None) -> bool:
-        """With the other copies of their text. Whether there was anything."""
+        return self.erase(sessions, model).had_any
+
+    def erase(
+        self, sessions: set[str], model: str | None = None, *, only_known: bool = False
+    ) -> Erased:
+        """From this state folder, with the other copies of their text.
+
+        An unknown one may be in a worker's queue, but to look there costs every worker its memory.
+        """
         storage, marks = self._storage, {*sessions, *([model_mark(model)] if model else [])}
         with storage.transaction():
             marks.update(map(label_mark, filter(None, self._labels(sessions).values())))
@@ -129,8 +151,9 @@ class Sessions:
         with storage.transaction():
             labels = self._labels(sessions := sessions | chained)
             had_chat = last_chat.delete_of(storage.state, labels, model)
-        deletion.delete(storage, lambda: sessions, model)
-        return had_chat or bool(chained) or any(label is not None for label in labels.values())
+        known = chained | {session for session, label in labels.items() if label is not None}
+        deletion.delete(storage, lambda: known if only_known else sessions, model)
+        return Erased(known, had_chat or bool(known))
 
     def _all(self) -> list[Found]:
         folders = self._storage.folders()

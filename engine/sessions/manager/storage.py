@@ -25,7 +25,7 @@ from keepwarm.engine.sessions.format.names import FINGERPRINT, Entry
 from keepwarm.engine.sessions.manager import eviction
 from keepwarm.engine.sessions.manager.capped_folder import CappedFolder
 from keepwarm.engine.sessions.manager.folder import SessionFolder
-from keepwarm.engine.sessions.manager.leases import Listener, WriterLease
+from keepwarm.engine.sessions.manager.leases import Listener, Shared, WriterLease
 from keepwarm.engine.sessions.manager.records import Records
 from keepwarm.engine.state import files
 from keepwarm.engine.types.errors import StateError
@@ -63,6 +63,7 @@ class StorageManager:
         self.media = CappedFolder(self, state / side_files.MEDIA, MEDIA_SHARE)
         self.transcripts = CappedFolder(self, state / side_files.TRANSCRIPTS, TRANSCRIPTS_SHARE)
         self.records = Records(self, state)
+        self.shared: Shared | None = None
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

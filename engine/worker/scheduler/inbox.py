@@ -3,12 +3,17 @@
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged, Rest
+from keepwarm.engine.ipc.messages import Arrived, ClearMemory, FilesChanged, Rest
 from keepwarm.engine.worker.scheduler.interrupts import Interrupts
 from keepwarm.engine.worker.scheduler.request import Job
 
-Command = Job | FilesChanged | ClearMemory | Rest
-URGENT = Job, ClearMemory  # Somebody waits for these, so they end a long step.
+Command = Job | FilesChanged | Arrived | ClearMemory | Rest
+
+
+def is_urgent(command: Command | None) -> bool:
+    """Such a one ends a long step: somebody waits for it, or it has made the step needless."""
+    is_fetched = isinstance(command, Arrived) and command.state == "whole"
+    return is_fetched or isinstance(command, Job | ClearMemory)
 
 
 class Inbox:
@@ -17,7 +22,7 @@ class Inbox:
         self._queue: SimpleQueue[Command | None] = SimpleQueue()
 
     def put(self, command: Command) -> None:
-        if isinstance(command, URGENT):
+        if is_urgent(command):
             self._interrupts.call()
         self._queue.put(command)
 
@@ -30,6 +35,6 @@ class Inbox:
         with suppress(Empty):
             while True:
                 commands.append(command := self._queue.get(timeout=0 if commands else timeout))
-                if isinstance(command, URGENT):
+                if is_urgent(command):
                     self._interrupts.acknowledge()
         return commands

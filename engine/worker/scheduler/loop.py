@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
-from keepwarm.engine.ipc.messages import ClearMemory, FilesChanged, Rest
+from keepwarm.engine.ipc.messages import Arrived, ClearMemory, FilesChanged, Rest
 from keepwarm.engine.ipc.quota import Cleared
 from keepwarm.engine.runtimes.protocol import Prompt, Runtime
 from keepwarm.engine.sessions.cache.store import Store
@@ -138,6 +138,8 @@ class Scheduler:
                 self._life.add(job)
             case FilesChanged():
                 self._store.catalog.apply(command)
+            case Arrived():
+                self._store.inquiries.hear(command)
             case Rest(is_resting):
                 self._life.rest(is_resting)
             case ClearMemory(deleted):

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from keepwarm.engine.ipc.quota import Tag
 from keepwarm.engine.runtimes.inputs import PLAIN, Inputs
 from keepwarm.engine.runtimes.protocol import Prompt
+from keepwarm.engine.sessions.cache.shared import Inquiry
 from keepwarm.engine.types.errors import EngineError, InvalidRequestError
 from keepwarm.engine.types.events import FinishReason
 from keepwarm.engine.types.request import Message, Request
@@ -67,6 +68,7 @@ class Job:
     session: Tag | None
     limit: int  # The most tokens to generate.
     conversation: Conversation = field(default_factory=Conversation)
+    inquiry: Inquiry | None = None  # It is at the shared store, if there is one.
     status: Status = field(init=False, default=Status.WAITING)  # Only `Lifecycle` changes it.
     tokens: list[int] = field(init=False)
     generated: int = field(init=False, default=0)

@@ -13,15 +13,28 @@ router = APIRouter()
 @router.get("/health")
 @router.get("/v1/health")
 async def health(http: Request) -> Json:
-    models = engine_of(http).loaded()
-    status = "ok" if all(model.state == "ready" for model in models) else "loading"
+    models, traffic = engine_of(http).loaded(), http.app.state.traffic
+    states = {
+        "draining": traffic.is_draining,
+        "stuck": any(model.stuck for model in models),
+        "loading": any(model.state != "ready" for model in models),
+    }
     return {
-        "status": "stuck" if any(model.stuck for model in models) else status,
+        "status": next((state for state, holds in states.items() if holds), "ok"),
+        "ready": traffic.is_ready(models),
         "models": [
             {"id": m.info.id, "state": m.state, "progress": m.progress, "stuck": m.stuck}
             for m in models
         ],
     }
+
+
+@router.get("/health/ready")
+async def readiness(http: Request, response: Response) -> Json:
+    """The same, for a router: 503 while requests should go elsewhere."""
+    answer = await health(http)
+    response.status_code = 200 if answer["ready"] else 503
+    return answer
 
 
 @router.get("/metrics", response_class=Response)

@@ -67,7 +67,9 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
     """Eviction is best left to the server, which may run with a larger cap than a command sees."""
     from keepwarm.engine import Engine
 
-    uncapped = replace(config.engine, max_disk=Bytes(sys.maxsize), expire_after=None)
+    uncapped = replace(
+        config.engine, max_disk=Bytes(sys.maxsize), max_shared=Bytes(sys.maxsize), expire_after=None
+    )
     try:
         engine = Engine(*model_files, settings=config.engine if evict else uncapped)
     except StateLockedError as error:

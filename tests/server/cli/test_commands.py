@@ -139,7 +139,7 @@ def test_serve_fetches_the_starter_once(user):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_a_stream_with_an_error_and_keeps_the_session(user, number):
     endless = CHAT | {"stream": True, "max_tokens": 30000}
-    with user.serving(standin("tiny-dense")) as server:
+    with user.serving(standin("tiny-dense"), "--drain", "0") as server:
         url = f"{server.address}/v1/chat/completions"
         with httpx.stream("POST", url, json=endless, timeout=60) as response:
             events = (line for line in response.iter_lines() if line.startswith("data: {"))

@@ -11,6 +11,7 @@ from keepwarm.engine.sessions.cache.restore import Plan, Prefetch, Restore
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.tree import ORIGIN, Point, end_of_run
 from keepwarm.engine.types.events import CacheSource
+from keepwarm.engine.worker.scheduler.kv.fetching import Fetching
 from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
 from keepwarm.engine.worker.scheduler.kv.sequences import Sequences
 from keepwarm.engine.worker.scheduler.request import Job
@@ -51,7 +52,8 @@ class Resumption:
         """Gives a job with a session its sequence."""
         self._sequences, self._store, self._memory = sequences, store, sequences.memory
         # No state holds logits, so the last token is decoded again if a reply is wanted.
-        most = len(job.tokens) - (job.limit > 0)
+        self._job = job
+        self._most = most = len(job.tokens) - (job.limit > 0)
         self._found, self._wanted = found, job.tokens[: min(most, found.resumable)]
         self._plan: Plan | None = (plan := self._planned(0))
         self._sequence = sequence = sequences.take(job, most, found.tip.position, plan.end)
@@ -66,25 +68,35 @@ class Resumption:
         self._prefetch: Prefetch | None = None
         self._may_give_way = True
         self._fault = store.catalog.take_fault()
+        self._fetching: Fetching | None = None
+        if job.inquiry and not job.inquiry.is_spent:
+            usable, here = sequences.resumable(job), max(plan.end, len(sequence.tokens))
+            self._fetching = Fetching(job.inquiry, usable, self._memory, store.row_size, here)
 
     @property
     def stop(self) -> int | None:
         """Where its prefill must pause for a restore."""
-        return len(self._sequence.tokens) if self._restore else self._stop
+        if self.is_restoring:
+            return len(self._sequence.tokens)
+        stops = self._stop, self._fetching.stop if self._fetching else None
+        return min((stop for stop in stops if stop is not None), default=None)
 
     @property
     def is_restoring(self) -> bool:
-        return self._restore is not None
+        return bool(self._restore or (self._fetching and self._fetching.is_waiting))
 
     @property
     def is_over(self) -> bool:
         is_past = len(self._sequence.tokens) >= len(self._wanted)
-        return self.stop is None and (is_past or not self._prefetch)
+        is_fetched = not self._fetching or self._fetching.is_over
+        return self.stop is None and is_fetched and (is_past or not self._prefetch)
 
     @property
     def reuse(self) -> Reuse:
         source: CacheSource
         source = "disk" if self._from_disk else "memory" if self._resumed else "none"
+        if self._from_disk and self._fetching and self._fetching.arrived:
+            source = "shared"
         matched, diverged = self._found.matched
         return Reuse(
             source,
@@ -99,6 +111,20 @@ class Resumption:
 
     def advance(self, seconds: float, prefill_rate: float | None) -> None:
         """Restore what is due, for about that long."""
+        if (fetching := self._fetching) and not self._restore:
+            self._follow(fetching)
+        self._restore_due(seconds, prefill_rate)
+        if fetching and not self._restore:
+            fetching.wait(len(self._sequence.tokens), prefill_rate)
+
+    def _follow(self, fetching: Fetching) -> None:
+        """Plan again if files have come from the shared store."""
+        if fetching.take_news(self._save, self._found.tip, self._most) and not self._prefetch:
+            self._found = found = look_up(self._job, self._sequences, self._store.catalog)
+            self._wanted = self._job.tokens[: min(self._most, found.resumable)]
+            self._plan, self._stop = None, len(self._sequence.tokens)
+
+    def _restore_due(self, seconds: float, prefill_rate: float | None) -> None:
         while restore := self._restore or self._next_restore():
             lead = self._lead(restore, prefill_rate)
             outcome = restore.advance(self._sequence.id, self._wanted, max(0, min(seconds, lead)))
@@ -118,6 +144,8 @@ class Resumption:
             self._end_early()
         if self._prefetch:
             self._prefetch.wanted = False
+        if self._fetching:
+            self._fetching.close()
 
     def _planned(self, start: int, end: int | None = None) -> Plan:
         return self._memory.plan(self._store.catalog, self._wanted[:end], start)
@@ -209,9 +237,11 @@ class Restorer:
         sequence = self._sequences[job]
         before = len(sequence.tokens)
         resumption.advance(seconds, prefill_rate)
+        if len(sequence.tokens) != before:
+            self._unreported.add(job)
         if resumption.is_restoring:
             return None
-        is_news = len(sequence.tokens) != before or job in self._unreported
+        is_news = job in self._unreported
         self._unreported.discard(job)
         if resumption.is_over:
             self.close(job)

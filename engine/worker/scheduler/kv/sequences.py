@@ -97,7 +97,7 @@ class Sequences:
         """The most tokens that an idle sequence has in common with it, and whether it has more."""
         disclosure = self.disclosure(job)
         matches = ((s.matched(disclosure), len(s.tokens)) for s in self._idle())
-        return max((same, same < length) for same, length in matches)
+        return max(((same, same < length) for same, length in matches), default=(0, False))
 
     def aligned(self, job: Job) -> list[int]:
         """Its prompt, with earlier replies in the tokens in which they were sampled."""
@@ -118,6 +118,9 @@ class Sequences:
             whole, tokens = align_tokens(prompt, own.tokens + own.undecoded, text, filler)
             is_turn = own.is_idle and tokens[: len(own.tokens)] == own.tokens
             found.append(disclosed(whole, tokens, len(own.tokens + own.undecoded) * is_turn))
+        if shared := job.inquiry and job.inquiry.tokens_of(job.session):
+            whole, tokens = align_tokens(prompt, shared, text)
+            found.append(disclosed(whole, tokens, len(shared) * (tokens[: len(shared)] == shared)))
         whole, tokens = catalog.align_tokens(prompt, job.session.id, filler)
         is_plain = job.request.is_owner or tokens == prompt
         turn_end = len(tokens) if is_plain else catalog.last_end(tokens).position

@@ -44,9 +44,9 @@ def serve(arguments: Namespace, config: Config) -> None:
         settings = with_aliases(config.engine, catalog.model(first).info.id, aliases)
         config = replace(config, engine=settings)
 
-    stop: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe inside a signal handler
+    stop: SimpleQueue[int | None] = SimpleQueue()  # unlike an Event, safe inside a signal handler
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: stop.put(None))
+        signal.signal(number, lambda caught, _: stop.put(caught))
     with (
         Engine(*named, settings=config.engine) as engine,
         advertised(config.engine.state, listener.address),
@@ -57,8 +57,10 @@ def serve(arguments: Namespace, config: Config) -> None:
         models = engine.models()
         print(greeting(listener.address, key, models, config), flush=True)
         warn_of_strays(config.engine, models)
-        stop.get()
+        cause = stop.get()
         log.info("Stopping")
+        if cause == signal.SIGTERM:
+            listener.drain(is_urgent=lambda: not stop.empty())
     # The engine closes first: that ends each open stream with an error that its client can read.
     listener.stop()
     if listener.failure:

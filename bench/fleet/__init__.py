@@ -1,0 +1,1 @@
+"""Several replicas, a router and an S3 server, all on this machine's loopback."""
