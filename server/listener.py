@@ -45,6 +45,14 @@ class Listener:
         host = LOOPBACK.get(host, host)
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
+    def fileno(self) -> int:
+        """For `select`, to wait for a first client."""
+        return self._socket.fileno()
+
+    @property
+    def is_answering(self) -> bool:
+        return bool(self._server and self._server.server_state.tasks)
+
     def start(self, engine: "Engine", key: str, on_exit: Callable[[], None]) -> None:
         """Off the main thread uvicorn leaves signals alone, so the caller orders the shutdown."""
 

@@ -10,6 +10,11 @@ def model_id(file_name: str) -> str:
     return printable(SHARD.sub("", EXTENSION.sub("", file_name)))
 
 
+def plain(name: str) -> str:
+    """The same for all the ways to write one name."""
+    return name.casefold().removesuffix(":latest")
+
+
 def printable(name: str) -> str:
     """A file's name may hold line breaks, or bytes that are not text."""
     return "".join(letter if letter.isprintable() else "_" for letter in name)

@@ -14,7 +14,7 @@ from keepwarm.engine.models import copies
 from keepwarm.engine.models.choice import PREFERRED
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import Shards, discover
-from keepwarm.engine.models.naming import model_id, printable
+from keepwarm.engine.models.naming import model_id, plain, printable
 from keepwarm.engine.models.ollama import Named, as_ollamas, ollama_models
 from keepwarm.engine.models.receipts import has_changed, pulled_as
 from keepwarm.engine.models.references import (
@@ -63,10 +63,6 @@ def require(info: ModelInfo, kind: ModelKind) -> None:
 def own_first(models: list[ModelInfo]) -> list[ModelInfo]:
     """Other programs' models count only where there are none of ours."""
     return [info for info in models if not info.owner] or models
-
-
-def plain(name: str) -> str:
-    return name.casefold().removesuffix(":latest")
 
 
 class Index(NamedTuple):

@@ -12,14 +12,22 @@ from keepwarm.server.cli.common import CommandError, Parser
 from keepwarm.server.config.load import ConfigError, load_config
 
 COMMANDS = (
-    *("serve", "chat", "launch", "models", "pull", "rm", "ps", "stop", "sessions", "key"),
-    *("tune", "bench", "doctor", "export", "rpc", "service"),
+    *("serve", "chat", "launch", "models", "show", "pull", "cp", "rm", "ps", "stop"),
+    *("sessions", "key", "tune", "bench", "doctor", "export", "rpc", "service"),
 )
-OLLAMAS_NAMES = {"run": "chat", "list": "models", "ls": "models"}
+OLLAMAS_NAMES = {
+    "run": "chat",
+    "list": "models",
+    "ls": "models",
+    "start": "serve",
+    "-v": "--version",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    if "help" in words[:1]:
+        words = [*words[1:], "--help"]
     words = [*(OLLAMAS_NAMES.get(word, word) for word in words[:1]), *words[1:]]
     parser = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
     arguments = parser.parse_words(words)

@@ -1,9 +1,12 @@
 """What the commands share: their flags for settings, and their tables."""
 
 import argparse
+import shutil
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import NoReturn, TypeAlias, get_args
 
@@ -18,6 +21,7 @@ Names = Sequence[str]
 Run = Callable[[argparse.Namespace, Config], None]
 
 OWNER_SETTINGS = ("models", "state", "api_key")  # of a command that uses the engine or its server
+GAP, SHORTEST_CUT = "  ", 14
 PLACEHOLDERS = {int: "N", float: "X", Path: "PATH", Bytes: "SIZE", Seconds: "TIME"}
 
 
@@ -103,8 +107,39 @@ def confirm(question: str, yes: bool, *, default: bool) -> None:
         raise CommandError("Nothing was changed.")
 
 
-def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [[printable(str(cell)) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+def print_table(
+    heading: Sequence[str], rows: Iterable[Sequence[object]], spare: Names = (), cut: Names = ()
+) -> None:
+    """To fit a terminal, it cuts the `cut` columns short, and drops the `spare` ones in turn."""
+    cells = ([printable(str(cell)) for cell in row] for row in (heading, *rows))
+    table = dict(zip(heading, zip(*cells, strict=True), strict=True))
+    whole = {name: max(map(columns, column)) for name, column in table.items()}
+    widths = {name: min(w, SHORTEST_CUT) if name in cut else w for name, w in whole.items()}
+
+    def room() -> int:
+        return terminal_width() - sum(widths.values()) - len(GAP) * (len(widths) - 1)
+
+    for name in spare:
+        if room() < 0:
+            widths.pop(name, None)
+    for name in filter(widths.__contains__, cut):
+        widths[name] = min(whole[name], widths[name] + max(0, room()))
+    for line in zip(*(table[name] for name in widths), strict=True):
+        print(GAP.join(map(fitted, line, widths.values())).rstrip())
+
+
+def fitted(text: str, width: int) -> str:
+    if columns(text) > width:
+        kept = sum(end < width for end in accumulate(map(columns, text)))
+        text = text[:kept] + "\N{HORIZONTAL ELLIPSIS}"
+    return text + " " * (width - columns(text))
+
+
+def columns(text: str) -> int:
+    visible = (letter for letter in text if unicodedata.category(letter) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(letter) in ("W", "F") else 1 for letter in visible)
+
+
+def terminal_width() -> int:
+    """A pipe has no limit, unless COLUMNS gives one."""
+    return shutil.get_terminal_size((sys.maxsize, 0)).columns

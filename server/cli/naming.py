@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from keepwarm.engine.types.errors import NotFoundError
+from keepwarm.engine.types.errors import ModelError, NotFoundError
 from keepwarm.engine.types.model_info import RUNNABLE, ModelInfo, ModelKind
 from keepwarm.engine.types.settings import Settings
 from keepwarm.engine.types.status import ModelStatus
@@ -26,10 +26,14 @@ def add_yes(parser: ArgumentParser, what: str = "download a missing model") -> N
 
 def find(host: Models, name: str, kinds: Sequence[ModelKind] = RUNNABLE) -> ModelInfo:
     """By any of its names, or by a part of its id that no other model of these kinds has."""
+    from keepwarm.engine.models.references import parse_reference
+
     try:
         return host.model(name).info
-    except NotFoundError:
-        if not (found := having_part(host.models(), name, kinds)):
+    except (NotFoundError, ModelError) as error:
+        # A short name passes over a file that cannot run.
+        may_be_another = isinstance(error, NotFoundError) or parse_reference(name)
+        if not (may_be_another and (found := having_part(host.models(), name, kinds))):
             raise
     return the_one(found, name)
 
@@ -75,12 +79,13 @@ def find_or_pull(
 
     try:
         return find(host, name, kinds)
-    except NotFoundError:
+    except (NotFoundError, ModelError) as error:
         if not parse_reference(name):
             raise
+        lack = "is not here yet" if isinstance(error, NotFoundError) else "cannot run as it is here"
 
     def ask(offer: str) -> None:
-        confirm(f"{name} is not here yet. Download {offer}?", yes, default=True)
+        confirm(f"{name} {lack}. Download {offer}?", yes, default=True)
 
     path: Path = download(name, settings, ask)
     try:

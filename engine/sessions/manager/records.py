@@ -21,7 +21,7 @@ from weakref import WeakSet
 import xxhash
 
 from keepwarm.engine.sessions.manager.capped_folder import CappedFolder, Manager
-from keepwarm.engine.state.last_chat import first_words
+from keepwarm.engine.state.chats import first_words
 from keepwarm.engine.types.errors import StateError
 
 FOLDER, SHARE_OF_CAP = "records", 1 / 4

@@ -12,7 +12,7 @@ from keepwarm.engine.sessions.manager import deletion
 from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.sessions.manager.records import label_mark, model_mark
 from keepwarm.engine.sessions.manager.storage import StorageManager
-from keepwarm.engine.state import files, last_chat
+from keepwarm.engine.state import chats, files
 from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
 from keepwarm.engine.types.status import Session
 
@@ -108,7 +108,7 @@ class Sessions:
     def delete_all(self) -> None:
         self._storage.records.clear()
         with self._storage.transaction():
-            last_chat.delete(self._storage.state)
+            chats.delete(self._storage.state)
         deletion.delete(self._storage, lambda: None)
 
     def tidy(self, expire_after: float | None) -> None:
@@ -119,18 +119,19 @@ class Sessions:
                 for session in folder.index.metadata.keys() - coming:
                     folder.drop_metadata_if_unused(session)
             self._storage.drop_side_files()
+            living = coming | {session for _, session in self._all()}
+        chats.expire(self._storage.state, expire_after, living)
         if expire_after:
             deletion.delete(self._storage, lambda: self._expire_texts(expire_after))
         with self._storage.transaction():
             self._storage.make_room(0, 0)
 
     def _expire_texts(self, age: float) -> set[str]:
-        """The last chat and the stored responses. Gives the sessions that have expired."""
+        """The terminal's chats and the stored responses. Gives the sessions that have expired."""
         storage, oldest = self._storage, time.time() - age
         old = [(f, s) for f, s in self._all() if f.index.used_at(s) < oldest]
         expired = {s for f, s in old if not f.index.metadata_of(s).pinned} - storage.running()
-        last_chat.delete_of(storage.state, self._labels(expired))
-        last_chat.expire(storage.state, age)
+        chats.delete_of(storage.state, self._labels(expired))
         storage.records.expire(age, expired)
         return expired
 
@@ -150,7 +151,7 @@ class Sessions:
         chained = storage.records.delete_marked(marks)
         with storage.transaction():
             labels = self._labels(sessions := sessions | chained)
-            had_chat = last_chat.delete_of(storage.state, labels, model)
+            had_chat = chats.delete_of(storage.state, labels, model)
         known = chained | {session for session, label in labels.items() if label is not None}
         deletion.delete(storage, lambda: known if only_known else sessions, model)
         return Erased(known, had_chat or bool(known))

@@ -1,8 +1,6 @@
 """Ollama's routes that list, show, copy and delete models."""
 
 import hashlib
-import json
-from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 from fastapi import APIRouter, Request, Response
@@ -13,6 +11,7 @@ from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.api.ollama.body import Named
 from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.jsontext import Json
+from keepwarm.server.showing import details, modified_at, shown
 
 # Clients compare this with the Ollama releases that brought the features which they use.
 API_VERSION = "0.13.0"
@@ -57,40 +56,7 @@ async def ps(http: Request) -> Json:
 
 @router.post("/show")
 def show(body: Named, http: Request) -> Json:
-    engine = engine_of(http)
-    status = engine.model(body.model_name or None)
-    info, template = status.info, engine.chat_template(status.info.id)
-    own = engine.model_settings(info.id)
-    sampling = asdict(own.sampling)
-    given = {"num_ctx": status.context, "num_predict": sampling.pop("max_tokens")} | sampling
-    parameters = [
-        f"{name} {json.dumps(value)}" for name, value in given.items() if value is not None
-    ]
-    texts = {"TEMPLATE": template, "SYSTEM": own.system}
-    modelfile = [f"FROM {info.id}", *(f'{key} """{text}"""' for key, text in texts.items() if text)]
-    thinks = any(word in template.lower() for word in ("<think>", "thinking", "reasoning"))
-    chat = ["completion", "tools", *["thinking"] * thinks]
-    chat += ["vision" if modality == "image" else modality for modality in status.modalities]
-    sizes = {
-        "context_length": status.context,
-        "embedding_length": info.width,
-        "block_count": info.layers,
-    }
-    return {
-        "modelfile": "\n".join([*modelfile, *(f"PARAMETER {line}" for line in parameters)]),
-        "parameters": "\n".join(parameters),
-        "system": own.system or "",
-        "template": template,
-        "details": _details(info),
-        "model_info": {
-            "general.architecture": info.architecture,
-            "general.basename": info.id,
-            "general.parameter_count": info.parameters,
-            **{f"{info.architecture}.{name}": size for name, size in sizes.items()},
-        },
-        "capabilities": chat if info.kind == "chat" else [info.kind],
-        "modified_at": _time(info),
-    }
+    return shown(engine_of(http), body.model_name or None)
 
 
 @router.delete("/delete")
@@ -131,24 +97,8 @@ def _summary(info: ModelInfo, name: str) -> Json:
     return {
         "name": name,
         "model": name,
-        "modified_at": _time(info),
+        "modified_at": modified_at(info),
         "size": info.size,
         "digest": digest,
-        "details": _details(info),
+        "details": details(info),
     }
-
-
-def _details(info: ModelInfo) -> Json:
-    millions = info.parameters / 1e6
-    return {
-        "parent_model": "",
-        "format": info.format,
-        "family": info.architecture,
-        "families": [info.architecture],
-        "parameter_size": f"{millions / 1000:.1f}B" if millions >= 1000 else f"{millions:.0f}M",
-        "quantization_level": info.quantization,
-    }
-
-
-def _time(info: ModelInfo) -> str:
-    return datetime.fromtimestamp(info.modified, UTC).isoformat()

@@ -1,7 +1,7 @@
 """A request as a chat completion's body, and that completion's chunks as events again."""
 
-import base64
 import json
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
@@ -38,20 +38,21 @@ def body_of(request: Request) -> dict[str, Any]:
     }
 
 
-def content_of(message: Message) -> str | list[dict[str, str]]:
+def content_of(message: Message) -> str | list[dict[str, Any]]:
     files = [
-        {"type": media.kind, "data": base64.b64encode(media.data).decode()}
+        {"type": "file", "file": {"filename": media.name, "file_data": b64encode(data).decode()}}
         for media in message.media
-        if isinstance(media.data, bytes)
+        if isinstance(data := media.data, bytes)
     ]
     return [*files, {"type": "text", "text": message.content}] if files else message.content
 
 
 def events_of(lines: Iterable[str]) -> Iterator[Event]:
     chunks = (json.loads(line[6:]) for line in lines if line.startswith("data: {"))
-    dropped, session, started, reason = 0, None, False, None
+    dropped, session, started, reason, warnings = 0, None, False, None, []
     for chunk in chunks:
         dropped = chunk.get("dropped_messages", dropped)
+        warnings = chunk.get("warnings", warnings)
         session = chunk.get("cache", {}).get("session", session)
         match chunk:
             case {"error": {"message": message}}:
@@ -59,7 +60,7 @@ def events_of(lines: Iterable[str]) -> Iterator[Event]:
             case {"prompt_progress": progress}:
                 if not started:  # no earlier chunk has the prompt's length
                     started = True
-                    yield Started(chunk["model"], progress["total"], dropped, session=session)
+                    yield Started(chunk["model"], progress["total"], dropped, warnings, session)
                 yield Progress(progress["processed"], progress["cache"], progress["total"])
             case {"choices": [{"delta": {"reasoning_content": text}}]}:
                 yield ReasoningDelta(text)

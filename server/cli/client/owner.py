@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 Owner: TypeAlias = "Engine | Remote"
 
 ADDRESS_FILE = "address"
+PATIENCE = 3  # seconds for another command to end, or for a server to give its address
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ def advertised(state: Path, address: str) -> Iterator[None]:
 def running_server(config: Config) -> "Remote | None":
     """Another program may have taken a killed server's port, and must not be sent the key."""
     address = config.engine.state / ADDRESS_FILE
-    with suppress(FileNotFoundError), address.open() as file:
+    with suppress(OSError), address.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -70,14 +72,15 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
     uncapped = replace(
         config.engine, max_disk=Bytes(sys.maxsize), max_shared=Bytes(sys.maxsize), expire_after=None
     )
-    try:
-        engine = Engine(*model_files, settings=config.engine if evict else uncapped)
-    except StateLockedError as error:
-        if not (server := running_server(config)):
-            raise StateLockedError(
-                f"{error} To use several commands at once, start `keepwarm serve` first."
-            ) from None
-    else:
+    deadline = time.monotonic() + PATIENCE
+    while not (server := running_server(config)):
+        try:
+            engine = Engine(*model_files, settings=config.engine if evict else uncapped)
+        except StateLockedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+            continue
         with engine:
             (config.engine.state / ADDRESS_FILE).unlink(missing_ok=True)  # a killed server left it
             yield engine

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
-from keepwarm.engine import ContextLengthError, Event, ModelInfo, NotFoundError, Request
+from keepwarm.engine import ContextLengthError, Event, ModelError, ModelInfo, NotFoundError, Request
 from keepwarm.engine.types.status import DiskUsage, ModelStatus, RequestStatus, Saved, Session
 from keepwarm.server.cli.client.chunks import body_of, events_of
 from keepwarm.server.cli.common import CommandError
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 Record = TypeVar("Record", bound="DataclassInstance")
 
-ERRORS = {"context_length_exceeded": ContextLengthError, "model_not_found": NotFoundError}
+ERRORS = {
+    "context_length_exceeded": ContextLengthError,
+    "model_not_found": NotFoundError,
+    "model_unusable": ModelError,
+}
 TIMEOUT = 120  # seconds
 
 
@@ -73,6 +77,12 @@ class Remote:
     def unload(self, model: str, *, force: bool = False) -> None:
         self.call("POST", f"{model_route(model)}/unload", params={"force": force}, timeout=None)
 
+    def shown(self, model: str) -> dict[str, Any]:
+        return dict(self.call("POST", "/api/show", json={"model": model}))
+
+    def copy_model(self, model: str, name: str) -> None:
+        self.call("POST", "/api/copy", json={"source": model, "destination": name})
+
     def delete_model(self, model: str) -> None:
         self.call("DELETE", model_route(model), timeout=None)
 
@@ -103,8 +113,7 @@ class Remote:
 
     def call(self, method: str, route: str, **body: Any) -> Any:
         with self.request(method, route, **body) as response:
-            response.read()
-            return response.json()
+            return response.read() and response.json()
 
     @contextmanager
     def request(
@@ -125,7 +134,8 @@ class Remote:
                     raise CommandError("The running server has its own key. Give it as --api-key.")
                 if not response.is_success:
                     response.read()
-                    refusal = response.json()["error"]
+                    if isinstance(refusal := response.json()["error"], str):  # in Ollama's API
+                        raise CommandError(refusal)
                     raise ERRORS.get(refusal["code"], CommandError)(refusal["message"])
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError) as error:

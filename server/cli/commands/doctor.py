@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from keepwarm.engine.models.naming import printable
 from keepwarm.engine.types.units import format_size
+from keepwarm.server.cli.client.owner import running_server
 from keepwarm.server.cli.common import Commands, add_command, add_settings
 from keepwarm.server.config.load import Config, config_path
 
@@ -50,11 +51,13 @@ def run(arguments: Namespace, config: Config) -> None:
         *(describe_folder("models", folder) for folder in config.engine.models),
         describe_folder("state", config.engine.state),
     ]
+    address = server.address if (server := running_server(config)) else None
     if arguments.json:
-        places = {"folders": folders, "config": file and str(file)}
+        places = {"folders": folders, "config": file and str(file), "server": address}
         print(json.dumps(asdict(findings) | places, indent=2))
         return
     places_lines = [(f["use"], f"{f['path']}: {f['condition']}") for f in folders]
+    places_lines.append(("server", address or "not running"))
     width = shutil.get_terminal_size().columns
     for label, text in [*lines(findings), *places_lines, ("config", str(file or "none"))]:
         print(wrap(label, printable(text), width))

@@ -22,8 +22,10 @@ from keepwarm.server.config.load import Config
 
 FIELDS = (
     *("id", "kind", "architecture", "quantization", "parameters", "size"),
-    *("trained_context", "context", "state", "problem", "owner"),
+    *("trained_context", "context", "state", "problem", "owner", "short_name", "copies"),
 )
+SELDOM = ("NAME", "FROM")  # columns that are left out where they would be empty
+SPARE = ("TRAINED", "ARCH", "PARAMS", "QUANT", "CONTEXT", "STATE", "FROM", "SIZE")
 
 
 def register(commands: Commands) -> None:
@@ -48,7 +50,7 @@ def gather(config: Config) -> list[dict[str, Any]]:
     from keepwarm.engine.models.catalog import list_models
 
     known: list[ModelStatus] = []
-    with suppress(StateLockedError), owner(config) as engine:  # a chat may hold the lock
+    with suppress(StateLockedError), owner(config) as engine:  # a program may hold the lock
         known = engine.models()
     # A server lists only its own folders.
     ids = {model.info.id for model in known}
@@ -59,21 +61,25 @@ def gather(config: Config) -> list[dict[str, Any]]:
 
 
 def show(models: list[dict[str, Any]]) -> None:
-    heading = ("ID", "KIND", "ARCH", "QUANT", "PARAMS", "SIZE", "TRAINED", "CONTEXT", "STATE")
-    if any(model["owner"] for model in models):
-        print_table([*heading, "FROM"], ([*row(model), model["owner"]] for model in models))
-    else:
-        print_table(heading, map(row, models))
+    rows = list(map(row, models))
+    heading = [name for name in rows[0] if name not in SELDOM or any(own[name] for own in rows)]
+    print_table(heading, ([own[name] or "-" for name in heading] for own in rows), SPARE)
     if problems := [model["problem"] for model in models if model["problem"]]:
         print("", *problems, sep="\n")
 
 
-def row(model: dict[str, Any]) -> list[object]:
+def row(model: dict[str, Any]) -> dict[str, object]:
     runs = model["kind"] in RUNNABLE
-    cells = [
-        *(model[name] for name in ("id", "kind", "architecture", "quantization")),
-        model["parameters"] and format_count(model["parameters"]),
-        format_size(model["size"]),
-        *(runs and model[name] for name in ("trained_context", "context", "state")),
-    ]
-    return [cell or "-" for cell in cells]
+    return {
+        "ID": model["id"],
+        "NAME": ", ".join(filter(None, [model["short_name"], *model["copies"]])),
+        "KIND": model["kind"],
+        "ARCH": model["architecture"],
+        "QUANT": model["quantization"],
+        "PARAMS": model["parameters"] and format_count(model["parameters"]),
+        "SIZE": format_size(model["size"]),
+        "TRAINED": runs and model["trained_context"],
+        "CONTEXT": runs and model["context"],
+        "STATE": runs and model["state"],
+        "FROM": model["owner"],
+    }

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from keepwarm.engine.types.status import RequestStatus
 from keepwarm.engine.types.units import format_size
-from keepwarm.server.cli.client.owner import owner
+from keepwarm.server.cli.client.owner import owner, running_server
 from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     Commands,
@@ -30,6 +30,8 @@ def run(arguments: Namespace, config: Config) -> None:
         described = [{"id": m.info.id} | {name: asdict(m)[name] for name in names} for m in loaded]
         print(json.dumps(described, indent=2))
         return
+    if server := running_server(config):
+        print(f"The server is at {server.address}")
     if not loaded:
         print("No model is loaded.")
         return
@@ -40,7 +42,7 @@ def run(arguments: Namespace, config: Config) -> None:
     print_table(("MODEL", "STATE", "BACKEND", "SIZE", "CONTEXT", "REQUESTS"), models)
     if requests := [(m.info.id, *row(request)) for m in loaded for request in m.running]:
         print()
-        print_table(("MODEL", "STAGE", "PROMPT", "REPLY", "TIME", "CHAT"), requests)
+        print_table(("MODEL", "STAGE", "PROMPT", "REPLY", "TIME", "CHAT"), requests, cut=["CHAT"])
 
 
 def row(request: RequestStatus) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from keepwarm.engine.state import chats
 from keepwarm.engine.state.files import open_private
 from keepwarm.engine.types.status import Session
 from keepwarm.engine.types.units import format_size
@@ -17,9 +18,11 @@ from keepwarm.server.cli.common import (
     Commands,
     add_command,
     print_table,
+    terminal_width,
 )
 from keepwarm.server.config.load import Config
 
+SHORT_ID, ROOM_FOR_IDS = 8, 120
 ID_HELP = "a session's id, or its beginning"
 
 
@@ -57,8 +60,11 @@ def show(arguments: Namespace, config: Config) -> None:
         return
     if sessions:
         heading = ("ID", "MODEL", "TOKENS", "SIZE", "LAST USED", "PINNED", "LABEL")
-        print_table(heading, map(row, sessions))
+        spare = "SIZE", "TOKENS", "PINNED", "LAST USED", "MODEL"
+        print_table(heading, map(row, sessions), spare, cut=("LABEL", "MODEL"))
         print(f"\n{config.engine.state} holds {format_size(disk.used)}.")
+        if chats.by_age(config.engine.state):
+            print("`keepwarm chat --resume ID` goes back to a chat of the terminal's.")
     else:
         print(f"There are no sessions in {config.engine.state}.")
     if saved.tokens:
@@ -77,7 +83,8 @@ def row(session: Session) -> tuple[object, ...]:
     last_used = time.strftime("%Y-%m-%d %H:%M", time.localtime(session.last_used))
     pinned = "yes" if session.pinned else "no"
     label = " ".join(session.label.split())
-    return session.id, session.model, session.tokens, size, last_used, pinned, label
+    shown = session.id[:SHORT_ID] if terminal_width() < ROOM_FOR_IDS else session.id
+    return shown, session.model, session.tokens, size, last_used, pinned, label
 
 
 def delete(arguments: Namespace, config: Config) -> None:

@@ -7,7 +7,7 @@ from tests.server.cli.terminal import Terminal
 
 @pytest.fixture
 def user(user):
-    user.env |= {"TERM": "xterm", "KEEPWARM_CONTEXT": "8192"}
+    user.env |= {"TERM": "xterm", "KEEPWARM_CONTEXT": "8192", "COLUMNS": "10000"}
     for name in "NO_COLOR", "PYTHONUNBUFFERED", "INPUTRC":
         user.env.pop(name, None)
     return user

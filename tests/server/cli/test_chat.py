@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -5,12 +6,14 @@ import subprocess
 import time
 from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
-from keepwarm import Message
-from keepwarm.engine.state import last_chat
-from keepwarm.engine.state.last_chat import LastChat
+from keepwarm import InvalidRequestError, Message
+from keepwarm.engine.state import chats
+from keepwarm.engine.state.chats import StoredChat
+from keepwarm.server.cli.commands.chat.wrapping import Wrapper
 from tests import standins
 from tests.companions import picture, seeing
 from tests.remains import SECRET, files_with
@@ -42,7 +45,7 @@ def worker_of(parent):
 
 
 def transcript(user):
-    return [message.content for message in last_chat.read(user.state).messages]
+    return [message.content for message in chats.read(user.state).messages]
 
 
 def test_the_last_chat_is_deleted_with_its_session_and_with_no_other(user, either_way):
@@ -169,7 +172,7 @@ def test_a_pipe_gets_only_the_answer(user, either_way):
     assert piped(user, b"", "PARROT-CHAT", "-c", "--system", "Be brief.", "why") == answer
     assert transcript(user) == ["Be brief.", f"{DOCUMENT}\n\nsummarise", STORY, "why", STORY]
 
-    assert (user.state / last_chat.FILE).stat().st_mode & 0o777 == 0o600
+    assert chats.read(user.state).path.stat().st_mode & 0o777 == 0o600
     assert "were not read again" in user.run("sessions")
     user.run("sessions", "delete", "--all")
     assert "no chat to continue" in user.refusal("chat", "--continue", "why")
@@ -221,37 +224,114 @@ def test_a_mistake_gets_one_line(user, data, words, message):
     assert message in errors
 
 
-def test_models_are_listed_while_a_chat_has_the_state_folder(user, terminal):
-    user.add_model("tiny-dense")
-    terminal().prompt()
-    assert [model["id"] for model in user.json("models")] == ["tiny-dense"]
+def test_other_commands_and_chats_work_beside_a_chat_and_outlive_it(user, terminal):
+    user.add_model("parrot-chat")
+    first = terminal()
+    first.prompt()
+    first.say("Hello")
+    assert [model["id"] for model in user.json("ps")] == ["parrot-chat"]
+    assert [session["label"] for session in user.json("sessions")] == ["Hello"]
+    assert httpx.get(f"{(user.state / 'address').read_text()}/v1/models").status_code == 401
+    second = terminal()
+    second.prompt()
+    second.say("A tale?")
+    first.leave()
+    assert "/v1/" not in first.before
+    assert second.say("Another?").source == "disk"
+    assert len(user.json("sessions")) == 2
+    second.leave()
+
+
+def test_any_earlier_chat_is_resumed_and_is_deleted_with_its_session(user, either_way):
+    user.add_model("parrot-chat")
+    for text in SECRET, "Something else.":
+        user.run("chat", text)
+    other, own = (session["id"] for session in user.json("sessions"))
+    user.run("chat", "--resume", own[:8], "parrot-chat", "go", "on")
+    assert transcript(user) == [SECRET, STORY, "go on", STORY]
+    assert "No chat of the terminal's" in user.refusal("chat", "--resume", "nothing")
+    user.run("sessions", "delete", own)
+    assert files_with(user.state, "walrus") == []
+    assert chats.read(user.state, other).messages[0].content == "Something else."
+
+
+def test_a_lone_chat_file_goes_on_beside_newer_ones(tmp_path):
+    fields = {"version": 1, "model": "m", "file": None, "messages": [], "sessions": {"ab": "m"}}
+    (tmp_path / "chat.json").write_text(json.dumps(fields))
+    chats.write(tmp_path, StoredChat("n", sessions={"ac": "n"}))
+    with pytest.raises(InvalidRequestError, match="Give more"):
+        chats.read(tmp_path, "a")
+    chat = chats.read(tmp_path, "ab")
+    branches = {chats.write(tmp_path, chat) for _ in range(2)}
+    assert branches < set(tmp_path.iterdir())
+    chats.delete_of(tmp_path, {"ab": None})
+    assert [chats.read(tmp_path).model, len(list(tmp_path.iterdir()))] == ["n", 1]
+
+
+def test_an_earlier_chat_does_not_long_outlive_its_sessions(tmp_path):
+    for days, session in enumerate(["last", "evicted", "stored"], 2):
+        path = chats.write(tmp_path, StoredChat("m", sessions={session: "m"}))
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    chats.expire(tmp_path, None, {"stored"})
+    assert [bool(chats.read(tmp_path, start)) for start in "les"] == [True, False, True]
+
+
+def test_lines_in_triple_quotes_a_text_file_and_a_wrapped_reply(user, either_way, terminal):
+    user.add_model("parrot-chat")
+    user.env["COLUMNS"] = "20"
+    (user.home / "calc.py").write_text("print(1 + 1)\n" * 100)
+    chat = terminal()
+    chat.prompt()
+    for line in '/set system """Be', 'brief."""', "/attach calc.py", '"""/exit', "", "  two":
+        chat.send(f"{line}\r")
+        chat.expect(r"\?2004h[.>] ")
+    turn = chat.say('"""')
+    assert "ran. ok END\r\nof the story told." in turn.shown
+    assert turn.read > 500
+    assert transcript(user) == ["Be\nbrief.", "/exit\n\n  two", STORY]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("one two three four\n", "one two\nthree four\n"),
+        ("  a\n\n\tb c d\n", "  a\n\n\tb\nc d\n"),
+        ("一二三四五六七\n", "一二三四五\n六七\n"),
+        (
+            "```\none = two + three\n```\none two three\n",
+            "```\none = two + three\n```\none two\nthree\n",
+        ),
+    ],
+)
+def test_a_reply_is_wrapped_between_words_however_it_is_cut_up(text, shown):
+    assert Wrapper(10).feed(text) == "".join(map(Wrapper(10).feed, text)) == shown
 
 
 def test_a_transcript_of_version_1_opens_and_a_damaged_one_is_missing(tmp_path):
     text = """{"version": 1, "model": "m", "file": null,
         "messages": [{"role": "assistant", "content": "Yes.", "reasoning": "Hm."}]}"""
     (tmp_path / "chat.json").write_text(text)
-    assert last_chat.read(tmp_path) == LastChat("m", None, [Message("assistant", "Yes.", "Hm.")])
+    assert chats.read(tmp_path) == StoredChat("m", None, [Message("assistant", "Yes.", "Hm.")])
     for damaged in text[:-1], text.replace('"Yes."', "1"), text.replace("assistant", "x"), "[]":
         (tmp_path / "chat.json").write_text(damaged)
-        assert last_chat.read(tmp_path) is None
+        assert chats.read(tmp_path) is None
 
 
 def test_a_long_transcript_loses_no_turn(tmp_path):
     turns = [Message(role, f"{n} " * 9000) for n in range(40) for role in ("user", "assistant")]
-    chat = LastChat("m", None, [Message("user", "a" * 2**21), *turns], {"0" * 16: "m"})
-    last_chat.write(tmp_path, chat)
-    assert last_chat.read(tmp_path) == chat
+    chat = StoredChat("m", None, [Message("user", "a" * 2**21), *turns], {"0" * 16: "m"})
+    chats.write(tmp_path, chat)
+    assert chats.read(tmp_path) == chat
 
 
 def test_a_transcript_expires_with_the_sessions(tmp_path, start_engine):
     start_engine(expire_after=600)
     state = tmp_path / "state"
-    last_chat.write(state, LastChat("m"))
-    last_chat.expire(state, 600)
-    assert last_chat.read(state)
-    os.utime(state / "chat.json", (time.time() - 700,) * 2)
-    wait_until(lambda: last_chat.read(state) is None)
+    path = chats.write(state, StoredChat("m"))
+    chats.expire(state, 600)
+    assert chats.read(state)
+    os.utime(path, (time.time() - 700,) * 2)
+    wait_until(lambda: chats.read(state) is None)
 
 
 def test_a_file_is_attached_and_stays_in_the_chat(user, either_way, terminal):

@@ -12,6 +12,7 @@ import pytest
 from tests.companions import seeing
 from tests.engine.models.files import write_gguf
 from tests.engine.models.mock_hub import MockHub
+from tests.engine.models.test_stores import add_to_ollama
 from tests.server.cli.terminal import Terminal
 from tests.server.common import STORY
 from tests.serving import wait_until
@@ -45,6 +46,38 @@ def test_a_missing_model_is_pulled_after_asking(user, either_way, hub, terminal)
     for name in "qwen3.5", REPOSITORY, f"https://huggingface.co/{REPOSITORY}", "0.8B":
         assert user.run("chat", name, "Hello") == f"{STORY}\n"
     assert len(hub.downloads) == 1
+
+
+def test_a_model_is_shown_copied_and_listed_by_its_names(user, either_way, hub):
+    user.run("pull", "qwen3.5:0.8b")
+    user.run("cp", "qwen3.5", "mine")
+    shown = user.run("show", "mine")
+    assert all(word in shown for word in (ID, "qwen3.5:0.8b, mine:latest", "qwen2", "thinking"))
+    assert "<|im_start|>" in user.run("show", "0.8B", "--template")
+    assert ("The server is at http://127.0.0.1:" in user.run("ps")) == bool(either_way)
+    user.run("chat", "mine", "A long question, " * 9)
+    user.env["COLUMNS"] = "80"
+    for command, word in ("list", "qwen3.5:0.8b"), ("sessions", "A long question"):
+        heading, row, *_ = user.run(command).splitlines()
+        assert max(len(heading), len(row)) <= 80
+        assert word in row
+    user.run("rm", "mine", "qwen3.5:0.8b", "-y")
+    assert list(user.models.iterdir()) == []
+
+
+def test_help_is_a_command(user):
+    assert user.run("help") == user.run("--help")
+    assert "--continue" in user.run("help", "run")
+
+
+def test_a_chat_offers_a_build_that_runs_in_place_of_ollamas(user, hub):
+    blob = write_gguf(user.home / "blob", "qwen35", own={"vision.block_count": 1})
+    add_to_ollama(
+        user.home / ".ollama/models", "registry.ollama.ai/library/qwen3.5/0.8b", model=blob
+    )
+    user.env["KEEPWARM_OTHER_STORES"] = "yes"
+    assert "`keepwarm pull qwen3.5:0.8b`" in user.run("models")
+    assert user.run("chat", "qwen3.5:0.8b", "Hello", "--yes") == f"{STORY}\n"
 
 
 def test_a_server_pulls_its_model_and_answers_to_each_name(user, hub):

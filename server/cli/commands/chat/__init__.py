@@ -22,7 +22,15 @@ def register(commands: Commands) -> None:
         help="a model's name or file; and a message to answer once, which follows any piped input",
     )
     parser.add_argument(
-        "-c", "--continue", dest="resume", action="store_true", help="go on with the last chat"
+        "-c",
+        "--continue",
+        dest="resume",
+        action="store_const",
+        const="",
+        help="go on with the last chat",
+    )
+    parser.add_argument(
+        "-r", "--resume", metavar="ID", help="go on with an earlier chat, by its id in `sessions`"
     )
     parser.add_argument(
         "-a",
@@ -30,7 +38,7 @@ def register(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="an image or audio for the first message",
+        help="a file for the first message: text, a PDF, an image or audio",
     )
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="most tokens in a reply")

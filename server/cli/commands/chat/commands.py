@@ -22,11 +22,11 @@ HELP = """\
 /model [NAME]      list the models, or go on with another
 /set [NAME VALUE]  show the settings, or change one, as in /set temperature 0.2
 /retry             write the last reply again
-/attach FILE       add an image or audio to the next message
+/attach FILE       add text, a PDF, an image or audio to the next message
 /new               start another chat
 /reasoning         show the last reply's reasoning
 /exit              leave, as Ctrl-D does
-Ctrl-C stops a reply. A line that ends with \\ goes on in the next.
+Ctrl-C stops a reply. Put several lines between \"\"\" and \"\"\".
 To begin a message with a slash, write two."""
 
 
@@ -73,7 +73,8 @@ def choose_model(conversation: Conversation, name: str) -> None:
 
 def set_value(conversation: Conversation, words: str) -> None:
     request = conversation.template
-    # Ollama's is /set parameter NAME VALUE.
+    # Ollama's are /set parameter NAME VALUE, /set think and /set nothink.
+    words = {"think": "thinking true", "nothink": "thinking false"}.get(words, words)
     name, written, *_ = [*re.sub(r"^parameter\s+", "", words).split(maxsplit=1), "", ""]
     name = name.lower().replace("-", "_").replace("num_predict", "max_tokens")
     written = re.sub(r'^("""|")([^"]*)\1$', r"\2", written)
@@ -111,7 +112,8 @@ COMMANDS: dict[str, Callable[[Conversation, str], None]] = {
     **dict.fromkeys(("new", "clear"), start_anew),
     "reasoning": show_reasoning,
     "attach": attach,
-    "model": choose_model,
+    **dict.fromkeys(("model", "load"), choose_model),
     "set": set_value,
+    "show": lambda conversation, _: set_value(conversation, ""),
     "retry": lambda conversation, _: conversation.retry(),
 }

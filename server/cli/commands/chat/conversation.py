@@ -8,9 +8,11 @@ from pathlib import Path
 
 from keepwarm.engine import Media, Message, Request, Settings, Started, StateError
 from keepwarm.engine.models.catalog import require_chat
-from keepwarm.engine.state.last_chat import LastChat, Turn
+from keepwarm.engine.models.naming import printable
+from keepwarm.engine.state.chats import StoredChat, Turn
 from keepwarm.server.cli.client.owner import Owner
 from keepwarm.server.cli.commands.chat import screen
+from keepwarm.server.cli.commands.chat.hosting import Hosting
 from keepwarm.server.cli.commands.chat.view import ReplyView
 from keepwarm.server.cli.common import CommandError
 from keepwarm.server.cli.naming import find_or_pull
@@ -18,10 +20,18 @@ from keepwarm.server.http import limits
 
 
 class Conversation:
-    def __init__(self, host: Owner, settings: Settings, template: Request, chat: LastChat) -> None:
-        self.host, self.chat, self.template, self._settings = host, chat, template, settings
+    def __init__(
+        self, hosting: Hosting, settings: Settings, template: Request, chat: StoredChat
+    ) -> None:
+        self.chat, self.template = chat, template
+        self._hosting, self._settings = hosting, settings
+        self._warned: set[str] = set()
         self.attached: list[str] = []  # paths, for the next message
         self._unanswered: Message | None = None
+
+    @property
+    def host(self) -> Owner:
+        return self._hosting.current()
 
     @property
     def system(self) -> str:
@@ -63,15 +73,17 @@ class Conversation:
                 reply = Message("assistant", view.content, view.reasoning)
                 self.chat, self._unanswered = replace(self.chat, messages=[*messages, reply]), None
             try:
-                if turn:
-                    turn.end(self.chat if has_come else None)
+                if turn and (path := turn.end(self.chat if has_come else None)):
+                    self.chat = replace(self.chat, path=path)
             except StateError as error:
                 screen.warn(error.message)
 
     def attach(self, name: str) -> None:
         path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises
-        kind = read_media(path).kind
-        if kind not in self.host.model(self.chat.model).modalities:
+        read_file(path)
+        kind = (mimetypes.guess_type(path)[0] or "").partition("/")[0]
+        needs_projector = kind in ("image", "audio") and path.suffix.lower() != ".svg"
+        if needs_projector and kind not in self.host.model(self.chat.model).modalities:
             raise CommandError(
                 f"{self.chat.model} cannot take any {kind}. That needs a model with a projector."
             )
@@ -80,22 +92,23 @@ class Conversation:
     def clear(self) -> None:
         self.attached, self._unanswered = [], None
         system = [message for message in self.chat.messages if message.role == "system"]
-        self.chat = replace(self.chat, messages=system, sessions={})
+        self.chat = replace(self.chat, messages=system, sessions={}, path=None)
 
     def _begin(self, started: Started, messages: list[Message]) -> Turn:
+        for warning in sorted(set(started.warnings) - self._warned):
+            self._warned.add(warning)
+            screen.status("")
+            screen.warn(warning)
         if started.session:
             sessions = {**self.chat.sessions, started.session: started.model}
             self.chat = replace(self.chat, sessions=sessions)
         return Turn(self._settings.state, replace(self.chat, messages=messages))
 
 
-def read_media(path: Path) -> Media:
-    is_audio = (mimetypes.guess_type(path)[0] or "").startswith("audio/")
+def read_file(path: Path) -> Media:
     try:
         with path.open("rb") as file:
-            return Media(
-                file.read(limits.WITH_FILES // 2 + 1), kind="audio" if is_audio else "image"
-            )
+            return Media(file.read(limits.WITH_FILES // 2 + 1), 0, "file", printable(path.name))
     except OSError as error:
         raise CommandError(f"{path} cannot be read: {error.strerror}.") from error
 
@@ -104,7 +117,7 @@ def media_of(message: Message) -> list[Media]:
     media = []
     for path in message.media:
         try:
-            media.append(read_media(Path(str(path.data))))
+            media.append(read_file(Path(str(path.data))))
         except CommandError as error:
             screen.warn(f"{error} The chat goes on without it.")
     return media

@@ -1,5 +1,6 @@
 """The interactive loop: read a line, and answer it or obey it."""
 
+import re
 import readline
 import sys
 import threading
@@ -7,18 +8,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from keepwarm.engine import ContextLengthError, EngineError, Message
+from keepwarm.server.cli.client.owner import Owner
 from keepwarm.server.cli.commands.chat import screen
 from keepwarm.server.cli.commands.chat.commands import obey
 from keepwarm.server.cli.commands.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError
 
 PROMPT, MORE = "> ", ". "
+QUOTES = '"""'
+QUOTED = re.compile(rf"\s*(/set\s+system\s+)?{QUOTES}")
 LONGEST_RECALLED = 2000  # characters; a piped document is no use at the prompt
 LONGEST_RECAP = 400
 
 
 def converse(conversation: Conversation, recalled: Sequence[Message]) -> None:
-    threading.Thread(target=load_meanwhile, args=[conversation], daemon=True).start()
+    threading.Thread(
+        target=load_meanwhile, args=[conversation.host, conversation.chat.model], daemon=True
+    ).start()
     prepare_editing(recalled)
     screen.note(f"{conversation.chat.model}. /help for help, Ctrl-D to leave.")
     recap(conversation.chat.messages)
@@ -38,9 +44,9 @@ def converse(conversation: Conversation, recalled: Sequence[Message]) -> None:
             screen.warn(str(error))
 
 
-def load_meanwhile(conversation: Conversation) -> None:
+def load_meanwhile(host: Owner, model: str) -> None:
     with suppress(EngineError, CommandError):  # the first message will report the same error
-        conversation.host.load(conversation.chat.model)
+        host.load(model)
 
 
 def prepare_editing(recalled: Sequence[Message]) -> None:
@@ -62,6 +68,12 @@ def recap(messages: Sequence[Message]) -> None:
 
 def read_message() -> str:
     lines = [read_line(PROMPT)]
+    if opening := QUOTED.match(lines[0]):
+        lines[0] = lines[0][opening.end() :]
+        while not lines[-1].rstrip().endswith(QUOTES):
+            lines.append(read_line(MORE))
+        text = "\n".join(lines).rstrip().removesuffix(QUOTES).strip("\n")
+        return (opening[1] or "/" * text.startswith("/")) + text  # it is never a command itself
     while lines[-1].endswith("\\"):
         lines[-1:] = lines[-1][:-1], read_line(MORE)
     return "\n".join(lines).strip()

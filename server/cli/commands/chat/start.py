@@ -14,13 +14,14 @@ from typing import NoReturn, cast
 
 from keepwarm.engine import Engine, NotFoundError, Request, Sampling
 from keepwarm.engine.models.catalog import is_model_file, is_path, require_chat
-from keepwarm.engine.models.naming import model_id
-from keepwarm.engine.models.references import short_names
-from keepwarm.engine.state import last_chat
-from keepwarm.engine.state.last_chat import LastChat
-from keepwarm.server.cli.client.owner import Owner, owner
+from keepwarm.engine.models.naming import model_id, plain
+from keepwarm.engine.models.references import parse_reference, short_names
+from keepwarm.engine.state import chats
+from keepwarm.engine.state.chats import StoredChat
+from keepwarm.server.cli.client.owner import Owner
 from keepwarm.server.cli.commands.chat import ENGINE_SETTINGS, screen
 from keepwarm.server.cli.commands.chat.conversation import Conversation
+from keepwarm.server.cli.commands.chat.hosting import Hosting
 from keepwarm.server.cli.common import CommandError, require_model_folders
 from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.config import options
@@ -39,20 +40,28 @@ def start(arguments: Namespace, config: Config) -> None:
     piped = None if sys.stdin.isatty() else read_piped()
     if piped and sys.stderr.isatty():  # for the question before a download
         sys.stdin = Path(os.ttyname(sys.stderr.fileno())).open(errors="replace")  # noqa: SIM115
-    last = last_chat.read(config.engine.state)
+    last = chats.read(config.engine.state, arguments.resume or "")
     if arguments.resume and not last:
+        raise CommandError(
+            f"No chat of the terminal's has the session {arguments.resume[:40]!r}. "
+            "One from the page or from another program goes on there."
+        )
+    if arguments.resume is not None and not last:
         raise CommandError("There is no chat to continue. Start one with `keepwarm chat`.")
-    resumed = last if arguments.resume else None
+    resumed = None if arguments.resume is None else last
     words = list(arguments.words)
-    if len(words) > 2:
-        raise CommandError("Put the prompt in quotes, after the model if you name one.")
     named_file = str(Path(words[0]).absolute()) if words and names_a_file(words[0]) else None
     file = named_file or (resumed.file if resumed else None)
 
     keep_the_screen_clear()
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, leave)
-    with owner(config, *filter(None, [file]), evict=True) as host:
+    with Hosting(config, [file] if file else []) as hosting:
+        host = hosting.current()
+        if len(words) > 2:
+            if not (named_file or is_model(words[0], host, config) or parse_reference(words[0])):
+                raise CommandError("Put the prompt in quotes, after the model if you name one.")
+            words[1:] = [" ".join(words[1:])]
         warn_of_unused_flags(host, arguments)
         name = resumed.model if resumed else None
         if words and (
@@ -64,8 +73,8 @@ def start(arguments: Namespace, config: Config) -> None:
             name = words.pop(0)
         model = find_model(host, name, named_file, config, arguments.yes)
         own_file = file if file and model_id(Path(file).name) == model else None
-        chat = replace(resumed or LastChat(model), model=model, file=own_file)
-        conversation = Conversation(host, config.engine, template, chat)
+        chat = replace(resumed or StoredChat(model), model=model, file=own_file)
+        conversation = Conversation(hosting, config.engine, template, chat)
         if arguments.system is not None:
             conversation.system = as_text(arguments.system)
         for attached in arguments.attach:
@@ -115,9 +124,9 @@ def names_a_file(word: str) -> bool:
 
 def is_model(word: str, host: Owner, config: Config) -> bool:
     """Told from the listing: to ask for the word itself would put a prompt in a server's log."""
-    names = [*config.engine.aliases, *(model.info.id for model in host.models())]
-    names += [*short_names(), *(name.removesuffix(":latest") for name in names)]
-    return word.casefold() in map(str.casefold, names)
+    infos = [model.info for model in host.models()]
+    names = [name for info in infos for name in (info.id, info.short_name, *info.copies) if name]
+    return plain(word) in map(plain, [*names, *config.engine.aliases, *short_names()])
 
 
 def looks_like_model(word: str, has_context: bool) -> bool:
@@ -147,7 +156,8 @@ def warn_of_unused_flags(host: Owner, arguments: Namespace) -> None:
 
 def keep_the_screen_clear() -> None:
     """Loading has the status line, and an error arrives as an exception too."""
-    logging.getLogger("keepwarm.models").setLevel(logging.ERROR)
+    for name in "keepwarm.models", "keepwarm.server":  # the second logs other commands' requests
+        logging.getLogger(name).setLevel(logging.ERROR)
     logging.getLogger("keepwarm.engine").addFilter(lambda line: line.levelno == logging.WARNING)
 
 

@@ -1,5 +1,6 @@
 """A reply as it comes: a status line until the answer, the answer, and a line of statistics."""
 
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -17,6 +18,7 @@ from keepwarm.engine import (
 )
 from keepwarm.server.cli.client.owner import Owner
 from keepwarm.server.cli.commands.chat import screen
+from keepwarm.server.cli.commands.chat.wrapping import Wrapper
 from keepwarm.server.cli.common import CommandError
 
 GLANCE_EVERY = 0.25  # seconds
@@ -30,6 +32,7 @@ class ReplyView:
         self._asked_at, self._first_token_at = time.monotonic(), 0.0
         self._finished: Finished | None = None
         self._dropped = 0
+        self._wrapper = Wrapper(screen.width()) if sys.stdout.isatty() else None
         self._loaded, self._loading_line = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:
@@ -56,7 +59,7 @@ class ReplyView:
                     self._fold()
                 self._first_token_at = self._first_token_at or time.monotonic()
                 self.content += text
-                screen.answer(text)
+                screen.answer(self._wrapper.feed(text) if self._wrapper else text)
             case Finished():
                 self._finished = event
 
@@ -65,7 +68,7 @@ class ReplyView:
         if not self.content:
             self._fold()
         elif not self.content.endswith("\n"):
-            screen.answer("\n")
+            screen.answer(self._wrapper.feed("\n") if self._wrapper else "\n")
         if self._dropped:
             screen.warn(f"The oldest {self._dropped} messages no longer fit in the context.")
         if self._finished:

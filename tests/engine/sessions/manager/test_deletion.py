@@ -15,8 +15,8 @@ from keepwarm.engine.ipc.quota import Claim, Encoded, Hold, Published, Tag, Tran
 from keepwarm.engine.sessions.format import names
 from keepwarm.engine.sessions.manager import deletion
 from keepwarm.engine.sessions.manager.records import name_of
-from keepwarm.engine.state import last_chat
-from keepwarm.engine.state.last_chat import LastChat, Turn
+from keepwarm.engine.state import chats
+from keepwarm.engine.state.chats import StoredChat, Turn
 from tests.companions import picture, seeing
 from tests.fake import Rig, id_of, opening, words
 from tests.remains import SECRET, files_with, traces_of_secret
@@ -75,7 +75,7 @@ def test_every_kind_of_file_goes(rig, tmp_path, delete):
     rig.lease.tell(Encoded(TAG, "picture", b"embeddings"))
     rig.lease.tell(Transcribed(TAG, f"chat.{A}", b"text", ""))
     rig.storage.records.put("response", b"text", A, "fake")
-    last_chat.write(tmp_path, LastChat("fake", None, [Message("user", "text")], {A: "fake"}))
+    chats.write(tmp_path, StoredChat("fake", None, [Message("user", "text")], {A: "fake"}))
     assert {"media", "transcripts", "records"} < {path.name for path in tmp_path.iterdir()}
     delete(rig)
     assert every_file(tmp_path) == []
@@ -85,7 +85,7 @@ def test_another_chats_files_stay(rig, tmp_path):
     rig.chat(opening(40, 2), session="b")
     rig.lease.tell(Encoded(Tag(B, ""), "picture", b"embeddings"))
     rig.storage.records.put("response", b"text", B, "fake")
-    last_chat.write(tmp_path, LastChat("fake", None, [Message("user", "chat a")], {B: "fake"}))
+    chats.write(tmp_path, StoredChat("fake", None, [Message("user", "chat a")], {B: "fake"}))
     before = every_file(tmp_path)
     rig.chat(opening(40, 1), session="a")
     rig.sessions.delete(A)
@@ -159,7 +159,7 @@ def test_files_that_name_no_session_are_known_by_their_first_words(start_engine,
 @pytest.mark.parametrize("way", ["one", "a model's", "all"])
 def test_texts_that_were_on_their_way_are_not_stored(rig, tmp_path, way):
     rig.chat(opening(40, 1), session="a")
-    chat = LastChat("fake", None, [Message("user", "text")], {A: "fake"})
+    chat = StoredChat("fake", None, [Message("user", "text")], {A: "fake"})
     chain, turn = rig.storage.records.chain(), Turn(tmp_path, chat)
     WAYS[way](rig)
     rig.lease.tell(Encoded(TAG, "picture", b"embeddings"))
@@ -169,7 +169,7 @@ def test_texts_that_were_on_their_way_are_not_stored(rig, tmp_path, way):
     rig.drain()
     rig.chat(opening(40, 1), session="a")
     assert {Path(name).suffix for name in every_file(tmp_path)} == {".seg", ".json"}
-    assert last_chat.read(tmp_path) is None
+    assert chats.read(tmp_path) is None
 
 
 def test_a_late_notice_does_not_bring_back_the_label(rig, tmp_path):

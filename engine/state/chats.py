@@ -1,15 +1,16 @@
-"""The text of the terminal's last chat. Its KV is a session like any other.
+"""The text of the terminal's chats, a file for each. Their KV is a session like any other.
 
 Text is tiny beside its KV, so it is written without the storage manager and beside any engine.
-The engine deletes it with any of its sessions.
+The engine deletes a chat with any of its sessions.
 """
 
 import json
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from keepwarm.engine.state.files import (
@@ -19,20 +20,22 @@ from keepwarm.engine.state.files import (
     write_atomically,
 )
 from keepwarm.engine.state.lock import writer_has_ended
-from keepwarm.engine.types.errors import StateError
+from keepwarm.engine.types.errors import InvalidRequestError, StateError
 from keepwarm.engine.types.request import Media, Message
 
-FILE = "chat.json"
+PATTERN = "chat*.json"
 VERSION = 1
 FIRST_WORDS = 50  # characters; fewer than a label keeps
+GRACE = 86400  # seconds that an earlier chat outlives its sessions, which may only seem gone
 
 
 @dataclass(frozen=True)
-class LastChat:
+class StoredChat:
     model: str
     file: str | None = None  # the model's, if it was named by its path
     messages: Sequence[Message] = ()  # their media are paths: the files are too large to keep
     sessions: Mapping[str, str] = field(default_factory=dict)  # each one's model, by id
+    path: Path | None = field(default=None, compare=False)  # where it was last kept
 
     def encode(self) -> bytes:
         messages = [
@@ -61,21 +64,24 @@ def first_words(text: str) -> str:
 class Turn:
     """A reply that is being written. A deletion finds its file, and the turn is then not kept."""
 
-    def __init__(self, state: Path, chat: LastChat) -> None:
+    def __init__(self, state: Path, chat: StoredChat) -> None:
         self._state = state
-        self._path: Path | None = state / f"{FILE}{temporary_suffix(os.getpid())}"
+        self._path: Path | None = state / f"chat.json{temporary_suffix(os.getpid())}"
         first = [] if chat.sessions else [m for m in chat.messages if m.role == "user"][:1]
         try:
             write_atomically(self._path, [replace(chat, messages=first).encode()])
         except OSError:  # `write` will say so
             self._path = None
 
-    def end(self, chat: LastChat | None) -> None:
+    def end(self, chat: StoredChat | None) -> Path | None:
+        """Gives the chat's new file."""
         try:
-            if chat and not self._is_deleted():
-                write(self._state, chat)
-                if self._is_deleted():  # meanwhile
-                    (self._state / FILE).unlink(missing_ok=True)
+            if not chat or self._is_deleted():
+                return None
+            path = write(self._state, chat)
+            if self._is_deleted():  # meanwhile
+                path.unlink(missing_ok=True)
+            return path
         finally:
             if self._path:
                 self._path.unlink(missing_ok=True)
@@ -84,19 +90,42 @@ class Turn:
         return self._path is not None and not self._path.exists()
 
 
-def write(state: Path, chat: LastChat) -> None:
+def write(state: Path, chat: StoredChat) -> Path:
+    """Each turn has a new file, so two terminals that go on with one chat keep both branches."""
+    path = state / f"chat.{os.urandom(8).hex()}.json"
     try:
-        write_atomically(state / FILE, [chat.encode()])
+        write_atomically(path, [chat.encode()])
+        if chat.path:
+            chat.path.unlink(missing_ok=True)
     except OSError as error:
         raise StateError(f"The chat could not be kept in {state}: {error.strerror}.") from error
+    return path
 
 
-def read(state: Path) -> LastChat | None:
-    """A damaged file is a missing one."""
-    return parse(read_json(state / FILE))
+def read(state: Path, session: str = "") -> StoredChat | None:
+    """The last chat, or the last of those with a session whose id begins so. Damage is skipped."""
+    found, ids = None, set()
+    for _, path in by_age(state):
+        if chat := parse(read_json(path)):
+            if not session:
+                return replace(chat, path=path)
+            ids |= (own := {known for known in chat.sessions if known.startswith(session)})
+            found = found or (replace(chat, path=path) if own else None)
+    if len(ids) > 1:
+        raise InvalidRequestError(f"Several sessions' ids begin with {session!r}. Give more of it.")
+    return found
 
 
-def parse(fields: object) -> LastChat | None:
+def by_age(state: Path) -> list[tuple[float, Path]]:
+    """In seconds, the newest first."""
+    now, found = time.time(), []
+    for path in state.glob(PATTERN):
+        with suppress(FileNotFoundError):
+            found.append((now - path.stat().st_mtime, path))
+    return sorted(found)
+
+
+def parse(fields: object) -> StoredChat | None:
     with suppress(ValueError):
         match fields:
             case {
@@ -106,7 +135,7 @@ def parse(fields: object) -> LastChat | None:
                 **more,
             }:
                 if isinstance(sessions := more.get("sessions", {}), dict):
-                    return LastChat(model, file, list(map(parse_message, all_)), sessions)
+                    return StoredChat(model, file, list(map(parse_message, all_)), sessions)
     return None
 
 
@@ -119,9 +148,10 @@ def parse_message(fields: object) -> Message:
     raise ValueError("not a message")
 
 
-def files_of(state: Path) -> list[Path]:
-    """Turns that are under way come before the chat, which they may write at any moment."""
-    return [*state.glob(f"{FILE}*{TEMPORARY_SUFFIX}"), state / FILE]
+def files_of(state: Path) -> Iterator[Path]:
+    """The chats are listed only after the turns under way, which may write one at any moment."""
+    yield from state.glob(f"chat*{TEMPORARY_SUFFIX}")
+    yield from state.glob(PATTERN)
 
 
 def delete(state: Path) -> None:
@@ -136,12 +166,21 @@ def delete_of(state: Path, labels: Mapping[str, str | None], model: str | None =
         with suppress(FileNotFoundError):
             chat = parse(read_json(path, absent=FileNotFoundError))
             found |= (is_theirs := chat is not None and chat.is_among(labels, model))
-            if is_theirs or (not chat if path.name == FILE else writer_has_ended(path)):
+            if is_theirs or (not chat if path.match(PATTERN) else writer_has_ended(path)):
                 path.unlink()
     return found
 
 
-def expire(state: Path, age: float) -> None:
-    with suppress(FileNotFoundError):
-        if (state / FILE).stat().st_mtime < time.time() - age:
-            (state / FILE).unlink()
+def expire(state: Path, age: float | None, living: Collection[str] = ()) -> None:
+    """The chats that have none of the living sessions. The last chat goes only by its age."""
+    for number, (own_age, path) in enumerate(by_age(state)):
+        limit = min(age or GRACE, GRACE) if number else age
+        with suppress(FileNotFoundError):
+            if limit and own_age > limit and sessions_in(path).isdisjoint(living):
+                path.unlink()
+
+
+@lru_cache(4096)
+def sessions_in(path: Path) -> frozenset[str]:
+    chat = parse(read_json(path, absent=FileNotFoundError))
+    return frozenset(chat.sessions if chat else ())
