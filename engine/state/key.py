@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from keepwarm.engine.state.files import open_private
@@ -15,10 +16,15 @@ def new_key() -> str:
 
 def owners_key(state: Path) -> str:
     """Written at first need. The lock makes a server and a command that start together agree."""
+    with suppress(OSError):  # it may be another user's, or mounted read-only
+        if (state / FILE).stat().st_mode & 0o077:
+            (state / FILE).chmod(0o600)
+    with suppress(FileNotFoundError):
+        if key := os.fsdecode((state / FILE).read_bytes().strip()):
+            return key
     state.mkdir(0o700, parents=True, exist_ok=True)
     with open(state / FILE, "a+b", opener=open_private) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        os.fchmod(file.fileno(), 0o600)
         file.seek(0)
         if not (key := os.fsdecode(file.read().strip())):
             file.write(f"{(key := new_key())}\n".encode())

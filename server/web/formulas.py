@@ -6,11 +6,15 @@ tree is written out here, with all text escaped and only the attributes of layou
 
 import html
 import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from xml.etree.ElementTree import Element
 
 from latex2mathml.converter import convert_to_element
+from latex2mathml.walker import Node, walk
 
 LONGEST = 2000  # characters
+MOST_NODES = 4000  # \sideset draws its operator twice, so a short formula can have billions
 MACRO = re.compile(r"\\(def|newcommand|newenvironment)")  # a short one can expand without end
 ESCAPED = re.compile(r"\\.", re.DOTALL)
 # What latex2mathml would drop or draw wrongly, in words that it gets right.
@@ -39,9 +43,17 @@ def to_mathml(source: str, *, display: bool) -> str | None:
     for pattern, respelling in RESPELLINGS.items():
         source = re.sub(pattern, respelling, source)
     try:
+        if any(islice(_nodes(walk(source)), MOST_NODES, None)):
+            return None
         return _written(convert_to_element(source, display="block" if display else "inline"))
     except Exception:  # its errors have no base class, and bad input raises Python's own too
         return None
+
+
+def _nodes(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from _nodes(node.children or ())
 
 
 def _written(element: Element) -> str:

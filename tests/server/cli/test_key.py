@@ -1,3 +1,4 @@
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,6 +38,16 @@ def test_callers_that_come_together_get_one_key_even_after_a_kill_left_it_empty(
         (key,) = set(threads.map(owners_key, [tmp_path] * 8))
     assert key != owners_key(tmp_path / "other")
     assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_key_file_that_cannot_be_written_is_still_the_key(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(30, "Read-only file system")
+
+    (tmp_path / "key").write_text("sesame\n")
+    for name in "open", "chmod":  # modes would not stop root
+        monkeypatch.setattr(os, name, refuse)
+    assert owners_key(tmp_path) == "sesame"
 
 
 @pytest.mark.parametrize(("api_key", "in_link"), [("", None), ("a b&c", "a%20b%26c")])

@@ -108,6 +108,12 @@ def test_any_formula_gives_only_harmless_tags(source):
     Harmless().feed("".join(blocks(rf"\({source}\)")))
 
 
+@pytest.mark.parametrize(("depth", "is_drawn"), [(2, True), (14, False)])
+def test_a_formula_that_doubles_at_each_level_stays_text(depth, is_drawn):
+    (block,) = blocks("$$" + r"\sideset{_a}{_b}" * depth + "x$$")
+    assert ("<math" in block) == is_drawn
+
+
 @pytest.mark.parametrize(
     ("text", "wanted"),
     [
