@@ -1,5 +1,6 @@
 // Flash attention: cuts the work into tasks, and turns their partial results into the output.
 #include "attention.h"
+#include "keepwarm_kernels.h"
 
 #if KEEPWARM_SIMD
 
@@ -162,12 +163,14 @@ size_t attention_work_size(const ggml_tensor * node, int n_threads) {
 
 void attention(const Params & params, const ggml_tensor * node) {
     const Attention op(node);
-    const Layout layout(op, params.nth);
+    // The split decides the rounding, so it must not follow the count of threads that are at work.
+    const int threads = ggml_threadpool_size(params.threadpool);
+    const Layout layout(op, threads);
     float * const area = (float *) work_area(params);
 
     // Every thread works out the same plan, which is cheaper than sharing it.
     const std::vector<AttentionTask> plan = plan_tasks(op);
-    const int64_t tasks = plan.size(), splits = count_splits(plan, params.nth);
+    const int64_t tasks = plan.size(), splits = count_splits(plan, threads);
 
     for_each_task(params, tasks * splits, [&](int64_t i) {
         AttentionTask task = plan[i % tasks];

@@ -9,7 +9,10 @@
 extern "C" {
 #endif
 
-// The scratch bytes that keepwarm_compute needs for this node.
+// Defined by the patch. A graph may run on fewer threads than its pool has.
+int ggml_threadpool_size(const struct ggml_threadpool * pool);
+
+// The scratch bytes that keepwarm_compute needs for this node, in a pool of `n_threads`.
 size_t keepwarm_work_size(const struct ggml_tensor * node, int n_threads);
 
 // Called by every thread. Computes the node at `index`, perhaps with some that follow it, and

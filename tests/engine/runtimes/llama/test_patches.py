@@ -91,3 +91,10 @@ def test_sequences_that_decode_together_keep_their_cells_in_blocks(
     asked = [Request(prompt=[n, n], max_tokens=30, ignore_eos=True, cache=False) for n in (5, 6)]
     list(map(gather, [engine.stream(each) for each in asked]))
     assert re.search(r"0{20,}\.+1{20,}", capfd.readouterr().err)
+
+
+def test_every_marker_passes_the_quick_filter():
+    source = (ROOT / "vendor/llama.cpp/src/llama-vocab.cpp").read_text()
+    markers = re.findall(r't\.first == "([^"]*)"', source)
+    assert len(markers) > 50
+    assert [text for text in markers if not ("<" in text or text.startswith("["))] == []

@@ -24,14 +24,18 @@ constexpr bool VNNI = false;
 #endif
 
 template <class F> constexpr bool NARROW_SUMS = !VNNI && !F::PRECISE;
+// Whole bytes would saturate vpmaddubsw, unless the activations were coarser. So it gets the
+// weights' magnitudes, and their signs move to the activations.
+template <class F> constexpr bool MOVES_SIGNS = !VNNI && F::PRECISE;
+template <class F> constexpr bool BIASED = F::ZERO && !MOVES_SIGNS<F>;
 template <class F> constexpr int HALVES = F::HALF_SCALES ? 2 : 1;
 
 // One token's activations for one tile.
 template <class F> struct ByteInputs {
     int8_t q[ByteTile::WIDTH];
     float scale;
-    std::array<float, F::OFFSETS> sums;               // of scale * q
-    std::array<int32_t, F::ZERO ? HALVES<F> : 0> bias;  // what a lane of the dot product starts from
+    std::array<float, F::OFFSETS> sums;                   // of scale * q
+    std::array<int32_t, BIASED<F> ? HALVES<F> : 0> bias;  // what a lane of the dot product starts from
 };
 
 // The magnitude that becomes 127: the largest, or more where a 16-bit result needs the room.
@@ -41,7 +45,7 @@ template <class F> KEEPWARM_INLINE float full_scale(const __m256 * v) {
     for (int i = 0; i < 4; i++) {
         peak = max(peak, abs(v[i]));
         total += abs(v[i]);
-        if constexpr (!VNNI && F::ZERO == 128) {
+        if constexpr (NARROW_SUMS<F> && F::ZERO == 128) {
             // Against weights of up to 255, vpmaddubsw saturates unless neighbours also add up to
             // 128 at most.
             const __m256 next = _mm256_movehdup_ps(v[i]) * __m256{1, 0, 1, 0, 1, 0, 1, 0};
@@ -96,12 +100,25 @@ KEEPWARM_INLINE i32v add_pairs(Native narrow, u16v factors = u16v{} + 1) {
     return (i32v) KEEPWARM_X86(madd_epi16)(narrow, (Native) factors);
 }
 
+KEEPWARM_INLINE Native with_signs_of(Native bytes, Native signs) {
+#if KEEPWARM_AVX512
+    return (Native) ((u8v) signs > 127 ? -(u8v) bytes : (u8v) bytes);
+#else
+    return _mm256_sign_epi8(bytes, signs);
+#endif
+}
+
 template <class F> KEEPWARM_INLINE Native add_products(Native sum, u32v weights, Native inputs) {
 #if KEEPWARM_VNNI && KEEPWARM_AVX512
     return _mm512_dpbusd_epi32(sum, (Native) weights, inputs);
 #elif KEEPWARM_VNNI
     return _mm256_dpbusd_avx_epi32(sum, (Native) weights, inputs);
 #else
+    if constexpr (MOVES_SIGNS<F>) {
+        const Native values = (Native) (weights ^ 0x80808080);
+        weights = (u32v) KEEPWARM_X86(abs_epi8)(values);
+        inputs = with_signs_of(inputs, values);
+    }
     const Native pairs = KEEPWARM_X86(maddubs_epi16)((Native) weights, inputs);
     return NARROW_SUMS<F> ? (Native) ((u16v) sum + (u16v) pairs)
                           : (Native) ((i32v) sum + add_pairs(pairs));
@@ -131,9 +148,9 @@ KEEPWARM_INLINE void add_in_step(const ByteTile & tile, const ByteInputs<F> * in
         for (int s = 0; s < Tokens * HALVES<F>; s++) {
             const int t = s / HALVES<F>, half = s % HALVES<F>, i = half * STEPS + step;
             Native & dot = dots[t][half];
-            const Native before = step > 0  ? dot
-                                  : F::ZERO ? splat_word(in[t].bias.data() + half)
-                                            : Native{};
+            const Native before = step > 0    ? dot
+                                  : BIASED<F> ? splat_word(in[t].bias.data() + half)
+                                              : Native{};
             dot = add_products<F>(before, tile.q[i], splat_word(in[t].q + 4 * i));
             pin(dot);
         }
@@ -151,7 +168,7 @@ KEEPWARM_INLINE void add_in_step(const ByteTile & tile, const ByteInputs<F> * in
 template <class F>
 KEEPWARM_INLINE void add_tile(const ByteTile & tile, const ByteInputs<F> * in, int64_t tokens,
                               f32v * sums) {
-    in_steps<4 / HALVES<F>>(tokens, [&](int64_t t, auto count) KEEPWARM_INLINE_LAMBDA {
+    in_steps<LANES / 2 / HALVES<F>>(tokens, [&](int64_t t, auto count) KEEPWARM_INLINE_LAMBDA {
         add_in_step<F, count>(tile, in + t, sums + t);
     });
 }

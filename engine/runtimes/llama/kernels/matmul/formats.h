@@ -285,6 +285,15 @@ struct HalfBlock {
 };
 
 template <bool Brain> struct Halves : Format<HalfBlock, 32, FloatTile> {
+    static KEEPWARM_INLINE void split(u32v pair, f32v & low, f32v & high) {
+        if constexpr (Brain) {
+            low = (f32v) (pair << 16);
+            high = (f32v) (pair & 0xffff0000);
+        } else {
+            split_halves(pair, low, high);
+        }
+    }
+
     KEEPWARM_UNPACK {
         KEEPWARM_UNROLL
         for (int t = 0; t < 4; t++) {
@@ -293,12 +302,7 @@ template <bool Brain> struct Halves : Format<HalfBlock, 32, FloatTile> {
             load_words<4>(block->weights + 8 * t, stride, pairs);
             KEEPWARM_UNROLL
             for (int i = 0; i < 4; i++) {
-                if constexpr (Brain) {
-                    tile.weights[2 * i] = (f32v) (pairs[i] << 16);
-                    tile.weights[2 * i + 1] = (f32v) (pairs[i] & 0xffff0000);
-                } else {
-                    split_halves(pairs[i], tile.weights[2 * i], tile.weights[2 * i + 1]);
-                }
+                split(pairs[i], tile.weights[2 * i], tile.weights[2 * i + 1]);
             }
             use(tile);
         }

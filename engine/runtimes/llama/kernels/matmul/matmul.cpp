@@ -53,9 +53,9 @@ template <class F> constexpr const Kernel * ON_AMX = nullptr;
 bool uses_amx(const ggml_tensor *) { return false; }
 #endif
 
-template <class F>
+template <class F, class ForAmx = F>
 constexpr Kernel KERNEL = {F::Tile::WIDTH, F::Tile::WIDTH * F::TILES, sizeof(Inputs<F>),
-                           quantize_tiles<F>, multiply_rows<F>, ON_AMX<F>};
+                           quantize_tiles<F>, multiply_rows<F>, ON_AMX<ForAmx>};
 
 const Kernel * kernel_for(ggml_type type) {
     switch (type) {
@@ -70,15 +70,33 @@ const Kernel * kernel_for(ggml_type type) {
         case GGML_TYPE_IQ4_NL: return &KERNEL<IQ4_NL>;
         case GGML_TYPE_IQ4_XS: return &KERNEL<IQ4_XS>;
         case GGML_TYPE_MXFP4: return &KERNEL<MXFP4>;
-        // A CPU that multiplies 16-bit floats as they are does twice as many at once, in ggml.
-#ifndef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+#if KEEPWARM_AVX2
+        case GGML_TYPE_F16: return &KERNEL<Words<F16>, F16>;
+        case GGML_TYPE_BF16: return &KERNEL<Words<BF16>, BF16>;
+#else
+        case GGML_TYPE_BF16: return &KERNEL<BF16>;
+#ifndef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC  // with which ggml multiplies twice as many at once
         case GGML_TYPE_F16: return &KERNEL<F16>;
 #endif
-#if !defined(__AVX512BF16__) || KEEPWARM_AMX
-        case GGML_TYPE_BF16: return &KERNEL<BF16>;
 #endif
         default: return nullptr;
     }
+}
+
+// ggml reads 16-bit floats as they lie, so only a batch repays turning them into integers. Against
+// AVX-512's own product of BF16, none does.
+bool ggml_is_faster([[maybe_unused]] const ggml_tensor * node) {
+#if KEEPWARM_AVX2
+    const ggml_tensor * weights = node->src[0];
+#ifdef __AVX512BF16__
+    if (weights->type == GGML_TYPE_BF16) {
+        return !uses_amx(node);
+    }
+#endif
+    return !ggml_is_quantized(weights->type) && ggml_nrows(node) < MIN_WORD_TOKENS * weights->ne[2];
+#else
+    return false;
+#endif
 }
 
 // Into how many ranges of rows each group's work is cut.
@@ -186,13 +204,8 @@ bool matmul_supported(const ggml_tensor * node) {
                            ? choices->nb[0] == sizeof(int32_t)
                            : ggml_is_matrix(weights) &&
                                  ggml_get_op_params_i32(node, 1) == GGML_HINT_NONE;
-#ifdef __AVX512BF16__
-    if (weights->type == GGML_TYPE_BF16 && !matrix::uses_amx(node)) {
-        return false;
-    }
-#endif
     return plain && matmul_reads(weights) && !repacked && has_float_rows(node->src[1]) &&
-           ggml_is_contiguous(node);
+           ggml_is_contiguous(node) && !matrix::ggml_is_faster(node);
 }
 
 size_t matmul_work_size(const ggml_tensor * node, int n_threads) {

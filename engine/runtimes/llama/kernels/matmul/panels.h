@@ -1,16 +1,17 @@
 // Some rows of one matrix times a group of tokens.
 //
 // Without AMX, one loop serves every batch size: unpack a tile of weights into registers, then
-// multiply each token by it. So a token's result does not depend on the rest of its batch, and a
-// few tokens cost little more than one.
+// multiply each token by it. So a token's result here does not depend on the rest of its batch, and
+// a few tokens cost little more than one.
 #pragma once
 
 #include "kernels.h"
 
-#include "dots_float.h"
 #if KEEPWARM_AVX2
+#include "dots_words.h"
 #include "dots_x86.h"
 #else
+#include "dots_float.h"
 #include "dots_neon.h"
 #endif
 
@@ -32,7 +33,7 @@ constexpr int64_t STRIP = 64 / LANES;
 // How far ahead each row is prefetched when it is a stream of its own.
 constexpr size_t STREAM_LOOKAHEAD = 512;
 
-template <class F> constexpr bool IS_FLOAT = std::is_same_v<typename F::Tile, FloatTile>;
+template <class F> constexpr bool IS_FLOAT = !std::is_same_v<typename F::Tile, ByteTile>;
 template <class F> using Inputs = std::conditional_t<IS_FLOAT<F>, FloatInputs, ByteInputs<F>>;
 
 // Some columns of a matrix, and what a group multiplies them by.

@@ -18,6 +18,13 @@ struct ByteTile {
     i32v half_scale[2];  // for weights 0 to 15, and 16 to 31
 };
 
+struct WordTile {
+    static constexpr int WIDTH = 32;
+
+    u32v q[16];  // q[i] holds weights 2i and 2i + 1
+    f32v scale;
+};
+
 struct FloatTile {
     static constexpr int WIDTH = 8;
 
@@ -58,7 +65,7 @@ KEEPWARM_INLINE void in_steps(int64_t tokens, Step step, int64_t t = 0) {
         step(t, std::integral_constant<int, Most>{});
     }
     if constexpr (Most > 1) {
-        in_steps<Most - 1>(tokens, step, t);
+        in_steps<(Most > 4 ? Most / 2 : Most - 1)>(tokens, step, t);
     }
 }
 

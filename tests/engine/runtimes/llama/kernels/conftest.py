@@ -50,11 +50,6 @@ def build_run_op() -> list[str]:
     return [str(program), f"backends={libraries}"]
 
 
-def fills_amx(options: str) -> bool:
-    """No test's batch is near the threshold."""
-    return any(int(tokens) >= 64 for tokens in re.findall(r"tokens=(\d+)", options))
-
-
 class Kernels:
     def __init__(self, command: list[str]) -> None:
         self._command = command
@@ -66,13 +61,21 @@ class Kernels:
     def exist_for(self, graph: str, options: str = "") -> bool:
         """Whether this build should have our kernel. It is ggml that reports the features."""
         matrices = graph in ("matmul", "experts")
-        left_to_ggml = {"type=f16": "FP16_VA", "type=bf16": "AVX512_BF16"}
-        if self.has_amx and fills_amx(options):
-            del left_to_ggml["type=bf16"]
-        if matrices and self._features & {left_to_ggml.get(option) for option in options.split()}:
+        if matrices and self._leaves_to_ggml(dict(option.split("=") for option in options.split())):
             return False
         neon = {"NEON", "DOTPROD"} if matrices else {"NEON"}
         return self._features >= {"AVX2", "FMA", "F16C"} or self._features >= neon
+
+    def _leaves_to_ggml(self, options: dict[str, str]) -> bool:
+        kind = options.get("type")
+        if "NEON" in self._features:
+            return kind == "f16" and "FP16_VA" in self._features
+        tokens, planes, used, experts = (
+            int(options.get(name, 1)) for name in ("tokens", "planes", "used", "experts")
+        )
+        if kind == "bf16" and "AVX512_BF16" in self._features:
+            return not (self.has_amx and tokens >= 64)  # no test's batch is near the threshold
+        return kind in ("f16", "bf16") and tokens * planes * used < 16 * experts
 
     def ours(self, graph: str, options: str, takes: str | None = None) -> np.ndarray:
         """`takes` lists the ops that our kernels must compute. Empty: they must decline all."""

@@ -21,6 +21,7 @@
 
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
+#include "ggml-cpu.h"
 #include "ggml.h"
 
 void compute_emulated(ggml_cgraph * graph, int threads);  // in emulated_amx.cpp
@@ -309,6 +310,14 @@ int main(int argc, char ** argv) {
     const auto set_threads = (ggml_backend_set_n_threads_t) ggml_backend_reg_get_proc_address(
         registry, "ggml_backend_set_n_threads");
     set_threads(backend, number("threads", 1));
+    if (const int size = number("pool", 0)) {
+        const auto create = (decltype(&ggml_threadpool_new)) ggml_backend_reg_get_proc_address(
+            registry, "ggml_threadpool_new");
+        const auto use = (decltype(&ggml_backend_cpu_set_threadpool))
+            ggml_backend_reg_get_proc_address(registry, "ggml_backend_cpu_set_threadpool");
+        ggml_threadpool_params params = ggml_threadpool_params_default(size);
+        use(backend, create(&params));
+    }
     const auto features = (ggml_backend_get_features_t) ggml_backend_reg_get_proc_address(
         registry, "ggml_backend_get_features");
     for (const ggml_backend_feature * feature = features(registry); feature->name; feature++) {

@@ -9,6 +9,15 @@ QUANTISED_K = 0.04
 both_kernels = pytest.mark.parametrize("batch", ["tokens=2 threads=3", "tokens=71 threads=2"])
 
 
+def test_the_result_does_not_depend_on_how_many_of_a_pools_threads_work(kernels):
+    if not kernels.exist_for("attention"):
+        pytest.skip("on this CPU it is left to ggml")
+    options = "tokens=1 cells=1601 pool=4"
+    every, *fewer = (kernels.ours("attention", f"{options} threads={n}") for n in (4, 3, 1))
+    for result in fewer:
+        np.testing.assert_array_equal(result, every)
+
+
 @both_kernels
 @pytest.mark.parametrize("mask", ["causal", "window", "ring", "sequences", "bias", "blind", "none"])
 def test_masks(kernels, batch, mask):

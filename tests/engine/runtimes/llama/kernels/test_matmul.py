@@ -25,6 +25,7 @@ every_type = pytest.mark.parametrize("kind", WIDTHS)
         "rows=130 tokens=3",
         "rows=35 tokens=2 planes=2 threads=2",
         "rows=43 tokens=7",
+        "rows=43 tokens=23",
         "rows=21 tokens=131 threads=3",
         "rows=77 tokens=300 threads=2",
     ],
@@ -46,25 +47,35 @@ def test_matrix_cut_into_many_tasks(kernels):
 
 @every_type
 def test_largest_products_do_not_overflow(kernels, kind):
-    error = kernels.error("matmul", f"type={kind} width=256 rows=16 tokens=7 inputs=extreme")
+    error = kernels.error("matmul", f"type={kind} width=256 rows=16 tokens=23 inputs=extreme")
     assert error < 0.02 * COARSE.get(kind, 1)
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "f16", "bf16"])
+def test_the_precise_types_are_as_exact_as_in_ggml(kernels, kind):
+    options = f"type={kind} width=1024 rows=64 tokens=19"
+    exact = kernels.stock("matmul", f"{options} widen=1")
+    ours, stock = (run("matmul", options) - exact for run in (kernels.ours, kernels.stock))
+    assert ours.std() < 1.05 * stock.std() + 2e-4 * exact.std()
 
 
 @every_type
 def test_zero_activations_give_zero(kernels, kind):
-    assert not kernels.ours("matmul", f"type={kind} width=256 rows=16 tokens=3 inputs=zero").any()
+    assert not kernels.ours("matmul", f"type={kind} width=256 rows=16 tokens=19 inputs=zero").any()
 
 
 @every_type
 def test_result_depends_on_neither_batch_nor_threads(kernels, kind):
     options = f"type={kind} width=2816 rows=40"  # a large batch takes these columns in passes
-    if not kernels.exist_for("matmul", options):
+    small = ["tokens=1", "tokens=2", "tokens=4 threads=2", "tokens=17"]
+    large = ["tokens=64", "tokens=127 threads=3"]
+    if not kernels.exist_for("matmul", f"{options} tokens=64"):
         pytest.skip("on this CPU the type is left to ggml")
-    alone = kernels.ours("matmul", f"{options} tokens=1")
-    large = kernels.ours("matmul", f"{options} tokens=64")[:40] if kernels.has_amx else alone
-    batches = {"tokens=2": alone, "tokens=4 threads=2": alone, "tokens=127 threads=3": large}
-    for batch, expected in batches.items():
-        np.testing.assert_array_equal(kernels.ours("matmul", f"{options} {batch}")[:40], expected)
+    for batches in [small, large] if kernels.has_amx else [small + large]:
+        runs = [f"{options} {batch}" for batch in batches]
+        results = [kernels.ours("matmul", r)[:40] for r in runs if kernels.exist_for("matmul", r)]
+        for result in results[1:]:
+            np.testing.assert_array_equal(result, results[0])
 
 
 @pytest.mark.parametrize("shape", ["tokens=7 rows=35", "tokens=131 rows=21 threads=3"])
@@ -73,12 +84,13 @@ def test_rows_too_long_for_one_pass(kernels, shape):
 
 
 def test_halves_whose_rows_are_not_whole_blocks_are_left_to_ggml(kernels):
-    assert kernels.error("matmul", "type=f16 width=40 rows=16 tokens=3", takes="") < ROUNDING
+    assert kernels.error("matmul", "type=f16 width=40 rows=16 tokens=19", takes="") < ROUNDING
 
 
 @every_type
-def test_experts_of_every_type_match_stock(kernels, kind):
-    options = f"type={kind} width={WIDTHS[kind]} rows=37 experts=6 used=2 tokens=9 threads=2"
+@pytest.mark.parametrize("tokens", [9, 51])
+def test_experts_of_every_type_match_stock(kernels, kind, tokens):
+    options = f"type={kind} width={WIDTHS[kind]} rows=37 experts=6 used=2 tokens={tokens} threads=2"
     assert kernels.error("experts", options) < ROUNDING * COARSE.get(kind, 1)
 
 
