@@ -1,6 +1,8 @@
 """What a race measures. Each scenario gets a fresh server and no stored session."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -121,6 +123,23 @@ def turn(server: Server) -> Figures:
     return {
         "prefill, tokens/s": (reply.prompt - reply.cached) / reply.first,
         "decode, tokens/s": reply.rate,
+    }
+
+
+def neighbour(server: Server) -> Figures:
+    """A turn while another program keeps one core busy, and its share of the speed without."""
+    warm(server)
+    asks = ([say("user", prose(120, seed) + STORY)] for seed in range(2))
+    alone = server.chat(next(asks), 96, seed=1, **SAMPLED)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            beside = server.chat(next(asks), 96, seed=1, **SAMPLED)
+        finally:
+            busy.kill()
+    return {
+        "decode beside a busy core, tokens/s": beside.rate,
+        "decode kept, %": 100 * beside.rate / alone.rate,
+        "prefill kept, %": 100 * alone.first / beside.first,
     }
 
 
@@ -268,7 +287,7 @@ def hang_up(server: Server) -> Figures:
 def scenarios(
     long_prompt: int = LONG_PROMPT, reply_prompt: int = REPLY_PROMPT
 ) -> dict[str, Scenario]:
-    speed = short, single, crowd, turn, deep, copy, answers, greedy
+    speed = short, single, crowd, turn, neighbour, deep, copy, answers, greedy
     fixed = (*speed, resume, cold_start, repeat, wear, hang_up)
     return {
         **{scenario.__name__: scenario for scenario in fixed},

@@ -13,6 +13,7 @@ from keepwarm.engine.supervisor import backend_check
 from keepwarm.engine.supervisor.cpu_paths import CpuPaths
 from keepwarm.engine.supervisor.plan import Plan
 from keepwarm.engine.supervisor.probes import Adopt, ending, was_killed
+from keepwarm.engine.supervisor.timings import Timings
 from keepwarm.engine.types.errors import (
     EngineError,
     InsufficientMemoryError,
@@ -48,10 +49,13 @@ class Placement:
     state: Path
     _crashed: dict[str, str] = field(default_factory=dict)  # why, by backend
     _crashed_paths: dict[CpuPath, str] = field(default_factory=dict)
+    _planned: str = ""  # the load with which those paths crashed
     _deaths: dict[str, list[Death]] = field(default_factory=dict)  # by load, since it last worked
 
     def attempts(self, plan: Plan, adopt: Adopt) -> Iterator[Load]:
         """The loads to try in turn until one succeeds, each with its backends filled in."""
+        if self._planned != (planned := identity(plan.load)):
+            self._planned, self._crashed_paths = planned, {}
         while True:  # until a round in which no CPU path has crashed
             cpu, known = None, len(self._crashed_paths)
             if self.info.format == "gguf":
@@ -119,10 +123,19 @@ class Placement:
                 if plan.on_cpu.refusal:
                     raise plan.on_cpu.refusal
                 load = replace(plan.on_cpu.load, cpu=cpu)
+            if backend == "cpu" and cpu:
+                load = self._timed(load, adopt)
             if prefill and prefill != backend and usable(prefill):
                 yield on(backend, prefill)
             prefill = None
             yield on(backend)
+
+    def _timed(self, load: Load, adopt: Adopt) -> Load:
+        timings = Timings(self.state, self.info)
+        timings.complete(load, adopt)
+        if (timed := timings.applied(load)) == load:
+            return load
+        return replace(timed, cpu=CpuPaths(self.state).choose(timed, self._crashed_paths, adopt))
 
     def _skip(self, backend: str, why: str) -> None:
         log.warning("%s is set aside for %s: %s", backend, self.info.id, why)

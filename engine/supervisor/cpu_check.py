@@ -1,10 +1,11 @@
-"""Try a CPU library in a process of its own. It loads no model, so it is quick."""
+"""Try a CPU library in a process of its own. It needs no llama.cpp, so it is quick."""
 
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from keepwarm.engine.hardware.libraries import backend_libraries, ggml_library, library_folder
+from keepwarm.engine.hardware.threads import Threads
 from keepwarm.engine.ipc.messages import CpuPath
 from keepwarm.engine.supervisor import probes
 from keepwarm.engine.supervisor.probes import Adopt, KilledError
@@ -47,6 +48,12 @@ def objection(
         raise
     except WorkerError as error:
         return str(error)
+
+
+def timing(path: CpuPath, model: Path, threads: Threads, adopt: Adopt) -> list[float]:
+    """Products a second in prefill and in decode, and the cores that it had. Or nothing."""
+    numbers = " ".join(map(str, [threads.count, *threads.cores]))
+    return [*map(float, call("kw_print_timing", path, adopt, str(model), numbers).split())]
 
 
 def call(function: str, path: CpuPath, adopt: Adopt, *arguments: str) -> str:

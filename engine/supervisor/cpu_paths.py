@@ -95,6 +95,7 @@ def weight_types(load: Load) -> list[int]:
 def nothing_works(model: str, faults: Faults) -> WorkerError:
     cause = next((f"{path}: {why}" for path, why in faults.items()), "None of it suits this CPU.")
     return WorkerError(
-        f"None of this build's CPU code can run {model} here. {cause} Try another model, or build "
-        "keepwarm on this machine with CMAKE_ARGS=-DKEEPWARM_PORTABLE=ON or another compiler."
+        f"None of this build's CPU code can run {model} here. {cause} Download it again, or try "
+        "another model. If none runs, build keepwarm on this machine with another compiler or with "
+        "CMAKE_ARGS=-DKEEPWARM_PORTABLE=ON."
     )

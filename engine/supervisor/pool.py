@@ -23,6 +23,7 @@ from keepwarm.engine.supervisor.draft_model import with_draft_model
 from keepwarm.engine.supervisor.plan import Plan, make_plan, memory_budget, require_possible
 from keepwarm.engine.supervisor.process import WorkerProcess
 from keepwarm.engine.supervisor.stream import Inbox
+from keepwarm.engine.supervisor.timings import Timings
 from keepwarm.engine.supervisor.tuned import delete_heads, recall
 from keepwarm.engine.types.errors import (
     BusyError,
@@ -158,7 +159,8 @@ class Pool:
         allowed, before = host.allowed_cores(), self._allowed_cores
         self._allowed_cores = allowed
         for resident in self._active().values() if allowed != before else ():
-            load = self.plan(resident.info).load
+            timings = Timings(self._settings.state, resident.info)
+            load = timings.applied(self.plan(resident.info).load)
             resident.worker.rethread(*map(pinned, [load.decode_threads, load.prefill_threads]))
 
     def rest(self, is_resting: bool) -> None:

@@ -182,7 +182,11 @@ class WorkerProcess:
                 return
             self.load = load
             self._status = replace(
-                self._status, state="weights", context=load.context, parallel=load.parallel
+                self._status,
+                state="weights",
+                context=load.context,
+                parallel=load.parallel,
+                threads=load.decode_threads.count,
             )
             status, complaint = self._run()
             if self._stopping or not (status or complaint):

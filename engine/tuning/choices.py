@@ -3,12 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import attrgetter
 
-from keepwarm.engine.hardware import threads
 from keepwarm.engine.models.footprint import BATCH
+from keepwarm.engine.supervisor.search import Search, fastest_threads
 from keepwarm.engine.supervisor.tuned import KERNELS, LOSSY_KV_TYPES, Choice
-from keepwarm.engine.tuning.search import Search
 from keepwarm.engine.types.errors import EngineError
 from keepwarm.engine.types.settings import ModelSettings, named_backend
 from keepwarm.engine.worker.scheduler.policy.pacing import ALONE, LONG
@@ -58,7 +56,7 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
         others = {label: replace(best, kernels=name) for name, label in KERNELS.items()}
         best = vary("CPU kernels", "automatic", others)
     if on_cpu and not own.threads:
-        best = tune_threads(search, best)
+        best = fastest_threads(search, best)
     if own.flash_attention is None and own.kv_type not in LOSSY_KV_TYPES:
         best = vary("flash attention", "automatic", {"off": replace(best, flash_attention=False)})
     if not own.batch:
@@ -71,19 +69,6 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
         lossy = {kv: replace(best, kv_type=kv, flash_attention=None) for kv in LOSSY_KV_TYPES}
         best = vary("KV type", "f16", {str(kv): choice for kv, choice in lossy.items()})
     return best
-
-
-def tune_threads(search: Search, base: Choice) -> Choice:
-    """The phases do not affect each other, so one trial serves both comparisons."""
-    candidates = {str(threads.usual()): base} | {
-        str(other): replace(base, decode_threads=other, prefill_threads=other)
-        for other in threads.alternatives()
-    }
-    if len(candidates) == 1:
-        return base
-    prefill = search.compare("prefill threads", candidates, attrgetter("prefill"))
-    decode = search.compare("decode threads", candidates, attrgetter("decode"))
-    return replace(prefill, decode_threads=decode.decode_threads)
 
 
 def changes_steps(batch: int, step: float) -> bool:

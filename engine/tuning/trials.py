@@ -6,8 +6,8 @@ from keepwarm.engine.ipc.probe_tasks import MeasureRates
 from keepwarm.engine.supervisor import backend_check, probes
 from keepwarm.engine.supervisor.cpu_paths import CpuPaths
 from keepwarm.engine.supervisor.plan import make_plan, require_possible
+from keepwarm.engine.supervisor.search import Speed
 from keepwarm.engine.supervisor.tuned import Choice
-from keepwarm.engine.tuning.search import Speed
 from keepwarm.engine.types.errors import ModelError
 from keepwarm.engine.types.model_info import ModelInfo
 from keepwarm.engine.types.settings import Settings

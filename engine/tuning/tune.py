@@ -5,9 +5,9 @@ from functools import partial
 
 from keepwarm.engine.hardware.libraries import accelerators, default_backends
 from keepwarm.engine.supervisor import tuned
+from keepwarm.engine.supervisor.search import Comparison, Search
 from keepwarm.engine.tuning.choices import choose
 from keepwarm.engine.tuning.conditions import check_conditions
-from keepwarm.engine.tuning.search import Comparison, Search
 from keepwarm.engine.tuning.trials import measure
 from keepwarm.engine.types.errors import ModelError
 from keepwarm.engine.types.model_info import ModelInfo

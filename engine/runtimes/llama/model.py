@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
@@ -99,6 +100,12 @@ def entry_table(entries: Sequence[BatchEntry]) -> "ctypes.Array[ctypes.c_int32]"
     return (ctypes.c_int32 * (5 * len(rows)))(*chain.from_iterable(rows))
 
 
+def decoded_tokens(entries: Sequence[BatchEntry]) -> int:
+    """None in a step that prefills."""
+    is_decoding = all(entry.outputs == len(entry.tokens) for entry in entries)
+    return sum(entry.outputs for entry in entries) if is_decoding else 0
+
+
 class Context:
     def __init__(
         self, model: Model, load: Load, pools: Pools | None = None, **choices: Any
@@ -116,20 +123,23 @@ class Context:
         bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))
         self.batch = checked(llama.llama_batch_ext_init(self.handle))
         self.shortlists = False  # the GPU picks the highest logits, where those are enough
+        self.counts_threads = False  # its decode steps are timed, to choose how many compute
         self._listed = 0
         self._adapters = model.adapters
         self._scales: Scales = ()
 
     def step(self, entries: Sequence[BatchEntry]) -> bool:
-        done = self.launch(entries)
+        began, done = time.perf_counter(), self.launch(entries)
         if not self.runs_ahead or any(entry.outputs for entry in entries):
             llama.llama_synchronize(self.handle)
+        if done and self.counts_threads and (tokens := decoded_tokens(entries)):
+            self.pools.decoding.observe(tokens, time.perf_counter() - began)
         self.pools.free_retired(self.handle)
         return done
 
     def launch(self, entries: Sequence[BatchEntry]) -> bool:
-        decoding = all(entry.outputs == len(entry.tokens) for entry in entries)
-        self.pools.attach(self.handle, decoding)
+        tokens = decoded_tokens(entries)
+        self.pools.attach(self.handle, bool(tokens), tokens)
         if self.shortlists and (wanted := [e.shortlist for e in entries if e.outputs]):
             # Few lengths, as each has its own graph.
             self._listed = min(wanted) and max(SHORTEST_LIST, 1 << (max(wanted) - 1).bit_length())

@@ -1,6 +1,7 @@
 """Runs of steps, which the bridge takes without Python."""
 
 import ctypes
+import time
 from collections.abc import Sequence
 from typing import cast
 
@@ -37,12 +38,17 @@ class LlamaRun:
     def advance(self, launches: int, seconds: float) -> tuple[list[Sampled], int]:
         context, count = self._context, len(self._samplers)
         launched = ctypes.c_int(min(launches, MOST_STEPS))
-        work = self._entries, self._handles, count, context.pools.decode_threads, seconds
+        pools, began = context.pools, time.perf_counter()
+        if context.counts_threads:
+            pools.attach(context.handle, True, count)
+        work = self._entries, self._handles, count, pools.decoding.for_step(count), seconds
         steps = checked(
             bridge.kw_run(
                 context.handle, context.batch, *work, ctypes.byref(launched), self._tokens
             )
         )
+        if context.counts_threads:
+            pools.decoding.observe(count, time.perf_counter() - began, launched.value)
         self.is_in_flight = launched.value == steps
         columns = (self._tokens[row : steps * count : count] for row in range(count))
         sampled = [

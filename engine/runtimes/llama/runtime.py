@@ -40,6 +40,7 @@ class LlamaRuntime:
         is_whole = not load.settings.prefill_backend
         can_shortlist = bridge.kw_can_shortlist(self._context.handle, LONGEST_LIST)
         self._context.shortlists = is_whole and can_shortlist
+        self._context.counts_threads = self.backend == "cpu"
         self._contexts, self._step = [self._context], self._context.step
         self._preparer = Preparer(model, load, self._context.logits, model.adapters)
         self.reads_clock, vocabulary = self._preparer.reads_clock, self._preparer.vocabulary

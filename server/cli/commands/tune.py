@@ -9,7 +9,7 @@ from keepwarm.server.cli.common import Commands, add_command, print_table
 from keepwarm.server.config.load import Config
 
 if TYPE_CHECKING:
-    from keepwarm.engine.tuning.search import Comparison
+    from keepwarm.engine.supervisor.search import Comparison
 
 
 def register(commands: Commands) -> None:

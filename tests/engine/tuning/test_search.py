@@ -8,9 +8,9 @@ import pytest
 from keepwarm import ModelSettings, WorkerError
 from keepwarm.engine.hardware import threads
 from keepwarm.engine.hardware.threads import Threads
+from keepwarm.engine.supervisor.search import Search, Speed
 from keepwarm.engine.supervisor.tuned import Choice
 from keepwarm.engine.tuning.choices import choose
-from keepwarm.engine.tuning.search import Search, Speed
 
 FEW, MANY = Threads(2, (6, 7)), Threads(8)
 CPU = Choice(backend="cpu")

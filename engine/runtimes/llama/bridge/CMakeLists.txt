@@ -24,7 +24,7 @@ target_link_options(keepwarm PRIVATE
     $<IF:$<PLATFORM_ID:Darwin>,-Wl$<COMMA>-dead_strip,-Wl$<COMMA>--gc-sections$<COMMA>--no-undefined>)
 
 # Without llama.cpp itself, so that it loads in a moment.
-add_library(keepwarm-cpu-check MODULE cpu_check.cpp)
+add_library(keepwarm-cpu-check MODULE cpu_check.cpp cpu_timing.cpp)
 target_compile_features(keepwarm-cpu-check PRIVATE cxx_std_17)
 target_link_libraries(keepwarm-cpu-check PRIVATE ggml ${CMAKE_DL_LIBS})
 install(TARGETS keepwarm-cpu-check LIBRARY DESTINATION ${NATIVE_DIR}/lib COMPONENT keepwarm)

@@ -1,9 +1,7 @@
 // Runs a CPU library's operations on small inputs, and compares them with plain arithmetic. It is a
 // library of its own, which engine/supervisor/cpu_check.py calls in a process that may crash.
 #include "bridge.h"
-
-#include "ggml-alloc.h"
-#include "ggml-backend.h"
+#include "cpu_library.h"
 
 #include <dlfcn.h>
 
@@ -15,7 +13,6 @@
 #include <numeric>
 #include <random>
 #include <sstream>
-#include <stdexcept>
 #include <vector>
 
 namespace {
@@ -69,15 +66,9 @@ struct Run {
     }
 };
 
-// Nothing is freed, as the process ends with the check.
-class Check {
+class Check : CpuLibrary {
   public:
-    Check(ggml_backend_reg_t library, int threads) :
-        library(library),
-        device(ggml_backend_reg_dev_get(library, 0)),
-        backend(ggml_backend_dev_init(device, nullptr)) {
-        function<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(backend, threads);
-    }
+    Check(const char * library, int threads) : CpuLibrary(library, threads) {}
 
     // With more experts than one, each token takes one of them.
     void matrices(ggml_type type, int64_t experts) {
@@ -156,33 +147,10 @@ class Check {
     }
 
   private:
-    template <typename Function> Function function(const char * name) {
-        return reinterpret_cast<Function>(ggml_backend_reg_get_proc_address(library, name));
-    }
-
     // After a crash, this is the last line of stderr.
     void begin(const std::string & name) {
         step = name;
         std::fprintf(stderr, "It was computing %s.\n", name.c_str());
-    }
-
-    // As llama.cpp chooses: the first repacked layout that the operation accepts, or else none.
-    ggml_backend_buffer_type_t layout_for(ggml_tensor * weights, const ggml_tensor * node) {
-        const auto layouts = function<ggml_backend_dev_get_extra_bufts_t>("ggml_backend_dev_get_extra_bufts");
-        for (auto * layout = layouts(device); *layout; layout++) {
-            weights->buffer     = ggml_backend_buft_alloc_buffer(*layout, 0);
-            const bool accepted = ggml_backend_dev_supports_op(device, node);
-            weights->buffer     = nullptr;
-            if (accepted) {
-                return *layout;
-            }
-        }
-        return ggml_backend_dev_buffer_type(device);
-    }
-
-    void allocate(ggml_tensor * tensor, ggml_backend_buffer_type_t layout) {
-        auto * buffer = ggml_backend_buft_alloc_buffer(layout, ggml_backend_buft_get_alloc_size(layout, tensor));
-        ggml_backend_tensor_alloc(buffer, tensor, ggml_backend_buffer_get_base(buffer));
     }
 
     // From a few runs in random order, as quantising is slow.
@@ -238,10 +206,6 @@ class Check {
         }
     }
 
-    ggml_backend_reg_t              library;
-    ggml_backend_dev_t              device;
-    ggml_backend_t                  backend;
-    ggml_context *                  context = ggml_init({ 4 << 20, nullptr, true });
     std::map<ggml_tensor *, Floats> values;
     std::string                     step;
 };
@@ -257,12 +221,7 @@ KW_API void kw_print_score(const char * path) {
 
 // Prints what is wrong with a library, or nothing. `weight_types` has ggml's numbers, between spaces.
 KW_API void kw_print_objection(const char * path, const char * threads, const char * weight_types) try {
-    ggml_log_set([](ggml_log_level, const char *, void *) {}, nullptr);  // it would hide the step's name
-    const auto library = ggml_backend_load(path);
-    if (!library) {
-        throw std::runtime_error("It cannot be loaded.");
-    }
-    Check              check(library, std::stoi(threads));
+    Check              check(path, std::stoi(threads));
     std::istringstream numbers(weight_types);
     for (int number; numbers >> number;) {
         const auto type = ggml_type(number);

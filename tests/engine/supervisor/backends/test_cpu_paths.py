@@ -2,18 +2,23 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 from unittest.mock import Mock
 
 import psutil
 import pytest
 
-from keepwarm import ModelError, Request, Sampling, WorkerError
+from keepwarm import ModelError, ModelSettings, Request, Sampling, Settings, WorkerError
 from keepwarm.engine.hardware import host
 from keepwarm.engine.ipc.messages import CpuPath
+from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.tensor_types import TENSOR_TYPES
 from keepwarm.engine.supervisor import cpu_check, cpu_paths, probe_cache
+from keepwarm.engine.supervisor.backend_selection import Death, Placement
 from keepwarm.engine.supervisor.cpu_paths import KERNELS, CpuPaths
+from keepwarm.engine.supervisor.plan import make_plan
+from keepwarm.engine.supervisor.tuned import Choice
 from tests.real_models import minilm, smollm2
 from tests.standins import standin
 
@@ -182,3 +187,16 @@ def test_a_load_that_died_twice_waits_for_a_change(start_engine, set_cpu_fault, 
         engine.generate(SAY)
     shutil.copy(standin("tiny-dense"), model)
     assert engine.generate(SAY).finished.reason == "length"
+
+
+def test_paths_that_crashed_with_one_load_are_tried_with_another(tmp_path):
+    info = describe((standin("tiny-dense"),))
+    placement = Placement(info, tmp_path)
+
+    def attempts(context):
+        settings = Settings(state=tmp_path, defaults=ModelSettings(backend="cpu", context=context))
+        return placement.attempts(make_plan(info, settings, Choice()), lambda _: None)
+
+    with pytest.raises(WorkerError, match="None of this build's CPU code"):
+        [placement.died(load, Death(-signal.SIGSEGV, "warm-up")) for load in attempts(512)]
+    assert next(attempts(256)).cpu.kernels == "default"

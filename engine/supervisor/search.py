@@ -5,10 +5,12 @@ every one of several rounds clearly, each round a pair of trials side by side.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
+from keepwarm.engine.hardware import threads
 from keepwarm.engine.supervisor.tuned import Choice
 from keepwarm.engine.types.errors import EngineError
 
@@ -18,7 +20,7 @@ PROMPT_TOKENS, REPLY_TOKENS = 300, 100  # of the turn by which both phases are w
 
 
 class Speed(NamedTuple):
-    """In tokens a second."""
+    """In tokens a second, or in anything proportional."""
 
     prefill: float
     decode: float
@@ -109,3 +111,16 @@ class Search:
 
     def speed(self, choice: Choice) -> Speed | None:
         return self._records[choice].speed if choice in self._records else None
+
+
+def fastest_threads(search: Search, base: Choice) -> Choice:
+    """The phases do not affect each other, so one trial serves both comparisons."""
+    candidates = {str(threads.usual()): base} | {
+        str(other): replace(base, decode_threads=other, prefill_threads=other)
+        for other in threads.alternatives()
+    }
+    if len(candidates) == 1:
+        return base
+    prefill = search.compare("prefill threads", candidates, attrgetter("prefill"))
+    decode = search.compare("decode threads", candidates, attrgetter("decode"))
+    return replace(prefill, decode_threads=decode.decode_threads)
