@@ -49,7 +49,8 @@ def content_of(message: Message) -> str | list[dict[str, Any]]:
 
 def events_of(lines: Iterable[str]) -> Iterator[Event]:
     chunks = (json.loads(line[6:]) for line in lines if line.startswith("data: {"))
-    dropped, session, started, reason, warnings = 0, None, False, None, []
+    dropped, session, started, reason = 0, None, False, None
+    warnings: list[str] = []
     for chunk in chunks:
         dropped = chunk.get("dropped_messages", dropped)
         warnings = chunk.get("warnings", warnings)
