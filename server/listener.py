@@ -53,7 +53,7 @@ class Listener:
     def is_answering(self) -> bool:
         return bool(self._server and self._server.server_state.tasks)
 
-    def start(self, engine: "Engine", key: str, on_exit: Callable[[], None]) -> None:
+    def start(self, engine: "Engine", key: str, on_exit: Callable[[], object]) -> None:
         """Off the main thread uvicorn leaves signals alone, so the caller orders the shutdown."""
 
         def serve() -> None:

@@ -1,11 +1,14 @@
 """What a router relies on: readiness, draining, and responses that any replica can continue."""
 
+import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
 import openai
+import psutil
 import pytest
 
 from keepwarm.server.http.traffic import Traffic
@@ -51,3 +54,12 @@ def test_sigterm_finishes_a_response_which_another_replica_then_continues(tmp_pa
         assert "keepwarm_shared_up 1.0" in metrics
         assert "keepwarm_shared_fetched_bytes" not in metrics
         assert "keepwarm_shared_fetched_bytes" in other.as_owner().get("/metrics").text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux signals a thread by its id")
+def test_sigterm_stops_the_server_whichever_thread_it_reaches():
+    with serve(standin("tiny-dense"), args=["--threads", "1"]) as server:
+        httpx.get(f"{server.url}/health", trust_env=False).raise_for_status()
+        _, other, *_ = psutil.Process(server.process.pid).threads()
+        os.kill(other.id, signal.SIGTERM)
+        assert server.process.wait(60) == 0

@@ -1,13 +1,14 @@
 """A server's life: its checks, its start, its greeting and its end."""
 
 import logging
+import os
 import signal
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
-from queue import SimpleQueue
+from select import select
 
 from keepwarm.engine import Engine
 from keepwarm.engine.models.catalog import Catalog, check_files, check_models, is_path
@@ -44,23 +45,26 @@ def serve(arguments: Namespace, config: Config) -> None:
         settings = with_aliases(config.engine, catalog.model(first).info.id, aliases)
         config = replace(config, engine=settings)
 
-    stop: SimpleQueue[int | None] = SimpleQueue()  # unlike an Event, safe inside a signal handler
+    # A signal may reach any thread, and then only this pipe wakes the main one.
+    stop, stopper = os.pipe()
+    os.set_blocking(stopper, False)
+    signal.set_wakeup_fd(stopper)
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda caught, _: stop.put(caught))
+        signal.signal(number, lambda *_: None)
     with (
         Engine(*named, settings=config.engine) as engine,
         advertised(config.engine.state, listener.address),
     ):
         engine.preload()
         key = key_to_serve(config)
-        listener.start(engine, key, on_exit=lambda: stop.put(None))
+        listener.start(engine, key, on_exit=lambda: os.write(stopper, b"\0"))
         models = engine.models()
         print(greeting(listener.address, key, models, config), flush=True)
         warn_of_strays(config.engine, models)
-        cause = stop.get()
+        (cause,) = os.read(stop, 1)
         log.info("Stopping")
         if cause == signal.SIGTERM:
-            listener.drain(is_urgent=lambda: not stop.empty())
+            listener.drain(is_urgent=lambda: bool(select([stop], [], [], 0)[0]))
     # The engine closes first: that ends each open stream with an error that its client can read.
     listener.stop()
     if listener.failure:
