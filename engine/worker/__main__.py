@@ -78,6 +78,7 @@ class Worker:
         self._load, self._up = load, up
         self._sending = threading.Lock()
         self._submitting = threading.Lock()  # A deletion must not overtake the job that named it.
+        self._preparing = PreparingThreads()
         self._asks: SimpleQueue[tuple[RequestHandle, Work[object]]] = SimpleQueue()
         self._handles: WeakValueDictionary[int, RequestHandle] = WeakValueDictionary()
         self._claims: dict[str, Future[Granted]] = {}
@@ -167,7 +168,7 @@ class Worker:
             runtime = self._open_runtime(digest.result)
         weights.confirm_loaded()
         store = Store(load.sessions, runtime.kv_cache, self)
-        preprocessor = Preprocessor(runtime, load, store)
+        preprocessor = Preprocessor(runtime, load, store, self._preparing.aside)
         self._forget_text = preprocessor.chats.transcripts.forget
         self._hear = store.inquiries.hear
         store.writer.why_stale = weights.why_stale
@@ -244,10 +245,9 @@ class Worker:
         loop.run()
 
     def _serve(self, take: Take) -> NoReturn:
-        threads = PreparingThreads()
         while True:
             handle, work = self._asks.get()
-            threads.start(work, partial(self._take, take, handle, work))
+            self._preparing.start(work, partial(self._take, take, handle, work))
 
     def _take(self, take: Take, handle: RequestHandle, work: Work[object]) -> None:
         try:

@@ -1,7 +1,8 @@
 """The threads on which requests are rendered and tokenised, beside the model's steps."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
 from keepwarm.engine.ipc.messages import Generate, Work
@@ -26,3 +27,12 @@ class PreparingThreads:
                 prepare()
 
         threading.Thread(target=run, daemon=True).start()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For one of these threads that only waits: another has its place meanwhile."""
+        self._places.release()
+        try:
+            yield
+        finally:
+            self._places.acquire()

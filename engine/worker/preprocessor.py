@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -27,9 +28,15 @@ BILLING_HEADER = re.compile(r"\A\s*x-anthropic-billing-header:(?: *[\w.-]+=[^;\n
 
 
 class Preprocessor:
-    def __init__(self, runtime: Runtime, load: Load, store: Store) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        load: Load,
+        store: Store,
+        aside: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
         self._runtime, self._load, self._settings, self._store = runtime, load, load.settings, store
-        self._fingerprint = runtime.kv_cache.spec.fingerprint
+        self._fingerprint, self._aside = runtime.kv_cache.spec.fingerprint, aside
         self.chats = Chats(runtime, store)
 
     def job(self, handle: RequestHandle, request: Request) -> Job:
@@ -39,7 +46,8 @@ class Preprocessor:
         now, conversation = int(time.time()), Conversation()
         inquiries, inquiry = self._store.inquiries, None
         if session and self._load.is_shared:
-            inquiry = inquiries.begin(handle.id, request, session)
+            with self._aside():
+                inquiry = inquiries.begin(handle.id, request, session)
         if session and request.messages:
             prompt, session, conversation = self.chats.prepare(request, session, now)
         else:

@@ -36,6 +36,7 @@ class Inquiry:
     quota: Quota
     look: Look
     patience: float  # the seconds that it may still lose
+    all_open: "WeakValueDictionary[int, Inquiry]"
     expected: int = 0  # tokens that were stored here when its last turn was served
     opening: int = 0  # tokens of its system prompt
     is_asked: bool = False
@@ -54,6 +55,12 @@ class Inquiry:
             self.is_asked = True
             self.quota.tell(self.look)
 
+    def give_up(self) -> None:
+        """It has waited in vain, and so have the requests in the queue behind it."""
+        for reference in self.all_open.valuerefs():
+            if other := reference():
+                other.patience = 0
+
 
 class Inquiries:
     """For any thread."""
@@ -70,13 +77,15 @@ class Inquiries:
         A chat that stays on this machine asks nothing.
         """
         look = Look(number, session.id, turn_keys(request, self._folder.name))
-        inquiry = self._open[number] = Inquiry(number, self._quota, look, PATIENCE)
+        inquiry = self._open[number] = Inquiry(number, self._quota, look, PATIENCE, self._open)
         served = next(filter(None, map(self._served.get, look.keys)), None)
         if served and os.access(metadata_path(self._folder, served[0]), os.F_OK):
             _, inquiry.expected, inquiry.opening = served
         else:
             began = time.monotonic()
             inquiry.ask()
+            if look.keys[0] in self._served:  # Its choices take turns, and the first has waited.
+                inquiry.patience = 0
             inquiry.answered.wait(inquiry.patience)
             inquiry.patience -= time.monotonic() - began
         return inquiry

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
@@ -25,6 +26,7 @@ AT_ONCE = 6  # requests for one task
 ONE_PAGE = 1000  # keys
 MOST_DAMAGED = 1000
 READING = "reading"
+READ_AGAIN = 60.0  # seconds after which a failed read is forgotten, as none may follow for long
 
 
 def open_objects(place: str) -> Objects:
@@ -77,6 +79,7 @@ class Link:
         self.objects = objects
         self.troubles: dict[str, str] = {}  # by the activity whose last attempt failed
         self.errors = self.uploaded = self.fetched = 0
+        self._failed_at = 0.0
         self.damaged: deque[str] = deque(maxlen=MOST_DAMAGED)  # keys, to be written again
 
     def keys(self, folder: str, most: int | None = None) -> list[str]:
@@ -121,7 +124,7 @@ class Link:
                 "The shared store failed while %s: %s. Chats go on, and it is tried again.",
                 *(activity, cause),
             )
-        self.troubles[activity] = str(cause)
+        self.troubles[activity], self._failed_at = str(cause), time.monotonic()
 
     @contextmanager
     def attempt(self, activity: str) -> Iterator[None]:
@@ -134,7 +137,8 @@ class Link:
             log.exception("A fault in keepwarm's use of the shared store:")
             self.report(activity, error)
         else:
-            if self.troubles.pop(activity, None) is not None:
-                self.troubles.pop(READING, None)  # which nothing may try again for long
-                if not self.troubles:
-                    log.info("The shared store works again.")
+            was_troubled = bool(self.troubles)
+            if self.troubles.pop(activity, None) or time.monotonic() > self._failed_at + READ_AGAIN:
+                self.troubles.pop(READING, None)
+            if was_troubled and not self.troubles:
+                log.info("The shared store works again.")

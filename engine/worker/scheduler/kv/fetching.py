@@ -59,6 +59,8 @@ class Fetching:
         if self.end is not None and position >= self.end:
             self.close()
         is_ahead = self._waited < self._inquiry.patience + gained
+        if self.is_waiting and not (is_ahead or self.arrived or self.is_over):
+            self._inquiry.give_up()
         self.is_waiting = not self.is_over and (is_ahead or bool(self._inquiry.news))
         self._asked_at = now
         if self.is_waiting:

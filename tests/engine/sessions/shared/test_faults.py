@@ -6,6 +6,7 @@ import errno
 import json
 import logging
 import os
+import threading
 import zlib
 
 import pytest
@@ -13,8 +14,9 @@ import pytest
 from keepwarm import Engine, Settings, StateError
 from keepwarm.engine.sessions.cache import shared
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
-from keepwarm.engine.sessions.shared import deletions
+from keepwarm.engine.sessions.shared import deletions, link
 from keepwarm.engine.sessions.shared.layout import Manifest
+from keepwarm.engine.worker.preparing import AT_ONCE, PreparingThreads
 from tests.engine.sessions.shared.replica import Chat, files_in
 from tests.serving import wait_until
 
@@ -47,6 +49,56 @@ def test_a_prefill_meets_a_slow_fetch_and_is_restored_from_there(kind, replica, 
     chat.hear(kind, asked)
     assert asked.statistics.cache_source == "shared"
     assert fresh.tokens_decoded() < 50
+
+
+def test_requests_in_a_queue_do_not_each_wait_for_a_store_that_hangs(replica):
+    home, chats = replica(), [Chat(name) for name in "abc"]
+    for chat in chats:
+        home.say(chat, 60)
+    release = (fresh := replica(parallel=1)).link.hold("get", "/rows/")
+    asked = [fresh.begin(chat.ask(10)) for chat in chats]
+    first, *behind = fresh.store.inquiries._open.values()
+    while not fresh.link.requests["get"] > len(chats):
+        fresh.scheduler.turn()
+    first.patience = 0
+    fresh.scheduler.turn()
+    assert [each.patience for each in behind] == [0, 0]
+    fresh.drain()
+    release.set()
+    for chat, own in zip(chats, asked, strict=True):
+        chat.hear("dense", own)
+
+
+def test_only_the_first_choice_of_a_request_waits_for_its_lookup(replica):
+    fresh, chat = replica(), Chat("a").ask(10)
+    fresh.begin(chat)
+    release = fresh.link.hold("under", "")
+    fresh.begin(chat)
+    assert not fresh.store.inquiries._open[max(fresh.asked)].found
+    release.set()
+
+
+def test_threads_that_wait_for_lookups_leave_their_places_to_others():
+    threads, together = PreparingThreads(), threading.Barrier(2 * AT_ONCE + 1, timeout=60)
+
+    def look_up():
+        with threads.aside():
+            together.wait()
+
+    for work in [object() for _ in range(2 * AT_ONCE)]:
+        threads.start(work, look_up)
+    together.wait()
+
+
+def test_a_failed_read_is_forgotten_though_no_other_follows(replica, monkeypatch):
+    (home := replica()).link.is_down = True
+    assert home.records.get("1") is None
+    home.link.is_down = False
+    home.sync()
+    assert not home.tier.usage().is_up
+    monkeypatch.setattr(link, "READ_AGAIN", -1)
+    home.sync()
+    assert home.tier.usage().is_up
 
 
 def test_an_outage_is_logged_once_shown_and_caught_up_with(replica, caplog):
