@@ -28,6 +28,7 @@ from keepwarm.engine.models.stamps import stamp
 from keepwarm.engine.models.starter import defaults_for
 from keepwarm.engine.models.template import template_source
 from keepwarm.engine.sessions.format.migration import migrate
+from keepwarm.engine.sessions.format.names import LEDGER
 from keepwarm.engine.sessions.manager import archive
 from keepwarm.engine.sessions.manager.sessions import Sessions
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
@@ -78,11 +79,16 @@ class Engine:
         self._ownership = lock.Ownership(settings.state)
         migrate(settings.state / SESSIONS)
         self._storage = StorageManager(settings.state, settings.max_disk, self._ownership.require)
+        self._sessions = Sessions(self._storage)
         if settings.shared_store:
             limits = settings.max_shared, settings.expire_after
             self._shared = tier.SharedTier(objects, self._storage, *limits)
             self._shared.start()
-        self._sessions = self._shared.sessions if self._shared else Sessions(self._storage)
+            self._sessions = self._shared.sessions
+        elif (settings.state / LEDGER).exists():
+            from keepwarm.engine.sessions.shared.detached import DetachedSessions
+
+            self._sessions = DetachedSessions(self._storage)
         self._pool = Pool(settings, self._storage)
         self.records = (self._shared or self._storage).records
         self.downloads = Downloads(settings.models, lambda: memory_budget(settings))

@@ -16,6 +16,7 @@ ROOT = "0" * 16  # the parent of a segment that starts at position 0
 SESSION_SUFFIX = ".json"
 FINGERPRINT = re.compile("[0-9a-f]{32}")
 
+LEDGER = "shared.json"  # in a state folder that has had a shared store
 ID, NUMBER = "([0-9a-f]{16})", "(0|[1-9][0-9]{0,8})"
 SEGMENT_NAME = re.compile(rf"{ID}-{ID}-{NUMBER}-{NUMBER}-{NUMBER}-{ID}(?:-{ID})?(?:-{ID})?\.seg")
 CHECKPOINT_NAME = re.compile(rf"{ID}-{NUMBER}\.ckpt")

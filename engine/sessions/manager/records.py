@@ -7,19 +7,21 @@ record that it has text from.
 
 import gzip
 import json
+import re
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from weakref import WeakSet
 
 import xxhash
 
+from keepwarm.engine.sessions.format.names import ID
 from keepwarm.engine.sessions.manager.capped_folder import CappedFolder, Manager
 from keepwarm.engine.state.chats import first_words
 from keepwarm.engine.types.errors import StateError
@@ -37,6 +39,29 @@ class Chain:
 
     marks: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
+
+
+class Lineage(NamedTuple):
+    """Of a record."""
+
+    own: str  # its session
+    sessions: set[str]  # all that it has text from
+    stored_at: float
+
+
+def earlier_sessions(lineages: Collection[Lineage], doomed: set[str], pinned: set[str]) -> set[str]:
+    """Those that their chats went through, as before a change of instructions or of model.
+
+    One stays if it is pinned or another chat goes on from it, in a third session or in itself.
+    """
+    own = [each for each in lineages if not doomed.isdisjoint(each.sessions)]
+    others = [each for each in lineages if doomed.isdisjoint(each.sessions)]
+    chat = {session for each in own for session in each.sessions}
+    left_at = min((each.stored_at for each in own), default=0)
+    kept = pinned | {e.own for e in others if e.stored_at > left_at or e.own not in chat}
+    while more := {s for each in others if each.own in kept for s in each.sessions} - kept:
+        kept |= more
+    return chat - doomed - kept
 
 
 class Records:
@@ -91,6 +116,16 @@ class Records:
             self.folder.remove(lambda path: path.name in doomed)
             self._tell_chains(doomed)
         return sessions
+
+    def lineages(self) -> dict[str, Lineage]:
+        """By name. In format 1 a record names only its parent, which is older, so comes first."""
+        found: dict[str, Lineage] = {}
+        for path, marks in self._read_marks().items():
+            sessions = {mark for mark in marks if re.fullmatch(ID, mark)}
+            sessions = sessions.union(*(found[mark].sessions for mark in marks if mark in found))
+            with suppress(FileNotFoundError):
+                found[path.name] = Lineage(marks[0], sessions, path.stat().st_mtime)
+        return found
 
     def clear(self) -> None:
         with self._storage.transaction():

@@ -10,7 +10,7 @@ from keepwarm.engine.sessions.format.metadata import SessionMetadata, metadata_p
 from keepwarm.engine.sessions.format.names import ID
 from keepwarm.engine.sessions.manager import deletion
 from keepwarm.engine.sessions.manager.folder import SessionFolder
-from keepwarm.engine.sessions.manager.records import label_mark, model_mark
+from keepwarm.engine.sessions.manager.records import earlier_sessions, label_mark, model_mark
 from keepwarm.engine.sessions.manager.storage import StorageManager
 from keepwarm.engine.state import chats, files
 from keepwarm.engine.types.errors import InvalidRequestError, NotFoundError
@@ -136,7 +136,14 @@ class Sessions:
         return expired
 
     def _delete(self, sessions: set[str], model: str | None = None) -> bool:
-        return self.erase(sessions, model).had_any
+        lineages = self._storage.records.lineages().values()
+        earlier = earlier_sessions(lineages, sessions, self._pinned())
+        return self.erase(sessions | earlier, model).had_any
+
+    def _pinned(self) -> set[str]:
+        with self._storage.transaction():
+            folders = self._storage.folders()
+            return {s for f in folders for s, known in f.index.metadata.items() if known.pinned}
 
     def erase(
         self, sessions: set[str], model: str | None = None, *, only_known: bool = False

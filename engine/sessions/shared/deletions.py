@@ -43,6 +43,11 @@ class Deletions:
             self._link.report(LISTENING, "it does not answer")
         return not (asked_at and (has_failed or is_silent))
 
+    @property
+    def is_current(self) -> bool:
+        """Until it is, nothing goes up: the state folder could have a deleted chat."""
+        return self.is_answering and bool(self._heard_at)
+
     def everywhere(self, subjects: set[str], delete_here: Callable[[], set[str]]) -> bool:
         """`delete_here` gives the sessions that went with them. Whether the store may have had any.
 
@@ -50,7 +55,7 @@ class Deletions:
         """
         removed = self._removed
         with self._ledger.deleting(subjects):
-            self._owe(subjects | delete_here())
+            self._ledger.owe(subjects | delete_here())
         if self.is_answering:
             with self._link.attempt(LISTENING):
                 in_background(self.exchange).result(LONGEST_WAIT)
@@ -74,8 +79,8 @@ class Deletions:
 
     def sweep(self, cap: int, expire_after: float | None) -> None:
         self.exchange(whole=True)
-        if self._remove_dead(listing := self._list({""})):
-            listing = self._list({""})
+        if self._remove_dead(listing := listed(self._link, {""})):
+            listing = listed(self._link, {""})
         oldest = time.time() - expire_after if expire_after else 0
         self._link.objects.delete(sweep.evicted(listing, cap, oldest, time.time()))
 
@@ -85,11 +90,11 @@ class Deletions:
             f"{SESSIONS if is_session(s) else RECORDS}/{s}/" if is_single(s) else ""
             for s in subjects
         }
-        listing = self._list({""} if "" in folders else folders)
+        listing = listed(self._link, {""} if "" in folders else folders)
         if "" not in folders:
             dead = filter(self._ledger.is_dead, listing.homes)
             behind = sweep.folders_behind(item for home in dead for item in listing.items(home))
-            listing = self._list(folders | behind) if behind else listing
+            listing = listed(self._link, folders | behind) if behind else listing
         self._remove_dead(listing)
 
     def _hear(self, whole: bool) -> None:
@@ -121,11 +126,11 @@ class Deletions:
         for model in sessions.models():
             if (subject := layout.subject_of(model)) in subjects:
                 own = sessions.of_model(model)
-                self._owe(sessions.erase(own, model).sessions - own)
+                self._ledger.owe(sessions.erase(own, model).sessions - own)
                 had.add(subject)
         if named := set(filter(is_session, subjects)):
             erased = sessions.erase(named, only_known=True).sessions
-            self._owe(erased - named)
+            self._ledger.owe(erased - named)
             had |= erased & named
         return had
 
@@ -140,23 +145,19 @@ class Deletions:
                 ledger.unpublished = ledger.unpublished[len(subjects) :]
             self._unpurged.update(subjects)
 
-    def _owe(self, subjects: set[str]) -> None:
-        if subjects:
-            with self._ledger.changing():
-                self._ledger.unpublished = [*self._ledger.unpublished, *subjects]
-
     def _remove_dead(self, listing: Listing) -> bool:
         keys, chained = sweep.deleted(listing, self._ledger.is_dead, self._ledger.applied)
         if chained:
             with self._ledger.deleting(chained):
-                self._owe(chained | self._sessions.erase(chained, only_known=True).sessions)
+                self._ledger.owe(chained | self._sessions.erase(chained, only_known=True).sessions)
         self._link.objects.delete(keys)
         self._removed += len(keys)
         return bool(keys)
 
-    def _list(self, folders: set[str]) -> Listing:
-        listings = in_parallel(lambda folder: list(self._link.objects.under(folder)), folders)
-        return Listing(each for listing in listings for each in listing)
+
+def listed(link: Link, folders: set[str]) -> Listing:
+    listings = in_parallel(lambda folder: list(link.objects.under(folder)), folders)
+    return Listing(each for listing in listings for each in listing)
 
 
 def is_session(subject: str) -> bool:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from keepwarm.engine.sessions.format.names import LEDGER
 from keepwarm.engine.sessions.shared.layout import EVERYTHING, Home, subject_of
 from keepwarm.engine.state.files import read_json, write_json
 
-FILE, VERSION = "shared.json", 1
+VERSION = 1
 
 
 def now() -> int:
@@ -21,7 +22,7 @@ class Ledger:
     """A deletion's *subject* is a session, a model, a record, or everything."""
 
     def __init__(self, state: Path) -> None:
-        self._path, self._lock = state / FILE, threading.RLock()
+        self._path, self._lock = state / LEDGER, threading.RLock()
         self._is_closed = False
         # If the file is damaged, every deletion is applied again, and all else goes up again.
         self.joined = 0 if self._path.exists() else now()
@@ -56,6 +57,15 @@ class Ledger:
 
     def is_deleted(self, record: str) -> bool:
         return self._is_doomed(record) or record in self.applied
+
+    def owe(self, subjects: set[str]) -> None:
+        if subjects:
+            with self.changing():
+                self.unpublished = [*self.unpublished, *subjects]
+
+    def owe_pin(self, session: str, pinned: bool) -> None:
+        with self.changing():
+            self.pins = self.pins | {session: pinned}
 
     @contextmanager
     def deleting(self, subjects: set[str]) -> Iterator[None]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
+from keepwarm.engine.sessions.manager.records import Lineage
 from keepwarm.engine.sessions.shared.layout import (
     MARK,
     OPENINGS,
@@ -35,6 +36,19 @@ class Listing:
 
     def items(self, home: Home) -> list[Item]:
         return list(filter(None, (Item.of(each.key) for each in self.homes[home])))
+
+    def is_pinned(self, home: Home) -> bool:
+        return any(each.key == home.folder + PINNED for each in self.homes[home])
+
+    def lineages(self) -> dict[str, Lineage]:
+        """Of the records that the homes know of. One of a home that is not listed has no `own`."""
+        found: dict[str, Lineage] = {}
+        for each in (each for own in self.homes.values() for each in own):
+            if (item := Item.of(each.key)) and item.kind == RECORDS:
+                own, sessions, _ = found.get(item.key, ("", set[str](), 0))
+                own = own if item.rest == MARK else item.home.session
+                found[item.key] = Lineage(own, sessions | {item.home.session}, each.modified)
+        return found
 
     def with_dependents(self, keys: set[str]) -> set[str]:
         """These keys of homes and pointers, the other of each pair, and openings left unused."""
@@ -68,8 +82,7 @@ def evicted(listing: Listing, cap: int, oldest: float, now: float) -> set[str]:
     """Whole sessions, the longest unused first. An opening counts for its last user."""
 
     def rank(home: Home) -> tuple[bool, float]:
-        own = listing.homes[home]
-        return any(each.key == home.folder + PINNED for each in own), max(o.modified for o in own)
+        return listing.is_pinned(home), max(each.modified for each in listing.homes[home])
 
     keys, used, counted = strays(listing, now), 0, set[str]()
     for (is_pinned, last_used), home in sorted(((rank(h), h) for h in listing.homes), reverse=True):

@@ -76,7 +76,7 @@ class SharedTier:
         for wake in self._to_talk, self._to_upload, self._to_sweep:
             wake.set()
         if self._deletions.is_answering:
-            wait([in_background(self.talk), in_background(self.upload)], TIME_TO_FINISH)
+            wait([in_background(self._finish)], TIME_TO_FINISH)
         self._note_progress()
         self._ledger.close()
 
@@ -100,16 +100,20 @@ class SharedTier:
     def talk(self) -> None:
         """The small things, which must not wait behind rows."""
         with self._talking:
-            if self.records.outbox or self._ledger.pins:
-                with self._link.attempt("writing a response or a pin"):
-                    self.records.outbox.send()
-                    self.sessions.publish_pins()
+            self._send_small_things()  # first, as another replica may be waiting for a response
             with self._link.attempt(LISTENING):
                 self._deletions.exchange()
+            self._send_small_things()
+
+    def _send_small_things(self) -> None:
+        if self._deletions.is_current and (self.records.outbox or self._ledger.pins):
+            with self._link.attempt("writing a response or a pin"):
+                self.records.outbox.send()
+                self.sessions.publish_pins()
 
     def upload(self) -> None:
         with self._uploading:
-            if self._deletions.is_answering:
+            if self._deletions.is_current:
                 with self._link.attempt("writing"):
                     if not (self._knows_backlog or self._is_closing):
                         self._find_backlog()
@@ -122,6 +126,10 @@ class SharedTier:
         with self._link.attempt("applying its cap and expiry"):
             self._deletions.sweep(self._cap, self._expire_after)
         self._note_progress()
+
+    def _finish(self) -> None:
+        self.talk()
+        self.upload()
 
     def _repeat(self, task: Callable[[], None], wake: threading.Event, seconds: float) -> None:
         while True:

@@ -1,6 +1,7 @@
 """After a deletion, no file in the state folder holds the chat."""
 
 import json
+import os
 import threading
 import time
 import zlib
@@ -111,9 +112,50 @@ def test_responses_that_were_chained_from_it_go_with_their_sessions(rig, tmp_pat
         records.get(parent, chain := records.chain())
         records.put(key, b"text", session, "fake", chain)
     records.delete("2")
+    rig.sessions.pin(C, True)
     rig.sessions.delete(A)
     assert [records.get(key) for key in ("base", "1", "3")] == [b"shared", None, None]
     assert rig.labels() == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("chain", "pinned", "left"),
+    [
+        ("c cb ba", "", ""),
+        ("c cc cb ba", "", ""),  # a reply that was asked for again
+        ("c cb ba cd", "", "cd"),
+        ("c cd cb ba", "", "cd"),
+        ("c cb ba bb", "", "bc"),  # a was a question on the side
+        ("c cb ba", "b", "bc"),
+    ],
+)
+def test_a_chains_earlier_sessions_go_unless_another_chat_needs_them(
+    chain, pinned, left, rig, tmp_path
+):
+    """In a chain, cb is a response in session b that goes on from the first one in c."""
+    records, first = rig.storage.records, {}
+    for seed, session in enumerate(set(chain) - {" "}):
+        rig.chat(opening(40, seed), session=session)
+    for second, (*parent, session) in enumerate(chain.split()):
+        read = records.chain()
+        assert all(records.get(first[each], read) for each in parent)
+        records.put(key := str(second), b"walrus", id_of(session), "fake", read)
+        os.utime(records.folder.path / name_of(key), (second, second))
+        first.setdefault(session, key)
+    for session in pinned:
+        rig.sessions.pin(id_of(session), True)
+    rig.sessions.delete(A)
+    assert sorted(rig.labels()) == list(left)
+    assert [s for s in sorted(first) if records.get(first[s])] == list(left)
+    assert bool(every_file(tmp_path)) == bool(left)
+
+
+def test_a_chain_in_format_1_goes_from_its_end_too(tmp_path):
+    for second, (key, session, parent) in enumerate([("1", C, None), ("2", B, "1"), ("3", A, "2")]):
+        store_in_format_1(tmp_path, key, session, parent)
+        os.utime(tmp_path / "records" / name_of(key), (second, second))
+    Rig("dense", tmp_path).sessions.delete(A)
+    assert every_file(tmp_path) == []
 
 
 def test_a_chain_that_is_still_in_use_does_not_expire_with_its_first_session(rig):

@@ -2,13 +2,15 @@
 
 import copy
 import random
+import shutil
 import threading
 from unittest import mock
 
 import pytest
 
-from keepwarm import NotFoundError, StateError
+from keepwarm import Engine, NotFoundError, Settings, StateError
 from keepwarm.engine.sessions.shared import deletions
+from keepwarm.engine.sessions.shared.tier import SharedTier
 from tests.engine.sessions.shared.replica import Chat, files_in
 from tests.fake import Rig, id_of, opening
 from tests.remains import files_with
@@ -174,6 +176,60 @@ def test_responses_go_with_any_session_that_they_have_text_from(replica, store, 
     with pytest.raises(StateError):
         third.records.put("4", b"walrus", "", "fake", under_way)
     assert replica().records.get("other") == b"kept"
+
+
+@pytest.mark.parametrize("need", ["", "a fork", "a pin"])
+def test_a_chains_earlier_session_goes_unless_any_replica_needs_it(need, replica, tmp_path):
+    first, second, third = replica(), replica(), replica()
+    first.say(began := Chat("c"))
+    first.records.put("1", b"walrus 1", began.id, "fake")
+    first.sync()
+    chained(second, "2", "1", id_of("a"))
+    if need == "a fork":
+        chained(third, "3", "1", id_of("b"))
+    elif need == "a pin":
+        third.sessions.pin(began.id, True)
+        third.sync()
+    (second if need else replica()).sessions.delete(id_of("a"))
+    for each in first, second, third:
+        each.sync()
+    assert not files_with(tmp_path, "walrus 2")
+    assert bool(files_with(tmp_path, "walrus", began.secret[:8])) == bool(need)
+    assert first.labels() == ["c"] * bool(need)
+
+
+def test_one_that_comes_back_uploads_nothing_before_it_has_heard(delete, replica, store):
+    cut_off, chat = replica(), Chat("a")
+    cut_off.say(chat)
+    cut_off.link.is_down = True
+    cut_off.say(chat, sync=False)
+    cut_off.records.put("resp", b"walrus", chat.id, "fake")
+    cut_off.sync()
+    delete(replica())
+    cut_off.link.is_down, cut_off.link.written = False, []
+    with mock.patch.object(SharedTier, "talk"):
+        (restarted := replica(state=shutil.copytree(cut_off.state, store.parent / "copy"))).sync()
+    cut_off.sync()
+    assert cut_off.link.written + restarted.link.written == []
+
+
+@pytest.mark.parametrize("way", ["one", "a model's", "all"])
+def test_what_a_command_does_without_the_store_reaches_it_later(way, replica, store, tmp_path):
+    home, other, chat = replica(), replica(), Chat("a")
+    home.say(chat)
+    home.records.put("resp", b"walrus", chat.id, "fake")
+    home.sync()
+    other.say(Chat("b"))
+    with Engine(settings=Settings(state=home.state, models=[])) as engine:
+        engine.pin_session(chat.id)
+    replica(state=home.state)
+    assert files_in(store, "pinned")
+    with Engine(settings=Settings(state=home.state, models=[])) as engine:
+        WAYS[way](engine._sessions)
+    replica(state=home.state)
+    other.sync()
+    assert not files_with(tmp_path, chat.secret[:8], "walrus")
+    assert other.labels() == ["b"]
 
 
 def test_a_response_is_deleted_from_any_replica_and_a_wrong_id_leaves_nothing(replica, store):
