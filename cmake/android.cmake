@@ -6,3 +6,8 @@ if(ANDROID)
         set(CMAKE_EXECUTABLE_RUNTIME_${language}_FLAG "-Wl,-rpath,")
     endforeach()
 endif()
+
+if(ANDROID AND CMAKE_CROSSCOMPILING)
+    set(GGML_VULKAN_SHADERS_GEN_TOOLCHAIN ${CMAKE_CURRENT_LIST_DIR}/host.cmake
+        CACHE FILEPATH "For the program that generates the shaders")
+endif()

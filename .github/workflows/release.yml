@@ -46,16 +46,12 @@ jobs:
         with:
           python-version: "3.11"
       # manylinux's own Vulkan headers are too old.
-      - name: Get the Vulkan toolchain
-        if: runner.os == 'Linux'
+      - if: runner.os == 'Linux'
         uses: mamba-org/setup-micromamba@v2
         with:
-          micromamba-root-path: ${{ runner.temp }}/conda
-          environment-name: vulkan
           init-shell: none
-          create-args: >-
-            --channel conda-forge
-            shaderc spirv-tools>=2026.3 libvulkan-headers libvulkan-loader spirv-headers
+      - if: runner.os == 'Linux'
+        run: scripts/release/vulkan-sdk.sh "$RUNNER_TEMP/vulkan"
       - name: Build
         run: pipx run 'cibuildwheel==4.*' --output-dir dist
         env:
@@ -65,7 +61,7 @@ jobs:
           CIBW_CONFIG_SETTINGS: cmake.define.KEEPWARM_PORTABLE=ON
           # The build's container has this machine's files under /host.
           CIBW_ENVIRONMENT_LINUX: >-
-            VULKAN_SDK=/host${{ runner.temp }}/conda/envs/vulkan
+            VULKAN_SDK=/host${{ runner.temp }}/vulkan
             CMAKE_PREFIX_PATH=$VULKAN_SDK
             CMAKE_ARGS=-DGGML_VULKAN=ON
           # The loader comes with the user's driver. Without one, keepwarm runs on the CPU.
@@ -111,13 +107,10 @@ jobs:
         with:
           python-version: "3.14"
       # The NDK has no C++ headers for Vulkan.
-      - name: Get the Vulkan toolchain
-        uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v2
         with:
-          micromamba-root-path: ${{ runner.temp }}/conda
-          environment-name: vulkan
           init-shell: none
-          create-args: --channel conda-forge shaderc spirv-tools>=2026.3 libvulkan-headers spirv-headers
+      - run: scripts/release/vulkan-sdk.sh "$RUNNER_TEMP/vulkan"
       - name: Build keepwarm
         run: |
           pip install 'cibuildwheel==4.*' scikit-build-core patch-ng
@@ -127,7 +120,7 @@ jobs:
           CIBW_CONFIG_SETTINGS: cmake.define.KEEPWARM_PORTABLE=ON
           # Only from level 28 does the NDK's stub of the loader have Vulkan 1.1's functions.
           CIBW_ENVIRONMENT: >-
-            VULKAN_SDK=${{ runner.temp }}/conda/envs/vulkan
+            VULKAN_SDK=${{ runner.temp }}/vulkan
             STUBS=$ANDROID_NDK_LATEST_HOME/toolchains/llvm/prebuilt/linux-x86_64/sysroot/usr/lib/${{ matrix.target }}/28
             CMAKE_ARGS="-DGGML_VULKAN=ON -DVulkan_INCLUDE_DIR=$VULKAN_SDK/include -DVulkan_LIBRARY=$STUBS/libvulkan.so"
           CIBW_REPAIR_WHEEL_COMMAND: auditwheel repair --exclude libvulkan.so --ldpaths {ldpaths} -w {dest_dir} {wheel}
