@@ -116,11 +116,12 @@ KEPT = {
     "GGML_VK_VISIBLE_DEVICES": "1",
     "VK_DRIVER_FILES": "/a driver.json",
     "CUDA_VISIBLE_DEVICES": "",
+    "MESA_VK_DEVICE_SELECT": "1002:73bf!",
 }
 
 
 def test_systemds_unit_has_no_secret_and_its_server_gets_them_all(linux):
-    linux.env |= KEPT
+    linux.env |= KEPT | {"GGML_É": "no shell exports this"}
     assert "sesame" not in service(linux, "install") + (linux.home / UNIT).read_text()
     variables = (linux.home / UNIT).with_suffix(".env")
     assert variables.stat().st_mode & 0o077 == 0
@@ -128,6 +129,21 @@ def test_systemds_unit_has_no_secret_and_its_server_gets_them_all(linux):
     assert {f"{name}={value}" for name, value in KEPT.items()} < set(seen.decode().splitlines())
     service(linux, "remove")
     assert not variables.exists()
+
+
+@pytest.mark.parametrize("value", ["pasted\x1b[201~", "from Windows\r"])
+def test_launchd_gets_a_value_that_xml_cannot_hold(mac, value):
+    mac.env["HF_TOKEN"] = value
+    service(mac, "install")
+    assert agent(mac)["EnvironmentVariables"]["HF_TOKEN"] == value
+
+
+def test_launchd_refuses_what_is_not_text_and_shows_no_secret(mac):
+    mac.env["HF_TOKEN"] = os.fsdecode(b"sesame\xff")
+    said = service(mac, "install", status=1)
+    assert "UTF-8" in said
+    assert "sesame" not in said
+    assert not (mac.home / AGENT).exists()
 
 
 def test_it_keeps_the_flags_and_only_the_variables_that_the_server_depends_on(mac):

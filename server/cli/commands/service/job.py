@@ -19,8 +19,8 @@ from keepwarm.server.config.load import load_config
 # A service has none of the shell's variables, so those that the server depends on are copied.
 KEPT = (
     "KEEPWARM_.*",
-    "XDG_(CACHE|CONFIG|DATA|STATE)_HOME|HF_.*|LLAMA_CACHE|OLLAMA_MODELS",  # the files
-    "(LD|ADSP)_LIBRARY_PATH|(GGML|VK|CUDA|OCL|HIP|HSA|ROCR)_.*",  # the drivers
+    "XDG_(CACHE|CONFIG|DATA|STATE)_HOME|HF_.*|LLAMA_(CACHE|VERBOSE)|OLLAMA_MODELS",  # the files
+    "(LD|ADSP)_LIBRARY_PATH|(GGML|VK|CUDA|OCL|HIP|HSA|ROCR|MESA|RADV|TU)_.*",  # the drivers
     "(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|AWS_.*",  # the network
 )
 PATH_SETTINGS = ("config", *(name for name, option in options.ALL.items() if option.kind is Path))
@@ -51,7 +51,8 @@ def plan(words: Sequence[str]) -> Job:
 
 
 def is_kept(name: str) -> bool:
-    return name.isidentifier() and any(re.fullmatch(pattern, name) for pattern in KEPT)
+    can_be_exported = name.isascii() and name.isidentifier()
+    return can_be_exported and any(re.fullmatch(pattern, name) for pattern in KEPT)
 
 
 def has_relative_path(flags: Namespace, words: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 import os
 import plistlib
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from keepwarm.server.cli.commands.service.manager import (
@@ -13,6 +14,7 @@ from keepwarm.server.cli.commands.service.manager import (
     wait_for,
     write_private,
 )
+from keepwarm.server.cli.common import CommandError
 
 LABEL = "keepwarm"
 
@@ -39,7 +41,7 @@ class Launchd:
             "StandardErrorPath": str(self.log),
         }
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        write_private(self.definition, plistlib.dumps(agent))
+        write_private(self.definition, property_list(agent))
         self.restart()
 
     def start(self) -> None:
@@ -67,3 +69,12 @@ class Launchd:
 
     def is_loaded(self) -> bool:
         return attempt("launchctl", "print", self.target).returncode == 0
+
+
+def property_list(agent: dict[str, object]) -> bytes:
+    """XML, which people can read, unless a value has a control character that it would lose."""
+    for form in plistlib.FMT_XML, plistlib.FMT_BINARY:
+        with suppress(ValueError):
+            if plistlib.loads(written := plistlib.dumps(agent, fmt=form)) == agent:
+                return written
+    raise CommandError("launchd takes only UTF-8, and a flag or a kept variable is not. Retype it.")
