@@ -35,13 +35,13 @@ jobs:
 
   termux:
     runs-on: ubuntu-24.04-arm
-    timeout-minutes: 120
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       # Android's C library calls personality(), which Docker's default profile refuses.
-      - name: Compile, check, chat, kill and resume in Termux's image
+      - name: Compile, chat, kill, resume and check in Termux's image
         run: |
           docker run --rm --security-opt seccomp=unconfined --volume "$PWD:/checkout:ro" \
             termux/termux-docker:aarch64 \
