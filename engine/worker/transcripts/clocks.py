@@ -1,7 +1,7 @@
 """Times and dates in a system prompt, and whether they move with the server's own clock."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -39,7 +39,16 @@ MOST_CHANGING = 12  # more are data, and not a clock
 TIME = re.compile(r"(\d+)(?=:|\s?[ap])(?::(\d\d))?[\d:.,]*\s?([ap])?", re.IGNORECASE)
 WEEKDAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-PRESENT = re.compile("today|current", re.IGNORECASE)
+# What a clock's label may say of it.
+PRESENT = re.compile(
+    r"\b(?:today|now|current)(?:ly|['\u2019]s|[ _]?(?:is|local|date|day|time|and))*\W*$",
+    re.IGNORECASE,
+)
+EVENT = re.compile(
+    r"\b(?:deadline|due\b|born\b|birth|anniversar|expir|meeting|appointment)", re.IGNORECASE
+)
+PLANNED = re.compile(r"\b(?:at|on|by|for|from|until|till|before|after)\W*$", re.IGNORECASE)
+WITHIN_A_CLOCK = re.compile(r"\W*(?:at|in|on|the|T)?\W*")
 # Every time zone, in minutes from UTC.
 ZONES = [*range(-720, 841, 60), -570, -210, -150, 210, 270, 330, 345, 390, 525, 570, 630, 765, 825]
 LAG = 3  # minutes by which a client's time of day may differ from the server's
@@ -48,6 +57,7 @@ LAG = 3  # minutes by which a client's time of day may differ from the server's
 class Reading(NamedTuple):
     value: str
     sentence: str
+    label: str  # the words that say what it is the time of
 
 
 def skeleton(instructions: Sequence[Message]) -> list[object]:
@@ -56,21 +66,30 @@ def skeleton(instructions: Sequence[Message]) -> list[object]:
 
 
 def readings(instructions: Sequence[Message]) -> list[Reading]:
-    return [
-        Reading(found[0], sentence_of(found))
-        for message in instructions
-        for found in CLOCK.finditer(message.content)
-    ]
+    return [reading for message in instructions for reading in readings_in(message.content)]
 
 
-def sentence_of(clock: re.Match[str]) -> str:
+def readings_in(text: str) -> Iterator[Reading]:
+    label, previous = "", -1
+    for clock in CLOCK.finditer(text):
+        start, end = sentence_of(clock)
+        sentence, before = text[start:end].strip(), text[max(start, previous) : clock.start()]
+        if not WITHIN_A_CLOCK.fullmatch(before):
+            label = before
+        elif previous < start:
+            label = before + text[clock.end() : end]
+        previous = clock.end()
+        yield Reading(clock[0], sentence, label)
+
+
+def sentence_of(clock: re.Match[str]) -> tuple[int, int]:
     start, end = max(0, clock.start() - REACH), clock.end() + REACH
     for boundary in BOUNDARY.finditer(clock.string, start, end):
         if boundary.end() <= clock.start():
             start = boundary.end()
         elif boundary.start() >= clock.end():
-            return clock.string[start : boundary.start()].strip()
-    return clock.string[start:end].strip()
+            return start, boundary.start()
+    return start, end
 
 
 def set_to(instructions: Sequence[Message], values: Iterable[str]) -> list[Message]:
@@ -81,11 +100,14 @@ def set_to(instructions: Sequence[Message], values: Iterable[str]) -> list[Messa
 def has_moved_on(first: str, then: int, reading: Reading, now: int) -> bool:
     """Whether it showed the time then, and shows it now.
 
-    A deadline that slips by a day is today's date somewhere too. So the zone must be the same,
-    unless the sentence speaks of the present.
+    A deadline that slips by a day is today's date somewhere too. So its label must not speak of
+    another time, and the zone must be the same unless the label says that it is the present.
     """
     before, after = zones_of(first, then), zones_of(reading.value, now)
-    return bool(before & after or (before and after and PRESENT.search(reading.sentence)))
+    is_vague = ":" not in reading.value  # Minutes seldom keep in step by chance.
+    if EVENT.search(reading.label) or (is_vague and PLANNED.search(reading.label)):
+        return False
+    return bool(before & after or (before and after and PRESENT.search(reading.label)))
 
 
 def zones_of(value: str, when: int) -> set[int]:

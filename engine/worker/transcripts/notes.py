@@ -4,7 +4,7 @@ A note builds on the opening alone and never on another note, as that may have b
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keepwarm.engine.runtimes.truncation import instructions_of
 from keepwarm.engine.types.request import Request, Tool
 from keepwarm.engine.worker.transcripts import clocks
-from keepwarm.engine.worker.transcripts.transcript import Transcript, reminders_in
+from keepwarm.engine.worker.transcripts.transcript import Transcript, Turn, reminders_in
 
 DATE, CLOCK, TOOL, REMINDER = "date", "clock ", "tool ", "reminder "
 # Without the second sentence, a small model goes back to the template's date more often.
@@ -44,11 +44,21 @@ def known_tools(transcript: Transcript) -> dict[str, Tool]:
     return {name: Tool(name, *values[TOOL + name]) for name in names if values[TOOL + name]}
 
 
+def has_all_shown(tools: Sequence[Tool], listed: Sequence[Tool], turns: Iterable[Turn]) -> bool:
+    """Whether these tools say all that an opening's list and those turns' notes do."""
+    now = {TOOL + tool.name: value_of(tool) for tool in tools}
+    shown = [(TOOL + tool.name, value_of(tool)) for tool in listed]
+    shown += [told for turn in turns for told in turn.told.items() if told[0].startswith(TOOL)]
+    return all(
+        old and topic in now and all(map(has_all_of, now[topic], old)) for topic, old in shown
+    )
+
+
 def facts_of(request: Request, transcript: Transcript, today: date | None) -> dict[str, Fact]:
     """`today` is None if the template does not print it."""
     facts = {DATE: Fact(str(today), TODAY.format(today))} if today else {}
     for index, reading in enumerate(clocks.readings(instructions_of(request.messages))):
-        facts[f"{CLOCK}{index}"] = Fact(*reading)
+        facts[f"{CLOCK}{index}"] = Fact(reading.value, reading.sentence)
     listed = {tool.name: tool for tool in transcript.tools}
     for tool in request.tools:
         facts[TOOL + tool.name] = Fact(value_of(tool), described(tool, listed.get(tool.name)))

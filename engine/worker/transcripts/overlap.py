@@ -37,6 +37,11 @@ class Overlap(NamedTuple):
         return max(self.shared, default=-1) >= self.earlier.opening or self.has_reply
 
     @property
+    def knows_chat(self) -> bool:
+        """Whether it may see or learn what the chat has and it does not."""
+        return self.has_reply or (self.has_taken_part and is_evidence(self.earlier, [*self.shared]))
+
+    @property
     def goes_on(self) -> bool:
         """Whether it may be given the chat's opening as that first was."""
         has_grown = len(self.sent.dialogue) > len(self.shared)
@@ -151,9 +156,10 @@ def can_keep_tools(overlap: Overlap) -> bool:
     kept = [tool for tool in listed if tool.name in now]
     if not kept:  # A template says how to call tools only if it lists some.
         return not (listed or now)
-    if overlap.has_taken_part:  # Only then may it see what the request does not have.
+    if overlap.knows_chat:
         return all(notes.is_amended(now[tool.name], tool) for tool in kept)
-    return all(t.name in now and notes.has_all_of(vars(now[t.name]), vars(t)) for t in listed)
+    shared = (overlap.earlier.turns[index] for index in overlap.shared)
+    return notes.has_all_shown(overlap.sent.tools, listed, shared)
 
 
 def best_of(overlaps: Sequence[Overlap]) -> Overlap | None:

@@ -12,6 +12,7 @@ from keepwarm.engine.worker.transcripts.overlap import Overlap
 from keepwarm.engine.worker.transcripts.transcript import Transcript, Turn, key_of, reminders_in
 
 MOST_NAMED, LONGEST_NAME = 3, 48
+REMINDER = "a reminder"
 TOLD = {
     notes.DATE: "the new date",
     notes.CLOCK: "the new time",
@@ -67,6 +68,9 @@ def what_changed(overlap: Overlap, given: Transcript, instructions: int) -> str:
     earlier, sent = overlap.earlier, overlap.sent
     if overlap.hidden and not overlap.is_proven:  # It only has a message that this chat has too.
         return ""
+    # Its sender must not learn that somebody has had the same question in another setting.
+    roles = [earlier.turns[index].message.role for index in overlap.shared]
+    may_know = sent.is_owners or "assistant" in roles[1:] or overlap.has_reply or not overlap.shared
     opening = []
     if earlier.instructions != given.instructions:
         opening.append("the system prompt was edited")
@@ -75,15 +79,15 @@ def what_changed(overlap: Overlap, given: Transcript, instructions: int) -> str:
     if repr(earlier.tools) != repr(given.tools):
         opening += changed_tools(overlap)[:MOST_NAMED] or ["the tools are in another order"]
     if opening:
-        # Its sender must not learn that somebody has had the same question under other ones.
-        has_answer = any(earlier.turns[i].message.role == "assistant" for i in overlap.shared)
-        may_know = sent.is_owners or has_answer or overlap.has_reply or not overlap.shared
         return " and ".join(opening) if may_know else ""
     if overlap.hidden > given.hidden:
         return "the client dropped its oldest messages"
     old, new = earlier.turns[overlap.hidden :], given.turns[given.hidden :]
-    place, change = changed_turn(old, new)
-    if not change and earlier.options != given.options:
+    place, change = changed_turn(old, new, sent.is_owners or overlap.knows_chat)
+    is_switched = earlier.options != given.options
+    if not may_know and (is_switched or change.startswith(REMINDER)):
+        return ""
+    if not change and is_switched:
         return "thinking or another of the template's options was switched"
     if not change and new[len(old) :] and earlier.reply not in ("", key_of(new[place].message)):
         change = "message {} is not the reply as it was given"
@@ -92,7 +96,7 @@ def what_changed(overlap: Overlap, given: Transcript, instructions: int) -> str:
 
 def changed_tools(overlap: Overlap) -> list[str]:
     old, new = notes.known_tools(overlap.earlier), {tool.name: tool for tool in overlap.sent.tools}
-    may_know = overlap.sent.is_owners or overlap.has_taken_part
+    may_know = overlap.sent.is_owners or overlap.knows_chat
     gone = dict.fromkeys(named(name) if may_know else "a tool" for name in old if name not in new)
     return [
         *(f"{named(name)} was changed" for name in new if old.get(name, new[name]) != new[name]),
@@ -101,18 +105,18 @@ def changed_tools(overlap: Overlap) -> list[str]:
     ]
 
 
-def changed_turn(old: Sequence[Turn], new: Sequence[Turn]) -> tuple[int, str]:
-    """Where they part, and how."""
+def changed_turn(old: Sequence[Turn], new: Sequence[Turn], may_look_on: bool) -> tuple[int, str]:
+    """Where they part, and how. To say "removed" would confirm a guess at a later message."""
     for place, (was, now) in enumerate(zip(old, new, strict=False)):
         if was.digest != now.digest:
-            if any(now.digest == later.digest for later in old[place:]):
+            if may_look_on and any(now.digest == later.digest for later in old[place:]):
                 return place, "message {} was removed"
-            if any(was.digest == later.digest for later in new[place:]):
+            if may_look_on and any(was.digest == later.digest for later in new[place:]):
                 return place, "message {} was put in"
             return place, "message {} was edited"
         if was.reminders != now.reminders and was.message != now.message:
             how = "removed" if set(now.reminders) < set(was.reminders) else "changed"
-            return place, f"a reminder in message {{}} was {how}"
+            return place, f"{REMINDER} in message {{}} was {how}"
     return len(old), ""
 
 

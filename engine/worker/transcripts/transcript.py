@@ -73,7 +73,7 @@ class Transcript:
         instructions, reuse = instructions_of(request.messages), request.reuse or "auto"
         shared = [fingerprint, request.cache_salt, reuse]
         files = [digest_of(media) for message in instructions for media in message.media]
-        tools = {tool.name: (tool.description, tool.parameters) for tool in request.tools}
+        tools = sorted(digest(vars(tool)) for tool in request.tools)
         turns = list(map(Turn.of, request.messages[len(instructions) :]))
         return cls(
             scope=digest([*shared, request.label, request.user, request.lora]),

@@ -89,6 +89,53 @@ def test_a_chat_that_only_opens_like_another_gets_and_learns_nothing_of_it(is_ow
     assert "walrus" in server.ask(own, tools=[READ]).text
 
 
+GREETED = [Message("user", "Hi"), Message("assistant", "Hello!"), Message("user", "Go on.")]
+
+
+@pytest.mark.parametrize("is_owner", [True, False])
+@pytest.mark.parametrize("at_first", [[READ], [READ, EDIT]])
+def test_a_greeting_and_its_stock_answer_give_no_claim_to_anothers_tools(is_owner, at_first):
+    server = Server(is_owner=is_owner)
+    server.ask(GREETED[:1], tools=at_first, reply="Hello!")
+    server.ask(GREETED, tools=[READ, EDIT], reply="Its own reply.")
+    for messages in GREETED[:1], GREETED, [*GREETED, *GREETED[1:]]:
+        given = server.ask(messages, tools=[READ], reply="Hello!")
+        assert "walrus" not in given.text
+        assert is_owner or "edit" not in given.change
+
+
+def test_tools_of_one_name_do_not_stand_for_anothers():
+    server = Server()
+    server.ask(chat(1), tools=[replace(EDIT, name="read"), READ])
+    assert "walrus" not in server.ask(chat(1, "another chat"), tools=[READ]).text
+
+
+def test_a_reason_confirms_no_guess_at_a_later_message():
+    def reason(guess):
+        server = Server(is_owner=False)
+        for messages in GREETED[:1], [*GREETED, GREETED[1], Message("user", "PIN 4821")]:
+            server.ask(messages, reply="Hello!")
+        return server.ask([*GREETED[:2], Message("user", guess)]).change
+
+    assert reason("PIN 4821") == reason("PIN 1234")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [Message("user", "<system-reminder>Private.</system-reminder>Am I ill?")]},
+        {"template_kwargs": {"persona": "Private."}},
+        {"system": "Private."},
+        {"tools": [READ]},
+    ],
+)
+@pytest.mark.parametrize("greeting", [[], [Message("assistant", "Hello!")]])
+def test_a_reason_does_not_say_that_somebody_has_asked_the_same(fields, greeting):
+    server, question = Server(is_owner=False), [Message("user", "Am I ill?")]
+    server.ask(**fields | {"messages": [*greeting, *fields.get("messages", question)]})
+    assert not server.ask([*greeting, *question]).change
+
+
 def test_a_caller_without_the_key_is_told_nothing_of_the_owners_chat(server):
     given = server.ask(chat(3), tools=[READ], is_owner=False)
     assert (given.request.listed_tools, given.change) == ([READ], "")
@@ -157,6 +204,9 @@ EVE, MORNING = "2030-12-31 23:59Z", "2031-01-01 08:05Z"
         ("Tue Dec 31 at 11 PM", "Wed Jan  1 at 8 AM"),
         ("31-Dec-2030, in December 2030", "1-Jan-2031, in January 2031"),
         ("2030年12月31日", "2031年1月1日"),
+        ("Heute ist der 31.12.2030", "Heute ist der 1.1.2031"),
+        ("This was sent at 23:59.", "This was sent at 8:05."),
+        ("Due 2031-03-01, and today is 2030-12-31.", "Due 2031-03-01, and today is 2031-01-01."),
     ],
 )  # fmt: skip
 def test_a_clock_that_has_moved_on_in_any_zone_is_told(then, now):
@@ -176,6 +226,15 @@ def test_a_clock_that_has_moved_on_in_any_zone_is_told(then, now):
         ("Due 2030-12-31.", "Due 2031-01-08.", MORNING),
         ("Due 2030-12-31.", "Due 2031-01-01.", EVE),
         ("Come at 9:20.", "Come at 9:50.", MORNING),
+        # In some zone, each of these showed the time then and shows it now.
+        ("The current deadline is 2030-12-31.", "The current deadline is 2031-01-01.", EVE),
+        ("The deadline is now 2030-12-31.", "The deadline is now 2031-01-01.", EVE),
+        ("Today's lesson is at 3 PM.", "Today's lesson is at 5 PM.", EVE),
+        ("Due date: Tue, 31 Dec 2030", "Due date: Wed, 1 Jan 2031", MORNING),
+        ("Her birthday is December 31.", "Her birthday is January 1.", MORNING),
+        ("Send the report by Tuesday.", "Send the report by Wednesday.", MORNING),
+        ("2030-12-31 is the deadline.", "2031-01-01 is the deadline.", MORNING),
+        ("The meeting is at 0:00.", "The meeting is at 8:05.", MORNING),
     ],
 )
 def test_any_other_date_is_an_edit(then, now, at):
