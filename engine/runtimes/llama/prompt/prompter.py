@@ -235,7 +235,7 @@ class Prompter:
         return self.beginning(request, [*history, reply, *following], now)
 
     def branch_points(self, request: Request, chat: Chat, tokens: list[int], now: int) -> list[int]:
-        """Where the client's messages end, before its first and last question, and earlier."""
+        """Where the client's messages end, before its first and last two questions, and earlier."""
         messages = request.messages
         users = [index for index, message in enumerate(messages) if message.role == "user"]
 
@@ -250,8 +250,8 @@ class Prompter:
         if users:
             points.append(opening := shared(users[0]))
             points += self._in_opening(request, users[0], now) if opening > 2 * LEAST_APART else []
-        if users[1:]:
-            points.append(shared(users[-1]) - len(tokens))
+        # A client may put the files that it is working on just before the question.
+        points += [shared(index) - len(tokens) for index in users[1:][-2:]]
         if users and request.max_tokens == 0:  # a document, to which questions may be appended
             points.append(shared(users[-1], messages[users[-1]].content) - len(tokens))
         return points

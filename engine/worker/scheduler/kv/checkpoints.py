@@ -32,7 +32,9 @@ def plan(branch_points: Sequence[int], length: int, reuse: Reuse) -> list[int]:
     positions = positions_of(branch_points, length)
     last = max(positions, default=length)
     # A chat that goes on has one a reply earlier, so an edit of its question needs no other.
-    goes_on = reuse.is_own and not reuse.diverged
+    # To part within a generation prompt of a checkpoint is no edit: the template rewrote a reply.
+    is_edited = reuse.diverged and reuse.matched - reuse.resumed >= length - last
+    goes_on = reuse.is_own and not is_edited
     spacing = dict.fromkeys(positions, LONG_PREFILL if goes_on else WORTH_A_CHECKPOINT)
     # However fast a long prompt is prefilled, its beginning can be kept where the whole cannot.
     doubling = (1 << power for power in range(length.bit_length()))

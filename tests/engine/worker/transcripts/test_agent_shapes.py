@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from keepwarm import Message, Request, Tool, ToolCall
+from keepwarm import Message, Request, Tool, ToolCall, ToolCallDelta
 from keepwarm.engine.worker import preprocessor
 from tests.engine.runtimes.llama.in_process import InProcess
 from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
@@ -97,6 +97,28 @@ def test_a_hybrids_subagent_and_next_task_resume_where_they_branch(tmp_path, mon
         agent.send(user(10, 2 + left_out))
         shared = int(re.search(r"has (\d+) tokens in common", agent.statistics.cache_reason)[1])
         assert 150 * left_out < shared < agent.statistics.cached_tokens + 32
+
+
+def test_a_hybrid_resumes_before_the_files_that_precede_the_question(tmp_path, monkeypatch):
+    agent, ok = Agent(standin("tiny-hybrid"), tmp_path, monkeypatch), Message("assistant", "Ok.")
+    agent.tools, opening, question = [], [user(700, 0), ok], user(10, 2)
+    agent.send(*opening, user(50, 1), ok, question)
+    agent.server, agent.history = agent.start(), []
+    assert agent.send(*opening, question, ok, user(50, 3), ok, user(10, 4)) < 70 + MARKUP
+
+
+def test_a_model_that_wants_a_tool_that_has_gone_does_not_get_it(tmp_path, monkeypatch):
+    agent = Agent(standin("parrot-tools"), tmp_path, monkeypatch, max_tokens=30, thinking=True)
+    city = {"type": "object", "properties": {"city": {"type": "string"}, "days": {}}}
+    agent.tools = [TOOLS[0], Tool("get_weather", "Forecasts.", city)]
+    agent.send(user(10, 0))
+    assert [call.name for call in agent.reply.message.tool_calls] == ["get_weather"]
+    messages = [*agent.request.messages, agent.reply.message, user(10, 1)]
+    (reply,) = agent.server.run(
+        with_logits(replace(agent.request, messages=messages, tools=TOOLS[:1]))
+    )
+    assert "told about the tool get_weather" in reply.job.conversation.remark
+    assert not any(isinstance(event, ToolCallDelta) for event in reply.events)
 
 
 def test_an_empty_thinking_block_stays_unless_reuse_is_exact(tmp_path, monkeypatch):
