@@ -60,16 +60,20 @@ class Preprocessor:
         return Job(handle, request, prompt, session, limit, conversation, inquiry)
 
     def count(self, request: Request) -> int:
-        return self._runtime.count(self._unadapted(request), int(time.time()))
+        return self._runtime.count(*self._foreseen(request, to_show=False))
 
     def render(self, request: Request) -> str:
-        return self._runtime.render(self._unadapted(request), int(time.time()))
+        return self._runtime.render(*self._foreseen(request, to_show=True))
 
     def _tokens(self, request: Request, now: int, session: Tag) -> list[int]:
         return self._runtime.prepare(request, now, self._store.media(session)).tokens
 
-    def _unadapted(self, request: Request) -> Request:
-        return replace(completed(request, self._settings), lora=())
+    def _foreseen(self, request: Request, *, to_show: bool) -> tuple[Request, int]:
+        request, now = completed(request, self._settings), int(time.time())
+        request, _ = with_scales(without_conflicts(request)[0], self._load.adapters)
+        if request.cache and request.messages:
+            request, now = self.chats.foresee(request, now, to_show=to_show)
+        return replace(request, lora=()), now
 
 
 def completed(request: Request, settings: ModelSettings) -> Request:

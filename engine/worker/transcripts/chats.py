@@ -23,7 +23,12 @@ from keepwarm.engine.types.errors import ContextLengthError
 from keepwarm.engine.types.request import Message, Request
 from keepwarm.engine.worker.scheduler.request import Conversation
 from keepwarm.engine.worker.transcripts import migration, notes, remarks
-from keepwarm.engine.worker.transcripts.continuation import Continuation, as_given, continuation_of
+from keepwarm.engine.worker.transcripts.continuation import (
+    Continuation,
+    as_given,
+    continuation_of,
+    has_only_sent_text,
+)
 from keepwarm.engine.worker.transcripts.folder import Transcripts
 from keepwarm.engine.worker.transcripts.transcript import Transcript
 
@@ -44,11 +49,7 @@ class Chats:
 
     def prepare(self, request: Request, session: Tag, now: int) -> Prepared:
         sent = Transcript.of(request, session, self._fingerprint, now)
-        similar = self.transcripts.like(sent, migration.first_scope(request, self._fingerprint))
-        found = continuation_of(request, sent, similar, self._is_stored)
-        joined = self._opened(request, found, now)
-        today = date.fromtimestamp(now) if self._may_tell_date(request, joined.began, now) else None
-        telling = Telling(self._runtime, self._store, request, today)
+        found, joined, telling = self._look_up(request, sent, now)
         transcript, prompt = telling.fitted(joined, sent)
 
         warnings = [*remarks.warnings(transcript, sent), *prompt.warnings]
@@ -60,6 +61,29 @@ class Chats:
             lambda reply: self.transcripts.keep(transcript.for_keeping(reply), found.replaces),
         )
         return Prepared(replace(prompt, warnings=warnings), transcript.session, conversation)
+
+    def foresee(self, request: Request, now: int, *, to_show: bool) -> tuple[Request, int]:
+        """What `prepare` would render, and the time that the template would see. Nothing is kept.
+
+        Only the owner is shown stored text, so another may be shown just what it has sent.
+        """
+        sent = Transcript.of(
+            request, session_of(request, self._fingerprint), self._fingerprint, now
+        )
+        _, joined, telling = self._look_up(request, sent, now)
+        transcript = telling.foreseen(joined, sent)
+        if to_show and not request.is_owner and not has_only_sent_text(transcript, sent):
+            return request, now
+        return as_given(request, transcript), transcript.began
+
+    def _look_up(
+        self, request: Request, sent: Transcript, now: int
+    ) -> tuple[Continuation, Transcript, "Telling"]:
+        similar = self.transcripts.like(sent, migration.first_scope(request, self._fingerprint))
+        found = continuation_of(request, sent, similar, self._is_stored)
+        joined = self._opened(request, found, now)
+        today = date.fromtimestamp(now) if self._may_tell_date(request, joined.began, now) else None
+        return found, joined, Telling(self._runtime, self._store, request, today)
 
     def _opened(self, request: Request, found: Continuation, now: int) -> Transcript:
         transcript, folder = found.transcript, self._store.catalog.folder
@@ -106,7 +130,7 @@ class Telling:
         request, context = self._request, self._runtime.context
         transcript = self._within_limit(self._told(joined))
         sent = replace(sent, session=joined.session, opening=transcript.opening)
-        if request.reuse != "loose" and not any(turn.note for turn in transcript.turns):
+        if not self._may_have_grown(transcript):
             return transcript, self._prepare(transcript)
         prompt = None
         with suppress(ContextLengthError):
@@ -122,6 +146,14 @@ class Telling:
             return transcript, prompt
         return sent, self._prepare(sent)
 
+    def foreseen(self, joined: Transcript, sent: Transcript) -> Transcript:
+        """That of `fitted`, also for a request that is too long to be answered."""
+        if not self._may_have_grown(transcript := self._told(joined)):
+            return transcript
+        with suppress(ContextLengthError):
+            return self.fitted(joined, sent)[0]
+        return sent
+
     def after_cut(self, transcript: Transcript, prompt: Prompt) -> Callable[[], Prompt] | None:
         """It renders the turns that will soon be left."""
         if not (prompt.next_cut or transcript.cut):
@@ -129,6 +161,9 @@ class Telling:
         if not prompt.next_cut:
             transcript = self._told(transcript.without_first(transcript.cut))
         return partial(self._prepare, transcript, prompt.next_cut)
+
+    def _may_have_grown(self, transcript: Transcript) -> bool:
+        return self._request.reuse == "loose" or any(turn.note for turn in transcript.turns)
 
     def _within_limit(self, transcript: Transcript) -> Transcript:
         while transcript.hidden and (length := self._length(transcript)) >= self._limit:

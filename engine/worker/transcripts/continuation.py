@@ -70,6 +70,15 @@ def keeps_more(loose: Overlap, given: Transcript) -> bool:
     return bool(loose.hidden) or loose.earlier.clocks != given.clocks or has_lost
 
 
+def has_only_sent_text(given: Transcript, sent: Transcript) -> bool:
+    """But for the times that its clocks have shown."""
+    is_as_sent = [turn.message for turn in given.turns] == [turn.message for turn in sent.turns]
+    has_quotes = any(topic.startswith(notes.REMINDER) for t in given.turns for topic in t.told)
+    return (
+        is_as_sent and not has_quotes and notes.has_all_shown(sent.tools, given.tools, given.turns)
+    )
+
+
 def as_given(request: Request, transcript: Transcript) -> Request:
     instructions = clocks.set_to(instructions_of(request.messages), transcript.clocks)
     first = notes.known_tools(transcript)  # The grammar wants keys in the order that was shown.

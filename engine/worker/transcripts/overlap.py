@@ -39,7 +39,8 @@ class Overlap(NamedTuple):
     @property
     def knows_chat(self) -> bool:
         """Whether it may see or learn what the chat has and it does not."""
-        return self.has_reply or (self.has_taken_part and is_evidence(self.earlier, [*self.shared]))
+        common = in_common(self.earlier, self.sent)
+        return self.has_reply or (self.has_taken_part and is_evidence(self.earlier, common))
 
     @property
     def goes_on(self) -> bool:
@@ -123,9 +124,14 @@ def goes_on_from_the_end(left: Sequence[Turn], added: Sequence[Turn]) -> bool:
 
 def supersedes(sent: Transcript, earlier: Transcript) -> bool:
     """It has that chat's end, after a change that keeps it from being given the rest."""
-    digests = {turn.digest for turn in sent.turns}
-    shared = [index for index in earlier.dialogue if earlier.turns[index].digest in digests]
+    shared = in_common(earlier, sent)
     return shared[-2:] == earlier.dialogue[-2:] and is_evidence(earlier, shared)
+
+
+def in_common(earlier: Transcript, sent: Transcript) -> list[int]:
+    """The places of its turns that the request has anywhere."""
+    digests = {turn.digest for turn in sent.turns}
+    return [index for index in earlier.dialogue if earlier.turns[index].digest in digests]
 
 
 def is_evidence(transcript: Transcript, places: Sequence[int]) -> bool:

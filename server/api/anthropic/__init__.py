@@ -6,7 +6,7 @@ from keepwarm.server.api.anthropic.body import MessagesBody
 from keepwarm.server.api.anthropic.reply import MessageReply
 from keepwarm.server.api.common.frames import whole
 from keepwarm.server.api.common.generation import Generation
-from keepwarm.server.api.common.naming import for_served_model
+from keepwarm.server.api.common.naming import as_served
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import generates, waits_for_model
 from keepwarm.server.http.jsontext import Json
@@ -27,5 +27,4 @@ async def create_message(body: MessagesBody, http: Request) -> Response:
 @router.post("/count_tokens")
 @waits_for_model
 def count_tokens(body: MessagesBody, http: Request) -> Json:
-    engine = engine_of(http)
-    return {"input_tokens": engine.count_tokens(for_served_model(engine, body.to_request()))}
+    return {"input_tokens": engine_of(http).count_tokens(as_served(http, body.to_request()))}

@@ -3,8 +3,12 @@
 import re
 from dataclasses import replace
 
+from starlette.requests import Request as HttpRequest
+
 from keepwarm.engine import Engine, ModelStatus, NotFoundError, Request
 from keepwarm.engine.types.model_info import ModelKind
+from keepwarm.server.api.common.routing import engine_of
+from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.warnings import warn
 
 # What clients ask for until they are told otherwise.
@@ -16,8 +20,10 @@ HOSTED = re.compile(
 )
 
 
-def for_served_model(engine: Engine, request: Request) -> Request:
-    return replace(request, model=served_model(engine, request.model))
+def as_served(http: HttpRequest, request: Request) -> Request:
+    """As a generation would have it."""
+    model = served_model(engine_of(http), request.model)
+    return replace(request, model=model, is_owner=is_owner(http))
 
 
 def served_status(engine: Engine, name: str, kind: ModelKind = "chat") -> ModelStatus:

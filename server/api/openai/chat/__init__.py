@@ -1,12 +1,11 @@
 """OpenAI's chat completions."""
 
 import logging
-from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 
 from keepwarm.server.api.common.generation import Generation
-from keepwarm.server.api.common.naming import for_served_model
+from keepwarm.server.api.common.naming import as_served
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import generates, in_own_thread, waits_for_model
 from keepwarm.server.api.openai.chat.body import ChatBody
@@ -22,22 +21,23 @@ router = APIRouter(route_class=JsonRoute)
 @router.post("/chat/completions")
 @generates
 async def create_chat_completion(body: ChatBody, http: Request) -> Response:
-    requests = body.to_requests()
+    requests, verbose = body.to_requests(), {}
+    if not body.stream and (body.verbose or logger.isEnabledFor(logging.DEBUG)):
+        # First, because the reply changes what its chat has been told.
+        prompt = await in_own_thread(
+            http, lambda: engine_of(http).render(as_served(http, requests[0]))
+        )
+        verbose = {"__verbose": {"prompt": prompt}}
     generation = await Generation.start(http, requests)
     choices = (FunctionChoices if body.is_legacy else ChatChoices)(body, generation)
-    if body.stream or not (body.verbose or logger.isEnabledFor(logging.DEBUG)):
-        return await choices.respond()
-    asked = replace(requests[0], model=generation.started[0].model)
-    prompt = await in_own_thread(http, lambda: engine_of(http).render(asked))
-    return await choices.respond({"__verbose": {"prompt": prompt}})
+    return await choices.respond(verbose)
 
 
 @router.post("/v1/chat/completions/input_tokens")
 @router.post("/chat/completions/input_tokens")
 @waits_for_model
 def count_input_tokens(body: ChatBody, http: Request) -> Json:
-    engine = engine_of(http)
-    tokens = engine.count_tokens(for_served_model(engine, body.to_requests()[0]))
+    tokens = engine_of(http).count_tokens(as_served(http, body.to_requests()[0]))
     return {"object": "response.input_tokens", "input_tokens": tokens, **warnings.field()}
 
 
@@ -45,6 +45,5 @@ def count_input_tokens(body: ChatBody, http: Request) -> Json:
 @waits_for_model
 def apply_template(body: ChatBody, http: Request) -> Json:
     """llama-server's, which takes a chat's body."""
-    engine = engine_of(http)
-    prompt = engine.render(for_served_model(engine, body.to_requests()[0]))
+    prompt = engine_of(http).render(as_served(http, body.to_requests()[0]))
     return {"prompt": prompt, **warnings.field()}

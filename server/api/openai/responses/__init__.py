@@ -10,7 +10,7 @@ from keepwarm.engine import ContextLengthError, StateError
 from keepwarm.engine import Request as Asked
 from keepwarm.server.api.common.frames import event_stream, whole
 from keepwarm.server.api.common.generation import Generation
-from keepwarm.server.api.common.naming import for_served_model
+from keepwarm.server.api.common.naming import as_served
 from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import kept_alive, waits_for_model
 from keepwarm.server.api.openai.responses.body import ResponsesBody
@@ -68,9 +68,7 @@ async def _respond(
 def count_input_tokens(body: ResponsesBody, http: Request) -> Json:
     engine = engine_of(http)
     items = ResponseStore(engine).conversation(body.previous_response_id, body.items())
-    tokens = engine.count_tokens(
-        for_served_model(engine, body.to_request(items, body.toolbox(items)))
-    )
+    tokens = engine.count_tokens(as_served(http, body.to_request(items, body.toolbox(items))))
     return {"object": "response.input_tokens", "input_tokens": tokens}
 
 
