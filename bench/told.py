@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bench.facts import CITIES, fact
 from keepwarm import Engine, Message, ModelSettings, Request, Sampling, Settings, Tool
@@ -34,7 +34,9 @@ def tool(subject: str) -> Tool:
 
 
 def opening(*tools: Tool, system: str = RULES) -> Request:
-    return Request(messages=[Message("system", system)], tools=tools)
+    """A small model never calls a tool unless it must, so it is only left to choose one."""
+    choice: Literal["required", "auto"] = "required" if tools else "auto"
+    return Request(messages=[Message("system", system)], tools=tools, tool_choice=choice)
 
 
 def calls(wanted: Tool, city: str) -> Callable[[Message], bool]:
@@ -50,7 +52,8 @@ def trials(number: int) -> Iterator[tuple[str, Trial]]:
     both = opening(first, wanted)
     yield "calls the added tool", Trial(opening(first), both, question, is_right)
     yield "calls an old tool after one is added", Trial(opening(wanted), both, question, is_right)
-    yield "calls an old tool after one has gone", Trial(both, opening(wanted), question, is_right)
+    before = opening(second, first, wanted)
+    yield "calls an old tool after one has gone", Trial(before, both, question, is_right)
 
     nickname = NICKNAMES[number % len(NICKNAMES)]
     grown = replace(
@@ -74,7 +77,7 @@ def trials(number: int) -> Iterator[tuple[str, Trial]]:
 
 def chat(number: int) -> list[Message]:
     noted = Message("assistant", "I will remember that.")
-    return [m for n in range(2) for m in (Message("user", fact(2 * number + n, 1).text), noted)]
+    return [m for n in range(3) for m in (Message("user", fact(3 * number + n, 1).text), noted)]
 
 
 def run(engine: Engine, trial: Trial, history: list[Message], label: str) -> tuple[bool, bool]:
@@ -90,9 +93,9 @@ def run(engine: Engine, trial: Trial, history: list[Message], label: str) -> tup
             label=label,
         )
 
-    for length in 1, 3:
+    for length in 1, 3, 5:
         engine.generate(ask(trial.before, history[:length], 0))
-    request = ask(trial.after, [*history, Message("user", trial.question)], 32)
+    request = ask(trial.after, [*history, Message("user", trial.question)], 48)
     told, cold = (engine.generate(replace(request, reuse=reuse)) for reuse in ("auto", "exact"))
     assert "was told" in told.finished.statistics.cache_reason
     return trial.is_right(told.message), trial.is_right(cold.message)

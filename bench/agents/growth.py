@@ -36,8 +36,12 @@ def growths(requests: Sequence[Request], count: Count) -> Iterator[Growth | None
     replies = [reply_to(request).content for request in requests]
     for number, request in enumerate(requests):
         held = {m.content.strip() for m in request.messages if m.role == "assistant"}
-        earlier = next((n for n in reversed(range(number)) if replies[n] in held), None)
-        yield None if earlier is None else growth(earlier, requests[earlier], request, count)
+        earlier = (n for n in reversed(range(number)) if replies[n] in held)
+        grown = (growth(n, requests[n], request, count) for n in earlier)
+        last = next(grown, None)
+        if last and last.follows is None:  # A rewrite that is undone adds nothing.
+            last = last._replace(tokens=min(each.tokens for each in (last, *grown)))
+        yield last
 
 
 def growth(earlier: int, before: Request, now: Request, count: Count) -> Growth:

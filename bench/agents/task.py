@@ -33,8 +33,8 @@ class Step(NamedTuple):
 
 
 def shell(command: str) -> Calls:
-    described = {"command": command, "description": "Run it"}
-    return {"Bash": described, "bash": described, "exec_command": {"cmd": command}}
+    plain = {"command": command}
+    return {"Bash": plain, "bash": plain, "exec_command": {"cmd": command}}
 
 
 def read(path: str) -> Calls:

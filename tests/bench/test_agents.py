@@ -47,6 +47,9 @@ def test_only_what_is_new_or_follows_a_rewrite_counts_as_added():
     assert grown(messages=[system, edited, *rest]) == Growth(
         reply + 5, None, ["message 2 was rewritten"]
     )
+    rewritten = replace(second, messages=[system, edited, *rest])
+    *_, undone = growths([FIRST, second, rewritten, following(second)], count_words)
+    assert undone.tokens == len(task.reply_to(second).content.split())
 
 
 def entry_of(request, time):
