@@ -74,10 +74,3 @@ def archive(**files):
         for name, text in files.items():
             out.writestr(name, text)
     return file.getvalue()
-
-
-def word_file(*paragraphs):
-    body = "".join(f"<w:p><w:r><w:t>{text}</w:t></w:r></w:p>" for text in paragraphs)
-    space = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-    document = f'<w:document xmlns:w="{space}"><w:body>{body}</w:body></w:document>'
-    return archive(**{"word/document.xml": document})

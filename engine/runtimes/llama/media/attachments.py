@@ -123,7 +123,7 @@ class Attachments:
         text = "".join(
             piece
             if isinstance(piece, str)
-            else self._mark_for(Source(content, "image", piece), digest) + "\n"
+            else self._mark_for(Source(content, "image", tuple(piece)), digest) + "\n"
             for piece in facts["pieces"]
         ).rstrip("\n")
         name = json.dumps(media.name[:LONGEST_NAME], ensure_ascii=False)
@@ -133,8 +133,8 @@ class Attachments:
     def _mark_for(self, source: Source, digest: "hashlib._Hash") -> str:
         if not (self._projector and source.kind in self._modalities):
             return self._not_taken(source.kind)
-        page = "" if source.page is None else f"page {source.page}"
-        key = self._key(digest, page + self._projector.identity(self._cache))
+        scan = f"scan {source.scan}" if source.scan else ""
+        key = self._key(digest, scan + self._projector.identity(self._cache))
         if key not in self._tokens:
             layout = recent.once(key, self._cache, partial(self._projector.lay_out, source))
             self._tokens[key] = list(self._splice(self._projector, source, key, layout))

@@ -18,6 +18,10 @@ PLAIN_URL = re.compile(r"\s*data:[^,]{0,200},", re.I)
 # Base64 has neither a colon nor a dot.
 ADDRESS = re.compile(r"[^:.]{0,4096}[:.]")
 
+TOO_MUCH_TEXT = (
+    "has far more text than the model's context holds. "
+    "Send a part, or start the server with a larger --context."
+)
 EXTRA = ("av", "cryptography", "pillow-heif")  # keepwarm[media]
 TERMUX_PACKAGES = "clang make pkg-config ffmpeg libheif python-cryptography"
 

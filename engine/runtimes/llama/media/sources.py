@@ -13,7 +13,7 @@ from keepwarm.engine.types.request import Modality
 if TYPE_CHECKING:
     from keepwarm.engine.runtimes.llama.media.pictures import Pixels
 
-KNOWN = "a photo, a recording, a PDF, a Word file (.docx) or plain text"
+KNOWN = "a photo, a recording, plain text, or a document saved as PDF, DOCX, XLSX or PPTX"
 
 
 class Facts(TypedDict, total=False):
@@ -21,7 +21,7 @@ class Facts(TypedDict, total=False):
 
     kind: Modality
     is_video: bool
-    pieces: list[str | int]  # of a document: its text, and the indices of its scanned pages
+    pieces: list[str | tuple[int, int]]  # of a document: its text, and where its scans are
 
 
 class Source(NamedTuple):
@@ -29,16 +29,16 @@ class Source(NamedTuple):
 
     content: bytes
     kind: Modality
-    page: int | None = None  # of a PDF
+    scan: tuple[int, ...] = ()  # in a PDF: the indices of its page, and of the image on that
 
     def pixels(self, longest: int) -> "Pixels":
         from keepwarm.engine.runtimes.llama.media import pictures
 
-        if self.page is None:
+        if not self.scan:
             return pictures.pixels_of(partial(pictures.opened, self.content), longest)
         from keepwarm.engine.runtimes.llama.media import documents
 
-        return pictures.pixels_of(partial(documents.scan_of, self.content, self.page), longest)
+        return pictures.pixels_of(partial(documents.scan_of, self.content, *self.scan), longest)
 
 
 def facts_of(content: bytes, most_characters: int, may_be_text: bool) -> Facts:
