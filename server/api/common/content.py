@@ -23,6 +23,7 @@ KINDS: dict[str, MediaKind] = {
 HOLDERS = ("image_url", "input_audio", "audio_url", "source", "file", "image", "audio")
 FILES = ("url", "data", "base64", "file_data", "file_url", *HOLDERS)
 LISTS = ("images", "multimodal_data")
+ABOUT = ("title", "source", "context")  # what Anthropic's API tells the model of a text
 OUR_FIELDS = ("medium", "data", "filename")
 
 
@@ -69,11 +70,15 @@ def media_part(medium: MediaKind, holder: Any) -> jsontext.Json:
 def as_part(part: Any) -> Any:
     """Whatever a message holds, the nearest thing. Refusing it would end its chat for good."""
     match part:
-        case str(text) | {"type": "document", "source": {"type": "text", "data": str(text)}}:
+        case str(text):
             pass
-        case {"type": "document", "source": {"type": "content", "content": str(text)}}:
-            pass
-        case {"type": "document", "source": {"type": "content", "content": [*blocks]}}:
+        case (
+            {"type": "document", "source": {"type": "text", "data": str() as body}}
+            | {"type": "document", "source": {"type": "content", "content": str() | [*_] as body}}
+            | {"type": "search_result", "content": [*_] as body}
+        ):
+            about = [line for name in ABOUT if isinstance(line := part.get(name), str)]
+            blocks = [*about, body] if isinstance(body, str) else [*about, *body]
             text = joined([Part.model_validate(as_part(block)) for block in blocks])
         case (
             {"type": "tool_reference", "tool_name": str(name)}

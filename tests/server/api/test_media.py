@@ -149,6 +149,22 @@ def test_a_document_may_be_made_of_blocks(http):
     assert "a\nb<|im_end|>" in prompt_of(http, content=[{"type": "document", "source": source}])
 
 
+def test_a_texts_title_and_origin_go_with_it(http):
+    note = {
+        "type": "document",
+        "title": "Menu",
+        "context": "Of May.",
+        "source": {"type": "text", "data": "Tea"},
+    }
+    found = {
+        "type": "search_result",
+        "title": "Shop",
+        "source": "tea.example",
+        "content": [{"type": "text", "text": "Open"}],
+    }
+    assert "Menu\nOf May.\nTea\nShop\ntea.example\nOpen<" in prompt_of(http, content=[note, found])
+
+
 def test_a_documents_text_and_name_stay_text(http):
     def length(content):
         return http.post(CHAT, json=chat(content)).json()["usage"]["prompt_tokens"]
