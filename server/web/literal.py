@@ -16,8 +16,10 @@ ESCAPE = re.compile(r"\\[*_`#$|~<>]|(?<=\d)\\\.(?!\S)")
 PATH = re.compile(r"\\[^\W_]|\\\\|[^\W_]\\(?:[_$]\w|\*\.[\w*])|¯")
 DRIVE = re.compile(r"\b[A-Za-z]:\\.*\Z")  # its folders' names may have spaces
 REACH = 200  # characters to each side in which those are looked for
-# A number that is the whole answer, a comparison, Python's prompt, or a line of a sum.
-NO_BLOCK = re.compile(r"\d+[.)]\s*$|>[=\d]|>>> |\+ +\d[\d.,]*\s*$|[-+*#>]\s*$")
+# A number that is the whole answer, a comparison, Python's prompt, a line of a sum, or cron's.
+NO_BLOCK = re.compile(
+    r"\d+[.)]\s*$|>[=\d]|>>> |\+ +\d[\d.,]*\s*$|[-+*#>]\s*$|\* +([\d*][\d*,/-]* +){2}(\* +){2}\S"
+)
 SAFE_LINK = re.compile("https?://|mailto:", re.IGNORECASE)
 DESTINATION = re.compile(rf"\]\(\s*<?(?:{SAFE_LINK.pattern})", re.IGNORECASE)
 LAST_SPACED_LETTER = "\u058f"  # later scripts, such as Chinese, have bold in mid-sentence

@@ -5,6 +5,7 @@ markdown-it escapes all of the text, so the only tags are those that it writes i
 """
 
 import io
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ MOST_NESTING = 90  # at 100, markdown-it drops the text without a word
 MOST_SECONDS = 1
 # More text can change the last block, and can join it to the one before: "1. a\n\n2" + ". b".
 OPEN_BLOCKS = 2
+LANGUAGE = re.compile(r"\s*[\w+#-]*\s*")
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def render(text: str) -> Rendering:
     for token in tokens:
         if style := token.attrs.pop("style", None):  # the page's policy forbids inline styles
             token.attrs["class"] = str(style).removeprefix("text-align:")
-        if token.type == "fence" and len(token.info.split()) > 1:  # the class has only one word
+        if token.type == "fence" and not LANGUAGE.fullmatch(token.info):  # it is code, or a name
             token.attrs["title"] = token.info.strip()
     first_lines = {
         i: token.map[0] for i, token in enumerate(tokens) if token.map and not token.level

@@ -165,7 +165,7 @@ def shown(text):
         *(r"C:\Users\me\_files", r"C:\Program Files\#1", r"\\host\share\$x", r"dir\_a", r"D:\*.*"),
         *(r"\d+\.\d+\$", r"¯\_(ツ)_/¯", r"\"quoted\" \{a\} \\", "C:\\temp\\\nand make \\\nall"),
         *("&nbsp; or &lt; or &#65;", "the <br> tag", "calls[0]()", 'calls[0]("a")', "![a]()"),
-        *("1984.", ">= 5", ">5 years", ">>> 1 + 1", "+ 34", "*"),
+        *("1984.", ">= 5", ">5 years", ">>> 1 + 1", "+ 34", "*", "* * * * * backup.sh"),
     ],
 )
 def test_text_that_only_looks_like_markup_is_shown_as_written(text):
@@ -184,6 +184,7 @@ def test_text_that_only_looks_like_markup_is_shown_as_written(text):
         (r"1\. \*a\* \_b\_ \$5 \#1", "<p>1. *a* _b_ $5 #1</p>"),
         ("3. a\n7. b", '<li value="7">b'),
         ("1. a\n1. b", "<li>a</li>\n<li>b"),
+        ("```print(1)\n```", 'title="print(1)"'),
         ("```sh rm -r a\n```", 'title="sh rm -r a"'),
         ("a<br>b", "a<br>\nb"),
     ],
