@@ -1,7 +1,7 @@
 // The page: shows the view that the address names, and draws it again when anything changes.
 // The modules beside this one hold the state, and know nothing of those in views/.
 
-import { changed, finished, forked } from "./chat.js";
+import { changed, Chat, finished, forked } from "./chat.js";
 import * as chats from "./chats.js";
 import { carryOver, draftChanged, draftOf, leftOf } from "./drafts.js";
 import { eraseOwed } from "./erasing.js";
@@ -107,6 +107,7 @@ chats.listChanged.listen(relist);
 chats.removed.listen((id, unsent) => {
   $("announcer").textContent = "";
   if (!$("settings-dialog").open) $("settings").reset();
+  if (!chat) for (const show of [showThread, showComposer]) show(new Chat()); // hidden, they hold the last chat
   if (id !== chat?.id) return;
   if (unsent) leave("Another tab deleted that chat.", unsent);
   else location.replace("#");

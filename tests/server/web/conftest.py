@@ -17,21 +17,16 @@ FAILED_REQUEST = re.compile("Failed to load resource")
 
 # Not for the whole session: while Playwright lives, asyncio.run cannot be used on its thread.
 @pytest.fixture(scope="package")
-def playwright():
-    expect.set_options(timeout=TIMEOUT)
-    with sync_playwright() as running:
-        yield running
-
-
-@pytest.fixture(scope="package")
-def browser(playwright):
+def browser():
     chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
     if not chromium:
         leave = pytest.fail if os.environ.get("CI") else pytest.skip
         leave("The page's tests need chromium on PATH. On Debian: apt install chromium")
+    expect.set_options(timeout=TIMEOUT)
     rules = f"--host-resolver-rules=MAP {HOST} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    args = [rules, "--no-proxy-server", "--disable-gpu"]
-    return playwright.chromium.launch(executable_path=chromium, args=args)
+    with sync_playwright() as playwright:
+        args = [rules, "--no-proxy-server", "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=chromium, args=args)
 
 
 @pytest.fixture(scope="package")

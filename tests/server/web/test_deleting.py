@@ -42,10 +42,9 @@ def test_every_session_that_it_made_is_erased(visit, server, http):
     tab.wait_for_end()
     wait_until(lambda: count_sessions(http) == 4)
     traces = *traces_on(http, "tiny-dense"), *traces_on(http, "parrot-chat")
-    assert {name.rpartition(".")[2] for name in files_with(server.state, *traces)} == {
-        "json",
-        "seg",
-    }
+    holders = files_with(server.state, *traces)
+    kinds = {"transcript" if "transcripts/" in name else name.split(".")[-1] for name in holders}
+    assert kinds == {"json", "seg", "transcript"}
 
     tab.draft.fill(f"Half of {SECRET}")
     tab.button("Edit").click()
@@ -93,12 +92,22 @@ def test_what_another_tab_shows_unsent_is_kept_for_a_new_chat(visit, server):
     typing.editor.fill("An edit")
     delete_chat(deleting, "Tea?")
     expect(typing.notices).to_contain_text("Another tab deleted that chat. What you had not sent")
+    expect(typing.draft).to_have_value("A draft\n\nAn edit")  # until then, it shows the old chat's
     expect(typing.attached).to_have_text(["notes.txt"])
     typing.page.reload()
     expect(typing.draft).to_have_value("A draft\n\nAn edit")
     expect(typing.attached).to_have_text(["notes.txt"])
     asleep.page.go_back()
     expect(asleep.draft).to_have_value(re.compile("Typed before a sleep$"))
+
+
+def test_a_chat_that_is_deleted_from_the_other_view_leaves_the_page(visit, server):
+    tab = open_stored(visit(server, DESKTOP), record(*turns((SECRET, "Noted."))))
+    expect(tab.questions).to_have_text(SECRET)
+    tab.draft.fill(f"Half of {SECRET}")
+    tab.open_status()
+    delete_chat(tab)
+    wait_until(lambda: "walrus" not in tab.all_it_holds())
 
 
 def test_a_tab_that_was_away_drops_a_deleted_chats_drafts(visit, server):
