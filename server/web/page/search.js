@@ -26,7 +26,10 @@ export async function search(words, unstored) {
 
 function match({ id, title, updated, messages, tip }, words) {
   const shownFirst = new Set([...pathTo(messages, tip), ...messages]);
-  const texts = [...shownFirst].map(({ id, content }) => ({ id, content, folded: fold(content) }));
+  const texts = [...shownFirst].map(({ id, content: text, files = [] }) => {
+    const content = [text, ...files.map(({ name }) => name)].join("\n");
+    return { id, content, folded: fold(content) };
+  });
   if (!words.every((word) => texts.some(({ folded }) => folded.includes(word)))) return null;
   const holding = texts.filter(({ folded }) => folded.includes(words[0]));
   const best = holding.find(({ folded }) => words.every((word) => folded.includes(word))) ?? holding[0];

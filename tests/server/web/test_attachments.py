@@ -83,6 +83,8 @@ def test_a_document_and_a_recording_reach_the_model_and_move_with_the_chat(visit
     with other.page.expect_download() as download:
         other.button("menu.txt").click()
     assert download.value.path().read_bytes() == NOTE
+    other.page.locator("#search").fill("memo")
+    expect(other.chats.locator("mark")).to_have_text("memo")
 
 
 def test_a_file_that_cannot_be_used_is_named_until_the_next(visit, server):
