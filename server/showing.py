@@ -1,4 +1,4 @@
-"""What `show` says of a model, as Ollama's API words it."""
+"""What the commands and Ollama's API both say: of a model, and of what keepwarm does not do."""
 
 import json
 from dataclasses import asdict
@@ -6,6 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from keepwarm.engine import Engine, ModelInfo
+from keepwarm.engine.models.recipes import stops_in, text_in
+
+NO_MODELFILES = (
+    "keepwarm does not build models from a Modelfile. Put a GGUF file in a models folder, and give "
+    'it `system`, `template`, `temperature` and the like under [model."ID"] in the config file, '
+    "~/.config/keepwarm/config.toml. Models that Ollama itself has created are served as they are."
+)
+NO_PUBLISHING = "keepwarm has no accounts, and publishes no models. Use Ollama's own server."
 
 
 def shown(engine: Engine, name: str | None) -> dict[str, Any]:
@@ -17,6 +25,7 @@ def shown(engine: Engine, name: str | None) -> dict[str, Any]:
     parameters = [
         f"{name} {json.dumps(value)}" for name, value in given.items() if value is not None
     ]
+    parameters += [f"stop {json.dumps(stop, ensure_ascii=False)}" for stop in stops_in(info.recipe)]
     texts = {"TEMPLATE": template, "SYSTEM": own.system}
     modelfile = [f"FROM {info.id}", *(f'{key} """{text}"""' for key, text in texts.items() if text)]
     thinks = any(word in template.lower() for word in ("<think>", "thinking", "reasoning"))
@@ -32,6 +41,7 @@ def shown(engine: Engine, name: str | None) -> dict[str, Any]:
         "parameters": "\n".join(parameters),
         "system": own.system or "",
         "template": template,
+        "license": text_in(info.recipe.license),
         "details": details(info),
         "model_info": {
             "general.architecture": info.architecture,

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keepwarm.engine.models.choice import fits
-from keepwarm.engine.models.companions import PROJECTOR
+from keepwarm.engine.models.companions import PROJECTOR, described, projectors_for
 from keepwarm.engine.models.naming import model_id
-from keepwarm.engine.models.receipts import receipt_of, was_pulled
+from keepwarm.engine.models.receipts import has_changed, receipt_of, was_pulled
 from keepwarm.engine.models.references import parse_reference, short_names
+from keepwarm.engine.types.model_info import ModelInfo
 
 SUGGESTED = ("qwen3.5", "gemma3", "llama3.2", "gpt-oss")
 BYTES_IN_A_PARAMETER = 0.65  # at the usual four bits, with the larger embeddings
@@ -40,6 +41,15 @@ class Downloads:
 
     def repository_of(self, name: str) -> str:
         return reference.repository if (reference := parse_reference(name)) else name
+
+    def is_intact(self, info: ModelInfo) -> bool:
+        """As far as can be told without the hub: its files, and the projectors beside them."""
+        folder = info.files[0].parent
+        pulled = (receipt.stem[1:] for receipt in folder.glob(".*.pulled"))
+        names = {*pulled, *(file.name for file in folder.glob("*.gguf"))}
+        own = projectors_for(info.files[0].name, names)
+        damaged = (has_changed(folder / name) or described(folder / name).problem for name in own)
+        return bool(info.owner) or not (any(map(has_changed, info.files)) or any(damaged))
 
     def unfinished(self) -> dict[str, Unfinished]:
         """By repository. A pull that is under way is not among them."""

@@ -7,10 +7,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keepwarm.engine.models.architectures import ARCHITECTURES
 from keepwarm.engine.models.companions import described
 from keepwarm.engine.models.discover import walk
 from keepwarm.engine.models.naming import printable
-from keepwarm.engine.models.recipes import text_in
+from keepwarm.engine.models.recipes import renderer_in, text_in
 from keepwarm.engine.models.references import advice_on_sizes, parse_reference
 from keepwarm.engine.models.template import template_problem
 from keepwarm.engine.state.files import read_json
@@ -39,9 +40,12 @@ def ollama_models(folder: Path) -> Iterator[Named]:
             name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
             content: Any = read_json(manifest)
             with suppress(LookupError, TypeError):
+                layers = [*(content["layers"] or ())]
+                if "config" in content:
+                    layers.append(content["config"] | {"mediaType": f"{LAYER}config"})
                 blobs = {
                     layer["mediaType"]: store / "blobs" / re.sub(r"\W", "-", layer["digest"])
-                    for layer in content["layers"] or ()
+                    for layer in layers
                 }
                 recipe = Recipe(*(blobs.get(LAYER + field.name) for field in fields(Recipe)))
                 yield Named(name, blobs.get(f"{LAYER}model", manifest), recipe)
@@ -66,8 +70,14 @@ def why_unusable(info: ModelInfo) -> str | None:
         return "has no GGUF file: it runs in Ollama's cloud, or on MLX"
     if info.problem:
         return info.problem.removeprefix(f"{info.files[0]} ").partition(". ")[0].rstrip(".")
+    if info.architecture not in ARCHITECTURES:
+        return f"has the architecture {info.architecture[:40]!r}, which llama.cpp cannot load"
+    if recipe.projector and described(recipe.projector).problem:
+        return "has a projector that is damaged or missing"
     if recipe.adapter and described(recipe.adapter).kind != "adapter":
         return "has an ADAPTER that is not a GGUF adapter"
     if info.kind == "chat" and not info.has_template:
+        if renderer := renderer_in(recipe):
+            return f"has its chat format in Ollama's code ({renderer[:40]!r}), and none in its file"
         return template_problem(text_in(recipe.template))
     return None

@@ -68,10 +68,14 @@ def pull(text: str, folder: Path, wishes: Wishes | None = None) -> Path:
 
 
 def origin_of(model: str, folder: Path) -> Reference | None:
-    """Of a model that was pulled, by its id, so that it can be pulled again."""
-    for file in folder.glob("*/*/**/*.gguf"):
-        if model_id(file.name) == model and receipt_of(file).exists():
-            return Reference("/".join(file.relative_to(folder).parts[:2]), model)
+    """Of a file that was pulled, by its id. A projector is pulled again with its model."""
+    for file in sorted(folder.glob("*/*/**/*.gguf")):
+        if model_id(file.name) != model:
+            continue
+        if receipt_of(file).exists() or describe((file,)).problem:
+            beside = sorted(file.parent.glob("*.gguf")) if PROJECTOR.search(model) else [file]
+            whole = (model_id(each.name) for each in beside if not PROJECTOR.search(each.name))
+            return Reference("/".join(file.relative_to(folder).parts[:2]), next(whole, None))
     return None
 
 

@@ -52,6 +52,14 @@ def examples_in(recipe: Recipe) -> list[tuple[str, str]]:
     return []
 
 
+def renderer_in(recipe: Recipe) -> str:
+    """The name of the code that Ollama runs in place of a template."""
+    match recipe.config and read_json(recipe.config):
+        case {"renderer": str(name)}:
+            return name
+    return ""
+
+
 def parameter(recipe: Recipe, name: str) -> object:
     given = recipe.params and read_json(recipe.params)
     return given.get(name) if isinstance(given, dict) else None

@@ -99,6 +99,12 @@ def references_in(text: str) -> list[Reference]:
     return list(filter(None, [parse_reference(text)]))
 
 
+def spelt_out(text: str) -> list[Reference]:
+    """What a name that we have no repository for, such as qwen2.5:7b, is called in a file."""
+    name, label = text.replace(":", "-"), QUANTIZATION.search(text)
+    return [Reference(f"/{name}{end}", label and label[0]) for end in ("", "-instruct", "-it")]
+
+
 def advice_on_sizes(text: str) -> str:
     sizes = short_names().get(family := text.lower().partition(":")[0], {})
     return f"{family} comes as {', '.join(f'{family}:{size}' for size in sizes)}" if sizes else ""

@@ -16,7 +16,7 @@ from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.discover import Shards, discover
 from keepwarm.engine.models.naming import model_id, plain, printable
 from keepwarm.engine.models.ollama import Named, as_ollamas, ollama_models
-from keepwarm.engine.models.receipts import has_changed, pulled_as
+from keepwarm.engine.models.receipts import pulled_as
 from keepwarm.engine.models.references import (
     advice_on_sizes,
     has_label,
@@ -234,7 +234,7 @@ class Registry:
                 info = replace(info, short_name=short)
                 break
         copied = tuple(known for known, meant in index.copies.items() if meant == name)
-        return replace(info, copies=copied, has_changed=any(map(has_changed, info.files)))
+        return replace(info, copies=copied)
 
     def _describe(self, shards: Shards) -> ModelInfo:
         stamps = [stamp(path) for path in shards]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from keepwarm.engine.models import go_template
 from keepwarm.engine.models.header import HeaderError, Reader, Unread, read_header
-from keepwarm.engine.models.recipes import examples_in, stops_in, text_in
+from keepwarm.engine.models.recipes import examples_in, renderer_in, stops_in, text_in
 from keepwarm.engine.models.stamps import Stamp, stamp
 from keepwarm.engine.types.errors import ModelError
 from keepwarm.engine.types.model_info import ChatFormat, ModelInfo
@@ -83,7 +83,7 @@ def ollamas_template(info: ModelInfo) -> str:
     source = text_in(info.recipe.template)
     if not (source and info.has_template):
         return source
-    if template_problem(source):
+    if template_problem(source) or renderer_in(info.recipe):
         return ""
     # llama.cpp has parsers for the tool calls and the reasoning of a model's own template. One of
     # Ollama's that has those too, or has no words of its own, is only a rendering of that one.

@@ -24,6 +24,8 @@ class Recipe:
     system: Path | None = None
     params: Path | None = None
     messages: Path | None = None
+    license: Path | None = None
+    config: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -64,5 +66,4 @@ class ModelInfo:
     recipe: Recipe = field(default_factory=Recipe)
     short_name: str = field(default="", compare=False)  # that it was pulled as, like qwen3:4b
     copies: tuple[str, ...] = field(default=(), compare=False)  # the names that `cp` gave it
-    has_changed: bool = field(default=False, compare=False)  # since it was pulled
     problem: str | None = None  # why an invalid file cannot be used

@@ -42,7 +42,7 @@ def having_part(
     models: Sequence[ModelStatus], name: str, kinds: Sequence[ModelKind] = RUNNABLE
 ) -> list[ModelInfo]:
     """A name with a size or a slash means that very model, and none that was made from it."""
-    from keepwarm.engine.models.references import references_in
+    from keepwarm.engine.models.references import references_in, spelt_out
 
     wanted, references = words_of(name), references_in(name)
     infos = [model.info for model in models if model.info.kind in kinds]
@@ -54,8 +54,10 @@ def having_part(
             for part in wanted
         )
 
+    if has_tag := ":" in name.removesuffix(":latest"):
+        references = references or spelt_out(name)
     meant = [info for info in infos if any(each.names(info.id) for each in references)]
-    if meant or not wanted or "/" in name or (references and ":" in name):
+    if meant or not wanted or "/" in name or has_tag:
         return meant
     return list(filter(has_part, infos))
 

@@ -24,7 +24,7 @@ _PATHS = {
         *("/v1/rerank", "/v2/rerank", "/v1/reranking", "/rerank", "/reranking"),
         *("/v1/models/{name}/load", "/v1/models/{name}/unload"),
         *("/api/chat", "/api/generate", "/api/embed", "/api/embeddings", "/api/show", "/api/pull"),
-        *("/api/copy", "/api/create", "/api/blobs/{digest}", "/api/push"),
+        *("/api/copy", "/api/create", "/api/blobs/{digest}", "/api/push", "/api/me"),
         *("/completion", "/completions", "/infill"),
         *("/tokenize", "/detokenize", "/apply-template", "/lora-adapters"),
         *("/page/markdown", "/page/download", "/page/files"),

@@ -54,9 +54,10 @@ class Preparer:
         template = load_template(model, load)
         self.vocabulary = Vocabulary(model.handle, template.source, most_counted(load.context))
         self._format_warnings = load.chat_format.warnings
-        # Special tokens never reach a reply's text, and any stop string slows a reply down.
-        special = self.vocabulary.special_tokens.values()
-        self._stops = [stop for stop in load.chat_format.stops if stop not in special]
+        # A special token may never reach a reply's text, so it stops the reply as a token.
+        special, stops = self.vocabulary.special_tokens, load.chat_format.stops
+        self._stops = [stop for stop in stops if stop not in special.values()]
+        self._stop_tokens = [token for token, text in special.items() if text in stops]
         self._prompter = Prompter(template, self.vocabulary)
         self._samplers = Samplers(model, logits_of, self.vocabulary, load.context)
         self._projector = Projector(model.handle, load) if load.projector else None
@@ -101,8 +102,8 @@ class Preparer:
             *constraints.unenforced_strings(schemas.request.tools, prompter),
         ]
         return replace(
-            self._prompt(tokens, splicer, constraint, warnings),
-            stops=[*(constraint.chat or chat).stops, *self._stops],
+            prompt := self._prompt(tokens, splicer, constraint, warnings),
+            stops=[*(constraint.chat or chat).stops, *prompt.stops],
             dropped_messages=len(request.messages) - len(messages),
             branch_points=points,
             reply_opening=self._prompter.reply_opening,
@@ -127,6 +128,8 @@ class Preparer:
         self, tokens: list[int], splicer: Splicer, constraint: Constraint, warnings: list[str]
     ) -> Prompt:
         request = constraint.request
+        ending = replace(request, stop_tokens=[*request.stop_tokens, *self._stop_tokens])
+        constraint = replace(constraint, request=ending)
         sampler = self._samplers.create(constraint, splicer.text_of(tokens))
         if constraint.is_strict and (request.ignore_eos or request.min_tokens):
             warnings = [
@@ -142,6 +145,7 @@ class Preparer:
             tokens,
             sampler,
             constraint.parser,
+            stops=() if request.stop else self._stops,  # as in Ollama, a request's replace them
             branch_points=[-1],
             shortlist=shortlist,
             warnings=[*splicer.attachments.warnings, *warnings],

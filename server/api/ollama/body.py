@@ -66,6 +66,11 @@ class ModelBody(Wire):
     model: Name = ""
     keep_alive: Annotated[float | None, BeforeValidator(_seconds)] = None
 
+    @property
+    def has_tag(self) -> bool:
+        """Then it means that very model, and no other may stand in for it."""
+        return ":" in self.model.removesuffix(":latest")
+
     def keep(self, engine: Engine, model: str) -> None:
         if self.keep_alive is not None:
             engine.keep_loaded(model, math.inf if self.keep_alive < 0 else self.keep_alive)

@@ -27,6 +27,8 @@ class EmbedBody(EmbeddingOptions, ModelBody):
     truncate: bool | None = True
 
     def embed_and_keep(self, http: Request) -> Embeddings:
+        if self.has_tag:
+            engine_of(http).model(self.model)
         found = self.embed(http)
         self.keep(engine_of(http), found.model)
         return found

@@ -15,6 +15,7 @@ from keepwarm.engine import (
     Finished,
     Logprob,
     Message,
+    NotFoundError,
     ReasoningDelta,
     Reply,
     Request,
@@ -82,10 +83,13 @@ class Exchange:
     def _choose_model(self, request: Request | None) -> str:
         """No other model stands in for one that is named with a tag, loaded or unloaded."""
         name = self._body.model
-        if name and (request is None or ":" in name.removesuffix(":latest")):
-            status = self._engine.model(name)
-        else:
-            status = served_status(self._engine, name)
+        try:
+            status = self._engine.model(name) if name else served_status(self._engine, name)
+        except NotFoundError:
+            if request is None or self._body.has_tag:
+                raise
+            status, name = served_status(self._engine, name), ""
+        self._name = name or status.info.id  # a reply names its model as it was asked for
         if 0 < status.context < self._body.options.num_ctx:
             warn(f"num_ctx is left at {status.context}. Start keepwarm with a larger --context.")
         return status.info.id
@@ -122,7 +126,7 @@ class Exchange:
     def _line(self, message: Message, tokens: list[Logprob]) -> Json:
         """Takes the tokens out of their list."""
         line = {
-            "model": self._model,
+            "model": self._name,
             "created_at": datetime.now(UTC).isoformat(),
             **self._shape(message),
         }

@@ -11,16 +11,11 @@ from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.api.ollama.body import Named
 from keepwarm.server.http.access import is_owner
 from keepwarm.server.http.jsontext import Json
-from keepwarm.server.showing import details, modified_at, shown
+from keepwarm.server.showing import NO_MODELFILES, NO_PUBLISHING, details, modified_at, shown
 
 # Clients compare this with the Ollama releases that brought the features which they use.
 API_VERSION = "0.13.0"
 FOREVER = 100 * 365 * 86400  # seconds; the `ollama` command shows over twenty years as "Forever"
-NO_MODELFILES = (
-    "keepwarm does not build models from a Modelfile. Put a GGUF file in a models folder, and give "
-    'it `system`, `template`, `temperature` and the like under [model."ID"] in the config file, '
-    "~/.config/keepwarm/config.toml. Models that Ollama itself has created are served as they are."
-)
 
 router = APIRouter(prefix="/api", route_class=JsonRoute)
 
@@ -78,8 +73,9 @@ async def create() -> None:
 
 
 @router.post("/push", include_in_schema=False)
+@router.post("/me", include_in_schema=False)  # the account, which `push` and `signin` ask for first
 async def push() -> None:
-    raise InvalidRequestError("keepwarm does not publish models. Push from Ollama's own server.")
+    raise InvalidRequestError(NO_PUBLISHING)
 
 
 def _running(model: ModelStatus) -> Json:

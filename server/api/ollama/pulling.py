@@ -41,7 +41,7 @@ class Pull:
     def _run(self) -> Json:
         """Clients pull at each start, so a model that is here and sound needs no network."""
         with suppress(NotFoundError, ModelError):
-            if not (info := self._engine.model(self._name).info).has_changed:
+            if self._engine.downloads.is_intact(info := self._engine.model(self._name).info):
                 return {"status": "success", "model": info.id}
         return {"status": "success", "model": self._engine.pull(self._name, self._note).info.id}
 

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keepwarm.engine.models import header
+from keepwarm.engine.models.architectures import ARCHITECTURES
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.footprint import default_context, memory_needed
 from keepwarm.engine.models.header import HeaderError, Unread, read_header
@@ -90,6 +91,11 @@ def pinned_enum(header_file, prefix):
     source = (ROOT / "vendor/llama.cpp" / header_file).read_text(encoding="utf-8")
     members = re.findall(rf"^ +{prefix}(\w+) += (\d+),", source, re.MULTILINE)
     return {int(number): name for name, number in members if name != "COUNT"}
+
+
+def test_architectures_are_those_of_the_pinned_llama_cpp():
+    source = (ROOT / "vendor/llama.cpp/src/llama-arch.cpp").read_text(encoding="utf-8")
+    assert set(re.findall(r'\{ LLM_ARCH_\w+, +"([\w.-]+)"', source)) == ARCHITECTURES
 
 
 def test_tensor_types_are_those_of_the_pinned_llama_cpp():

@@ -119,14 +119,16 @@ def test_what_cannot_run_is_listed_with_the_reason_and_other_blobs_are_not(tmp_p
         "old": {"model": model, "adapter": template},
         "odd": {"model": model, "template": template},
         "cloud": {},
+        "unseeing": {"model": model, "projector": template},
     }.items():
         add_to_ollama(store, f"registry.ollama.ai/library/{name}/latest", **files)
     write_gguf(store / "blobs/sha256-00-partial", tensors=1)
-    base, cloud, odd, old, tuned = Registry([], [store], {}).scan()
+    base, cloud, odd, old, tuned, unseeing = Registry([], [store], {}).scan()
     assert (base.problem, tuned.problem) == (None, None)
     assert defaults_for(tuned).adapters == [str(tuned.recipe.adapter)]
     for info, reason in (cloud, "no GGUF file"), (odd, "`shout`"), (old, "ADAPTER"):
         assert reason in info.problem
+    assert "projector" in unseeing.problem
 
 
 @pytest.mark.parametrize(
@@ -138,6 +140,7 @@ def test_what_cannot_run_is_listed_with_the_reason_and_other_blobs_are_not(tmp_p
         ("gemma4:e2b", "gemma4", {"general": {"tokenizer.ggml.model": "llama"}}),
         ("qwen3.5:4b", "qwen35", {"own": {"ssm.v_head_reordered": True}}),
         ("gpt-oss:20b", "gptoss", {}),
+        ("qwen3:4b", "of_the_future", {}),
     ],
 )
 def test_a_build_in_ollamas_own_layout_never_takes_a_short_name(

@@ -6,7 +6,7 @@ import gguf
 import httpx
 import pytest
 
-from keepwarm import Message, Request, Tool, ToolCall
+from keepwarm import Message, ModelError, Request, Tool, ToolCall
 from keepwarm.engine.models import go_template
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.template import chat_format
@@ -140,6 +140,27 @@ def test_a_translated_template_calls_tools_and_keeps_the_cache(bare, start_engin
     history = [ASK, first.message, Message("tool", "Sunny", tool_call_id=call.id)]
     second = engine.generate(Request(messages=history, tools=tools, max_tokens=1))
     assert second.finished.statistics.cached_tokens >= first.started.prompt_tokens
+
+
+def test_a_format_that_is_only_in_ollamas_code_makes_a_model_unusable(ollama, start_engine):
+    ollama.create("coded", "FROM bare\nRENDERER qwen3-coder")
+    with pytest.raises(ModelError, match=r"Ollama's code \('qwen3-coder'\)"):
+        start_engine(models=[ollama.store]).model("coded")
+
+
+def test_a_modelfiles_stops_hold_for_special_tokens_too(start_engine, tmp_path):
+    for name, stop in ("token", "</think>"), ("text", "END"):
+        (params := tmp_path / "params").write_text(json.dumps({"stop": [stop]}))
+        files = {"model": standin("parrot-chat"), "params": params}
+        add_to_ollama(tmp_path / "store", f"registry.ollama.ai/library/{name}/latest", **files)
+    engine = start_engine(models=[tmp_path / "store"])
+
+    def said(model, **more):
+        return engine.generate(Request(model=model, max_tokens=40, **more)).message.content
+
+    assert said("token", messages=[ASK]) == ""
+    assert said("text", prompt="Well?").endswith("ran. ok ")
+    assert said("text", messages=[ASK], stop=["told"]).endswith("END of the story ")
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,14 @@ import httpx
 import pytest
 
 from tests.engine.models.checkpoints import llama_checkpoint
+from tests.engine.models.files import write_gguf
 from tests.engine.models.mock_hub import MockHub
 from tests.ollama_command import Ollama
 from tests.server.common import STORY
 from tests.serving import serve, wait_until
 from tests.standins import standin
+
+EYED = {"eyed-Q8_0.gguf": "llama", "mmproj-F16.gguf": "clip"}
 
 
 class SlowHub(MockHub):
@@ -73,6 +76,28 @@ def test_no_model_stands_in_for_an_unknown_one(ollama, server):
     assert httpx.post(f"{server.url}/api/generate", json=asked).status_code == 404
 
 
+def test_no_embedder_stands_in_for_an_unknown_tag(server):
+    file = write_gguf(server.home / "keepwarm/models/small.gguf", "bert")
+    refusal = httpx.post(f"{server.url}/api/embed", json={"model": "all-minilm:33m", "input": "a"})
+    file.unlink()
+    assert refusal.status_code == 404
+
+
+def test_a_pull_repairs_a_projector(ollama, server, hub):
+    files = {name: write_gguf(ollama.home / name, kind).read_bytes() for name, kind in EYED.items()}
+    hub.repositories["org/eyed"] = files
+    ollama.run("pull", "org/eyed")
+    (file,) = server.home.rglob("mmproj-F16.gguf")
+    sound = file.read_bytes()
+    for name, damaged in ("org/eyed", sound[:-9]), ("eyed-Q8_0", None), (file.stem, b""):
+        file.unlink() if damaged is None else file.write_bytes(damaged)
+        ollama.run("pull", name)
+        assert file.read_bytes() == sound
+    del hub.repositories["org/eyed"]
+    ollama.run("pull", "org/eyed")  # a sound one needs no hub
+    ollama.run("rm", "org/eyed")
+
+
 def test_a_pull_shows_its_progress_and_repairs_a_converted_model(ollama, server):
     assert re.search(r"pulling \w{12}: 100%", ollama.attempt("pull", "smollm2:135m").stderr)
     (file,) = server.home.rglob("SmolLM2*.gguf")
@@ -93,6 +118,8 @@ def test_a_copy_is_another_name_that_lasts(ollama, server):
     server.start()
     assert ollama.names() == ["gpt-4o:latest", "qwen3:0.6b", "tiny-dense"]
     assert STORY in ollama.run("run", "gpt-4o", "A tale?")
+    loaded = httpx.post(f"{server.url}/api/chat", json={"model": "gpt-4o"})
+    assert loaded.json()["model"] == "gpt-4o"
     assert "shares its files with gpt-4o" in ollama.refusal("rm", "qwen3:0.6b")
     ollama.run("rm", "gpt-4o")
     assert ollama.names() == ["qwen3:0.6b", "tiny-dense"]
@@ -103,6 +130,7 @@ def test_create_names_the_config_file(ollama):
     for base in "tiny-dense", standin("tiny-dense"):
         (ollama.home / "Modelfile").write_text(f"FROM {base}")
         assert "config.toml" in ollama.refusal("create", "mario")
+    assert "publishes no models" in ollama.refusal("push", "tiny-dense")
 
 
 def test_many_pulls_hold_up_no_other_route(server, hub):

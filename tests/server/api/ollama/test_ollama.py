@@ -69,7 +69,7 @@ def test_embeddings(client):
 
 
 def test_models_are_listed_and_shown(client, http):
-    assert {"tiny-dense", MINILM} <= {model.model for model in client.list().models}
+    assert {"tiny-dense", "all-minilm:22m"} <= {model.model for model in client.list().models}
     shown = client.show("parrot-chat")
     assert shown.capabilities == ["completion", "tools", "thinking"]
     assert shown.modelinfo["qwen2.context_length"] == CONTEXT
@@ -89,7 +89,7 @@ def test_a_model_is_pulled_kept_and_deleted(monkeypatch, tmp_path):
             client = ollama.Client(server.url)
 
             def loaded():
-                return "small-Q8_0" in [model.model for model in client.ps().models]
+                return name in [model.model for model in client.ps().models]
 
             assert list(client.pull(name, stream=True))[-1].status == "success"
             assert (client.generate(name).done_reason, loaded()) == ("load", True)
