@@ -32,7 +32,7 @@ from keepwarm.engine.sessions.format.names import LEDGER
 from keepwarm.engine.sessions.manager import archive
 from keepwarm.engine.sessions.manager.sessions import Sessions
 from keepwarm.engine.sessions.manager.storage import SESSIONS, StorageManager
-from keepwarm.engine.state import lock
+from keepwarm.engine.state import chats, lock
 from keepwarm.engine.supervisor.plan import memory_budget
 from keepwarm.engine.supervisor.pool import Pool
 from keepwarm.engine.supervisor.power import Power
@@ -89,6 +89,7 @@ class Engine:
             from keepwarm.engine.sessions.shared.detached import DetachedSessions
 
             self._sessions = DetachedSessions(self._storage)
+        chats.migrate(settings.state, self._sessions.page)
         self._pool = Pool(settings, self._storage)
         self.records = (self._shared or self._storage).records
         self.downloads = Downloads(settings.models, lambda: memory_budget(settings))

@@ -49,10 +49,6 @@ class Listener:
         """For `select`, to wait for a first client."""
         return self._socket.fileno()
 
-    @property
-    def is_answering(self) -> bool:
-        return bool(self._server and self._server.server_state.tasks)
-
     def start(self, engine: "Engine", key: str, on_exit: Callable[[], object]) -> None:
         """Off the main thread uvicorn leaves signals alone, so the caller orders the shutdown."""
 

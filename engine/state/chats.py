@@ -7,7 +7,7 @@ The engine deletes a chat with any of its sessions.
 import json
 import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -22,9 +22,11 @@ from keepwarm.engine.state.files import (
 from keepwarm.engine.state.lock import writer_has_ended
 from keepwarm.engine.types.errors import InvalidRequestError, StateError
 from keepwarm.engine.types.request import Media, Message
+from keepwarm.engine.types.status import Session
 
 PATTERN = "chat*.json"
-VERSION = 1
+LONE_FILE = "chat.json"  # version 1 kept only the last chat, and no ids
+VERSION = 2
 FIRST_WORDS = 50  # characters; fewer than a label keeps
 GRACE = 86400  # seconds that an earlier chat outlives its sessions, which may only seem gone
 
@@ -33,14 +35,14 @@ GRACE = 86400  # seconds that an earlier chat outlives its sessions, which may o
 class StoredChat:
     model: str
     file: str | None = None  # the model's, if it was named by its path
-    messages: Sequence[Message] = ()  # their media are paths: the files are too large to keep
+    messages: Sequence[Message] = ()  # a medium's data is a short text's bytes, or else a path
     sessions: Mapping[str, str] = field(default_factory=dict)  # each one's model, by id
     path: Path | None = field(default=None, compare=False)  # where it was last kept
 
     def encode(self) -> bytes:
         messages = [
             {"role": m.role, "content": m.content, "reasoning": m.reasoning}
-            | ({"files": [str(media.data) for media in m.media]} if m.media else {})
+            | ({"files": list(map(encode_file, m.media))} if m.media else {})
             for m in self.messages
         ]
         fields = {"version": VERSION, "model": self.model, "file": self.file, "messages": messages}
@@ -54,6 +56,18 @@ class StoredChat:
         # A file without ids is known by its first words, which are its session's label.
         first = next((first_words(m.content) for m in self.messages if m.role == "user"), None)
         return not self.sessions and first in {first_words(s) for s in labels.values() if s}
+
+
+def encode_file(media: Media) -> object:
+    data = media.data
+    return {"name": media.name, "text": data.decode()} if isinstance(data, bytes) else data
+
+
+def parse_file(stored: object) -> Media:
+    match stored:
+        case {"name": str(name), "text": str(text)}:
+            return Media(text.encode(), 0, "file", name)
+    return Media(str(stored))
 
 
 def first_words(text: str) -> str:
@@ -116,6 +130,16 @@ def read(state: Path, session: str = "") -> StoredChat | None:
     return found
 
 
+def migrate(state: Path, sessions: Callable[[], Iterable[Session]]) -> None:
+    """Gives a chat of version 1 its sessions' ids, by which it is resumed, kept and deleted."""
+    with suppress(OSError, StateError):  # as it is, it can still be continued and deleted
+        if chat := parse(read_json(lone := state / LONE_FILE)):
+            own = {s.id: s.model for s in sessions() if chat.is_among({s.id: s.label}, None)}
+            modified = lone.stat().st_mtime
+            path = write(state, replace(chat, sessions={**chat.sessions, **own}, path=lone))
+            os.utime(path, (modified, modified))
+
+
 def by_age(state: Path) -> list[tuple[float, Path]]:
     """In seconds, the newest first."""
     now, found = time.time(), []
@@ -144,7 +168,7 @@ def parse_message(fields: object) -> Message:
         case {"role": role, "content": str(content), "reasoning": str(reasoning), **more}:
             files = more.get("files", [])
             if role in ("system", "user", "assistant") and isinstance(files, list):
-                return Message(role, content, reasoning, media=tuple(Media(str(f)) for f in files))
+                return Message(role, content, reasoning, media=tuple(map(parse_file, files)))
     raise ValueError("not a message")
 
 

@@ -28,6 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     if "help" in words[:1]:
         words = [*words[1:], "--help"]
+    if words and words[0] in ("create", "push", "signin", "signout"):
+        from keepwarm.server.showing import NO_MODELFILES, NO_PUBLISHING
+
+        return fail(NO_MODELFILES if words[0] == "create" else NO_PUBLISHING)
     words = [*(OLLAMAS_NAMES.get(word, word) for word in words[:1]), *words[1:]]
     parser = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
     arguments = parser.parse_words(words)

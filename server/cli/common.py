@@ -128,6 +128,12 @@ def print_table(
         print(GAP.join(map(fitted, line, widths.values())).rstrip())
 
 
+def format_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.2g} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def fitted(text: str, width: int) -> str:
     if columns(text) > width:
         kept = sum(end < width for end in accumulate(map(columns, text)))

@@ -20,6 +20,7 @@ class ServerSettings:
     allow_origin: Annotated[Sequence[str], About("web origins that may call the server")] = ()
     allow_host: Annotated[Sequence[str], About("other host names that the server answers to")] = ()
     drain: Annotated[Seconds, About("how long SIGTERM waits for open requests", 0)] = Seconds(5)
+    is_private: bool = False  # The health checks and the page need the key too. Not a setting.
 
     @property
     def is_loopback(self) -> bool:

@@ -112,7 +112,9 @@ def _check_origin(http: Request, settings: ServerSettings) -> None:
 
 def _check_key(http: Request, settings: ServerSettings) -> None:
     is_public = http.scope["path"] in HEALTH_CHECKS or _is_page_file(http)
-    if settings.always_needs_key and not (is_owner(http) or is_public):
+    if settings.always_needs_key and not (
+        is_owner(http) or (is_public and not settings.is_private)
+    ):
         raise needs_key("This server answers only to its key.")
 
 

@@ -16,7 +16,16 @@ OF_THE_FILE = (
     *("id", "kind", "architecture", "quantization", "parameters", "size"),
     *("trained_context", "problem", "owner", "short_name", "copies"),
 )
-OF_THE_PROCESS = ("context", "state", "progress", "backend", "threads", "pid", "requests")
+OF_THE_PROCESS = (
+    "context",
+    "state",
+    "progress",
+    "backend",
+    "threads",
+    "pid",
+    "requests",
+    "unloads_in",
+)
 
 router = APIRouter()
 

@@ -30,7 +30,9 @@ def body_of(request: Request) -> dict[str, Any]:
             for m in request.messages
         ],
         "max_tokens": request.max_tokens,
-        "chat_template_kwargs": {"enable_thinking": request.thinking},
+        "chat_template_kwargs": {**request.template_kwargs, "enable_thinking": request.thinking},
+        "json_schema": request.json_schema,
+        "stop": list(request.stop),
         "thinking_budget_tokens": request.thinking_budget,
         "stream": True,
         "stream_options": {"include_usage": True},

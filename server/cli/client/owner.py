@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 Owner: TypeAlias = "Engine | Remote"
 
 ADDRESS_FILE = "address"
+# Commands and launched agents share this lock. An owner that would leave takes it, and so waits.
+IN_USE = "launch.lock"
 PATIENCE = 3  # seconds for another command to end, or for a server to give its address
 
 log = logging.getLogger(__name__)
@@ -73,7 +75,14 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
         config.engine, max_disk=Bytes(sys.maxsize), max_shared=Bytes(sys.maxsize), expire_after=None
     )
     deadline = time.monotonic() + PATIENCE
-    while not (server := running_server(config)):
+    while True:
+        with ExitStack() as visit:
+            with suppress(OSError):  # only an owner that heeds it makes the file
+                lock = visit.enter_context((config.engine.state / IN_USE).open())
+                fcntl.flock(lock, fcntl.LOCK_SH)
+            if server := running_server(config):
+                yield server
+                return
         try:
             engine = Engine(*model_files, settings=config.engine if evict else uncapped)
         except StateLockedError:
@@ -85,4 +94,3 @@ def owner(config: Config, *model_files: str, evict: bool = False) -> Iterator[Ow
             (config.engine.state / ADDRESS_FILE).unlink(missing_ok=True)  # a killed server left it
             yield engine
         return
-    yield server

@@ -1,5 +1,6 @@
 """The server that owns a state folder, reached over HTTP, with the methods of its engine."""
 
+import math
 import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,10 @@ class Remote:
 
     def unload(self, model: str, *, force: bool = False) -> None:
         self.call("POST", f"{model_route(model)}/unload", params={"force": force}, timeout=None)
+
+    def keep_loaded(self, model: str, seconds: float) -> None:
+        body = {"model": model, "keep_alive": -1 if seconds == math.inf else seconds}
+        self.call("POST", "/api/chat", json=body, timeout=None)
 
     def shown(self, model: str) -> dict[str, Any]:
         return dict(self.call("POST", "/api/show", json={"model": model}))

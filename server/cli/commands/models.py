@@ -30,6 +30,7 @@ SPARE = ("TRAINED", "ARCH", "PARAMS", "QUANT", "CONTEXT", "STATE", "FROM", "SIZE
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "models", "list the models", run, OWNER_SETTINGS)
+    parser.add_argument("part", nargs="?", metavar="TEXT", help="only those with this in a name")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -37,10 +38,14 @@ def run(arguments: Namespace, config: Config) -> None:
     require_model_folders(config.engine)
     logging.getLogger("keepwarm.models").setLevel(logging.ERROR)  # the listing has the problems
     models = [{name: model.get(name) for name in FIELDS} for model in gather(config)]
+    if part := (arguments.part or "").casefold():
+        models = [m for m in models if part in f"{m['id']} {row(m)['NAME']}".casefold()]
     if arguments.json:
         print(json.dumps(models, indent=2))
     elif models:
         show(models)
+    elif part:
+        print(f"No model has {part!r} in its name.")
     else:
         folders = ", ".join(map(str, config.engine.models))
         print(f"There are no models in {folders}. Get one with `keepwarm pull --starter`.")

@@ -4,13 +4,14 @@ import json
 from argparse import Namespace
 from dataclasses import asdict
 
-from keepwarm.engine.types.status import RequestStatus
+from keepwarm.engine.types.status import ModelStatus, RequestStatus
 from keepwarm.engine.types.units import format_size
 from keepwarm.server.cli.client.owner import owner, running_server
 from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     Commands,
     add_command,
+    format_duration,
     print_table,
 )
 from keepwarm.server.config.load import Config
@@ -26,7 +27,7 @@ def run(arguments: Namespace, config: Config) -> None:
     with owner(config) as host:
         loaded = [model for model in host.models() if model.state != "unloaded"]
     if arguments.json:
-        names = ("state", "backend", "context", "pid", "requests", "running")
+        names = ("state", "backend", "context", "pid", "requests", "running", "unloads_in")
         described = [{"id": m.info.id} | {name: asdict(m)[name] for name in names} for m in loaded]
         print(json.dumps(described, indent=2))
         return
@@ -35,14 +36,17 @@ def run(arguments: Namespace, config: Config) -> None:
     if not loaded:
         print("No model is loaded.")
         return
-    models = [
-        (m.info.id, m.state, m.backend or "-", format_size(m.info.size), m.context, m.requests)
-        for m in loaded
-    ]
-    print_table(("MODEL", "STATE", "BACKEND", "SIZE", "CONTEXT", "REQUESTS"), models)
+    heading = "MODEL", "STATE", "BACKEND", "SIZE", "CONTEXT", "REQUESTS", "UNLOADS"
+    print_table(heading, map(model_row, loaded), spare=("SIZE", "CONTEXT", "REQUESTS", "BACKEND"))
     if requests := [(m.info.id, *row(request)) for m in loaded for request in m.running]:
         print()
         print_table(("MODEL", "STAGE", "PROMPT", "REPLY", "TIME", "CHAT"), requests, cut=["CHAT"])
+
+
+def model_row(m: ModelStatus) -> tuple[object, ...]:
+    unloads = "never" if m.unloads_in is None else f"in {format_duration(max(0, m.unloads_in))}"
+    size = format_size(m.info.size)
+    return m.info.id, m.state, m.backend or "-", size, m.context, m.requests, unloads
 
 
 def row(request: RequestStatus) -> tuple[object, ...]:

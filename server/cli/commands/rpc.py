@@ -3,7 +3,6 @@
 import os
 from argparse import Namespace
 
-from keepwarm.engine.hardware.libraries import library_folder
 from keepwarm.server.cli.common import CommandError, Commands, add_command
 from keepwarm.server.config.load import Config
 
@@ -28,6 +27,7 @@ def register(commands: Commands) -> None:
 
 def run(arguments: Namespace, _: Config) -> None:
     from keepwarm.engine.hardware.host import default_threads
+    from keepwarm.engine.hardware.libraries import library_folder
 
     program = library_folder() / PROGRAM
     if not program.exists():

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from keepwarm.engine.state import chats
 from keepwarm.engine.state.files import open_private
 from keepwarm.engine.types.status import Session
 from keepwarm.engine.types.units import format_size
@@ -17,6 +16,7 @@ from keepwarm.server.cli.common import (
     OWNER_SETTINGS,
     Commands,
     add_command,
+    format_duration,
     print_table,
     terminal_width,
 )
@@ -53,6 +53,8 @@ def register(commands: Commands) -> None:
 
 
 def show(arguments: Namespace, config: Config) -> None:
+    from keepwarm.engine.state import chats
+
     with owner(config) as engine:
         sessions, disk, saved = engine.sessions(), engine.disk_usage(), engine.saved()
     if "json" in arguments:
@@ -70,12 +72,6 @@ def show(arguments: Namespace, config: Config) -> None:
     if saved.tokens:
         worth = f", which saved about {format_duration(saved.seconds)}" * bool(saved.seconds)
         print(f"{saved.tokens:,} tokens were not read again{worth}.")
-
-
-def format_duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.2g} s" if seconds < 9.95 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def row(session: Session) -> tuple[object, ...]:

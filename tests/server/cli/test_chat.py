@@ -14,9 +14,11 @@ from keepwarm import InvalidRequestError, Message
 from keepwarm.engine.state import chats
 from keepwarm.engine.state.chats import StoredChat
 from keepwarm.server.cli.commands.chat.wrapping import Wrapper
+from keepwarm.server.cli.commands.launch import own_server
 from tests import standins
 from tests.companions import picture, seeing
 from tests.remains import SECRET, files_with
+from tests.server.cli.terminal import STATISTICS
 from tests.server.common import STORY, THOUGHT
 from tests.serving import wait_until
 from tests.standins import standin
@@ -173,6 +175,7 @@ def test_a_pipe_gets_only_the_answer(user, either_way):
     assert transcript(user) == ["Be brief.", f"{DOCUMENT}\n\nsummarise", STORY, "why", STORY]
 
     assert chats.read(user.state).path.stat().st_mode & 0o777 == 0o600
+    piped(user, DOCUMENT.encode(), "translate")
     assert "were not read again" in user.run("sessions")
     user.run("sessions", "delete", "--all")
     assert "no chat to continue" in user.refusal("chat", "--continue", "why")
@@ -231,7 +234,11 @@ def test_other_commands_and_chats_work_beside_a_chat_and_outlive_it(user, termin
     first.say("Hello")
     assert [model["id"] for model in user.json("ps")] == ["parrot-chat"]
     assert [session["label"] for session in user.json("sessions")] == ["Hello"]
-    assert httpx.get(f"{(user.state / 'address').read_text()}/v1/models").status_code == 401
+    with httpx.Client(base_url=(user.state / "address").read_text(), trust_env=False) as stranger:
+        assert stranger.base_url.host == "127.0.0.1"
+        for route in "/v1/models", "/v1/sessions", "/health", "/metrics", "/", "/openapi.json":
+            assert stranger.get(route).status_code == 401
+        assert stranger.post("/api/chat", json={}).status_code == 401
     second = terminal()
     second.prompt()
     second.say("A tale?")
@@ -240,6 +247,84 @@ def test_other_commands_and_chats_work_beside_a_chat_and_outlive_it(user, termin
     assert second.say("Another?").source == "disk"
     assert len(user.json("sessions")) == 2
     second.leave()
+
+
+def test_a_chat_that_is_left_waits_for_a_launched_agent(user, terminal):
+    user.add_model("parrot-chat")
+    chat = terminal()
+    chat.prompt()
+    with own_server.in_use(user.state):
+        user.run("ps")
+        chat.sendeof()
+        chat.expect("Waiting for the commands")
+        assert user.run("chat", "A tale?") == f"{STORY}\n"
+    assert chat.exit_status() == 0
+
+
+def test_several_scripts_chat_at_once_without_a_server(user):
+    user.add_model("parrot-chat")
+    for process in [user.start("chat", f"Tale {number}?") for number in range(3)]:
+        output, errors = user.finish(process)
+        assert (process.returncode, output) == (0, f"{STORY}\n"), errors
+    assert len(user.json("sessions")) == 3
+
+
+def test_the_last_chat_of_version_1_is_resumed_kept_and_deleted_by_its_session(user):
+    user.add_model("parrot-chat")
+    user.run("chat", SECRET)
+    (session,) = user.json("sessions")
+    chats.read(user.state).path.unlink()
+    turns = ("user", SECRET), ("assistant", STORY)
+    messages = [{"role": role, "content": text, "reasoning": ""} for role, text in turns]
+    fields = {"version": 1, "model": "parrot-chat", "file": None, "messages": messages}
+    (lone := user.state / "chat.json").write_text(json.dumps(fields))
+    os.utime(lone, (time.time() - 9 * 86400,) * 2)
+    chats.write(user.state, StoredChat("a later one"))
+    user.run("chat", "--resume", session["id"], "Go on.")
+    assert transcript(user) == [SECRET, STORY, "Go on.", STORY]
+    user.run("sessions", "delete", session["id"])
+    assert files_with(user.state, "walrus") == []
+
+
+def test_an_attached_text_stays_as_it_was_and_goes_with_its_session(user):
+    user.add_model("parrot-chat")
+    (file := user.home / "calc.py").write_text(f"# {SECRET}\n" * 50)
+    user.run("chat", "--attach", file, "Is it right?")
+    file.unlink()
+    status, _, errors = piped(user, b"And now?", "--continue", "--verbose")
+    assert status == 0
+    assert int(STATISTICS.match(errors)[1]) > 200
+    user.run("sessions", "delete", user.json("sessions")[0]["id"])
+    assert files_with(user.state, "walrus") == []
+
+
+def test_ollamas_flags_and_lines_work(user, either_way, terminal):
+    user.add_model("parrot-chat")
+    user.env["COLUMNS"] = "20"
+    chat = terminal("parrot-chat", "--think=false", "--nowordwrap", "--keepalive", "2h")
+    chat.prompt()
+    shown = chat.say("A tale?").shown
+    assert STORY in shown
+    assert "Thought" not in shown
+    assert 3600 < user.json("ps")[0]["unloads_in"] <= 7200
+    for line, expected in [
+        ("/show info", "qwen2"),
+        ("/show template", "<|im_start|>"),
+        ("/show nothing", "one of template"),
+        ("/save mine", "--resume"),
+        ("/set parameter num_ctx 4096", "--context"),
+        ("/set format yaml", "must be json"),
+        ("/set think high", "is set"),
+        ('/set parameter stop "END"', "is set"),
+        ("/retry", "Thought"),
+        ('/set format {"const": 7}', "is set"),
+        ("/set quiet", "is set"),
+    ]:
+        chat.send(f"{line}\r")
+        assert expected in chat.prompt()
+    chat.send("A number?\r")
+    assert not STATISTICS.search(chat.prompt())
+    assert transcript(user)[1::2] == [STORY.partition("END")[0], "7"]
 
 
 def test_any_earlier_chat_is_resumed_and_is_deleted_with_its_session(user, either_way):
@@ -347,6 +432,11 @@ def test_a_file_is_attached_and_stays_in_the_chat(user, either_way, terminal):
     chat.leave()
     (session,) = user.json("sessions")
     assert 2 * 60 + 40 < session["tokens"] < 3 * 60 + 40
+    for typed in "Is ./my\\ cat.png, or ./dog.png, a cat?", "What is '~/my cat.png'?":
+        user.run("chat", typed, *BRIEFLY)
+        assert len(chats.read(user.state).messages[0].media) == 1
+    piped(user, b"Only a document names './my cat.png'.", *BRIEFLY)
+    assert not chats.read(user.state).messages[0].media
 
 
 def test_commands_change_the_model_and_the_settings_and_reach_no_model(user, either_way, terminal):

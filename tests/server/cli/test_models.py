@@ -68,6 +68,13 @@ def test_a_model_is_shown_copied_and_listed_by_its_names(user, either_way, hub):
 def test_help_is_a_command(user):
     assert user.run("help") == user.run("--help")
     assert "--continue" in user.run("help", "run")
+    assert "config.toml" in user.refusal("create", "mario", "-f", "Modelfile")
+
+
+def test_the_list_can_be_narrowed(user):
+    for name in "Qwen3-4B", "gemma-3":
+        write_gguf(user.models / f"{name}.gguf")
+    assert [model["id"] for model in user.json("list", "qwen")] == ["Qwen3-4B"]
 
 
 def test_a_chat_offers_a_build_that_runs_in_place_of_ollamas(user, hub):
@@ -105,6 +112,23 @@ def test_a_name_never_stands_for_a_model_that_only_resembles_it(user):
     assert "add --yes" in user.refusal("rm", user.models / f"../models/{names[0]}.gguf")
     assert "comes as qwen3:1.7b" in user.refusal("chat", "qwen3:32b", "Hello")
     assert all(file.exists() for file in files)
+
+
+def test_a_tag_of_a_family_that_we_do_not_know_means_only_that_model(user):
+    for name in "Qwen2.5-Coder-7B-Instruct-Q8_0", "Qwen2.5-3B-Instruct-Q8_0":
+        write_gguf(user.models / f"{name}.gguf")
+    for name in "qwen2.5:7b", "qwen2.5:3b-instruct-q4_0":
+        assert "There is no model" in user.refusal("show", name)
+    assert "Qwen2.5-3B" in user.run("show", "qwen2.5:3b")
+
+
+def test_show_has_the_stops_and_the_license_of_a_model_of_ollamas(user):
+    (params := user.home / "params").write_text('{"stop": ["END"]}')
+    (terms := user.home / "terms").write_text("Share it.")
+    files = {"model": write_gguf(user.home / "blob"), "params": params, "license": terms}
+    add_to_ollama(user.models, "registry.ollama.ai/library/mario/latest", **files)
+    assert 'stop "END"' in user.run("show", "mario")
+    assert user.run("show", "mario", "--license") == "Share it.\n"
 
 
 def test_rm_never_chooses_among_several_nor_takes_another_programs(user):

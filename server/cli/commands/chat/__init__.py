@@ -1,6 +1,6 @@
 """`keepwarm chat`"""
 
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 
 from keepwarm.server.cli.common import Commands, add_command, add_flags, add_settings
 from keepwarm.server.cli.naming import add_yes
@@ -42,6 +42,19 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("--max-tokens", type=int, metavar="N", help="most tokens in a reply")
+    parser.add_argument("--format", metavar="json|SCHEMA", help="answer in JSON")
+    parser.add_argument("--keepalive", metavar="TIME", help="how long the model then stays loaded")
+    parser.add_argument("--nowordwrap", action="store_true", help="do not break a reply's lines")
+    parser.add_argument(
+        "--verbose", dest="timings", action="store_true", help="give the timings in a script too"
+    )
+    # Ollama's spellings. As there, a word after --think is the prompt and never its value.
+    for value in "", "=true", "=false", "=low", "=medium", "=high":
+        own = value[1:] or "true"
+        parser.add_argument(
+            f"--think{value}", dest="think", action="store_const", const=own, help=SUPPRESS
+        )
+    parser.add_argument("--hidethinking", action="store_true", help=SUPPRESS)  # it is always folded
     add_yes(parser)
     add_settings(parser, *REQUEST_SETTINGS, "models", "state", "api_key")
     without_server = parser.add_argument_group("when no server is running")

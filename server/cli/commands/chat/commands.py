@@ -1,5 +1,6 @@
 """The lines that begin with a slash."""
 
+import json
 import re
 import shlex
 from collections.abc import Callable
@@ -8,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from keepwarm.engine import Request
+from keepwarm.server.cli import describing
 from keepwarm.server.cli.commands.chat import screen
 from keepwarm.server.cli.commands.chat.conversation import Conversation
 from keepwarm.server.cli.common import CommandError
@@ -21,6 +24,7 @@ DEFAULT = "default"
 HELP = """\
 /model [NAME]      list the models, or go on with another
 /set [NAME VALUE]  show the settings, or change one, as in /set temperature 0.2
+/show [PART]       describe the model, or show its system, template or parameters
 /retry             write the last reply again
 /attach FILE       add text, a PDF, an image or audio to the next message
 /new               start another chat
@@ -32,6 +36,7 @@ To begin a message with a slash, write two."""
 
 def obey(conversation: Conversation, text: str) -> None:
     if not (found := COMMAND.fullmatch(text)):
+        conversation.attach_named_in(text)
         conversation.say(text[text.startswith("//") :])
     elif command := COMMANDS.get(found[1].lower()):
         command(conversation, found[2] or "")
@@ -71,10 +76,67 @@ def choose_model(conversation: Conversation, name: str) -> None:
         screen.note(f"{'*' if info.id == conversation.chat.model else ' '} {info.id}")
 
 
+def show_model(conversation: Conversation, part: str) -> None:
+    if part == "system" and conversation.system:
+        screen.note(conversation.system)
+        return
+    if part not in ("", "info", *describing.TEXTS):
+        raise CommandError(f"Write /show, or /show and one of {', '.join(describing.TEXTS)}.")
+    model, facts = describing.look_up(conversation.host, conversation.chat.model)
+    screen.note(facts.get(part, describing.summary(model, facts)) or f"It has no {part}.")
+    if part == "parameters":
+        screen.note("\nIn this chat:")
+        set_value(conversation, "")
+
+
+def save(conversation: Conversation, _: str) -> None:
+    session = next(reversed([*conversation.chat.sessions]), None)
+    way_back = f" `keepwarm chat --resume {session}` goes back to this one." if session else ""
+    screen.note(f"Every chat is kept by itself.{way_back}")
+
+
+def schema_of(written: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(
+            schema := {"type": "object"} if written == "json" else json.loads(written), dict
+        ):
+            return schema
+    raise CommandError("The format must be json, or a JSON schema.")
+
+
+def thinking(request: Request, level: str) -> Request:
+    effort = {} if level in ("true", "false") else {"reasoning_effort": level}
+    return replace(request, thinking=level != "false", template_kwargs=effort)
+
+
+def set_as_in_ollama(conversation: Conversation, words: str) -> None:
+    request = conversation.template
+    match re.sub(r"^parameter\s+", "", words).split(maxsplit=1):
+        case ["think" | "nothink" as word]:
+            conversation.template = thinking(request, "true" if word == "think" else "false")
+        case ["think", "true" | "false" | "low" | "medium" | "high" as level]:
+            conversation.template = thinking(request, level)
+        case ["format", written]:
+            conversation.template = replace(request, json_schema=schema_of(written))
+        case ["noformat"]:
+            conversation.template = replace(request, json_schema=None)
+        case ["stop", written]:
+            stops = [quoted or bare for quoted, bare in re.findall(r'"([^"]+)"|(\S+)', written)]
+            conversation.template = replace(request, stop=() if written == DEFAULT else stops)
+        case ["wordwrap" | "nowordwrap" as word]:
+            conversation.display = conversation.display._replace(wraps=word == "wordwrap")
+        case ["verbose" | "quiet" as word]:
+            conversation.display = conversation.display._replace(timings=word == "verbose")
+        case ["num_ctx" | "context", _]:
+            raise CommandError("The context is set at the start: give `chat` or `serve` --context.")
+        case _:
+            set_value(conversation, words)
+            return
+    screen.note("It is set.")
+
+
 def set_value(conversation: Conversation, words: str) -> None:
     request = conversation.template
-    # Ollama's are /set parameter NAME VALUE, /set think and /set nothink.
-    words = {"think": "thinking true", "nothink": "thinking false"}.get(words, words)
     name, written, *_ = [*re.sub(r"^parameter\s+", "", words).split(maxsplit=1), "", ""]
     name = name.lower().replace("-", "_").replace("num_predict", "max_tokens")
     written = re.sub(r'^("""|")([^"]*)\1$', r"\2", written)
@@ -113,7 +175,8 @@ COMMANDS: dict[str, Callable[[Conversation, str], None]] = {
     "reasoning": show_reasoning,
     "attach": attach,
     **dict.fromkeys(("model", "load"), choose_model),
-    "set": set_value,
-    "show": lambda conversation, _: set_value(conversation, ""),
+    "set": set_as_in_ollama,
+    "show": show_model,
+    "save": save,
     "retry": lambda conversation, _: conversation.retry(),
 }

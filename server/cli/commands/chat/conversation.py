@@ -2,7 +2,8 @@
 
 import mimetypes
 import os
-from contextlib import closing
+import re
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +14,15 @@ from keepwarm.engine.state.chats import StoredChat, Turn
 from keepwarm.server.cli.client.owner import Owner
 from keepwarm.server.cli.commands.chat import screen
 from keepwarm.server.cli.commands.chat.hosting import Hosting
-from keepwarm.server.cli.commands.chat.view import ReplyView
+from keepwarm.server.cli.commands.chat.view import Display, ReplyView
 from keepwarm.server.cli.common import CommandError
 from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.http import limits
+
+LARGEST_KEPT = 1 << 20  # bytes of an attached text; any other file is read again at each turn
+# As it is typed, or as a terminal writes a file that is dropped on it.
+PATH = re.compile(r"""(["'])([.~/].*?)\1|(?<!\S)([.~/](?:\\.|[^\s\\])*\w)""")
+MOST_PATHS = 32
 
 
 class Conversation:
@@ -24,14 +30,16 @@ class Conversation:
         self, hosting: Hosting, settings: Settings, template: Request, chat: StoredChat
     ) -> None:
         self.chat, self.template = chat, template
-        self._hosting, self._settings = hosting, settings
+        self.hosting, self._settings = hosting, settings
+        self.display = Display()
+        self.keep_for: float | None = None  # seconds that the model stays loaded after a reply
         self._warned: set[str] = set()
-        self.attached: list[str] = []  # paths, for the next message
+        self.attached: list[Media] = []  # for the next message
         self._unanswered: Message | None = None
 
     @property
     def host(self) -> Owner:
-        return self._hosting.current()
+        return self.hosting.current()
 
     @property
     def system(self) -> str:
@@ -48,7 +56,7 @@ class Conversation:
             self.chat = replace(self.chat, model=info.id, file=None)
 
     def say(self, text: str) -> None:
-        self._unanswered = Message("user", text, media=tuple(map(Media, self.attached)))
+        self._unanswered = Message("user", text, media=tuple(self.attached))
         self.attached = []
         self.retry()
 
@@ -61,13 +69,15 @@ class Conversation:
             raise CommandError("There is no reply to write again yet.")
         sent = [replace(message, media=media_of(message)) for message in messages]
         request = replace(self.template, model=self.chat.model, messages=sent)
-        view, turn = ReplyView(self.host, self.chat.model), None
+        view, turn = ReplyView(self.host, self.chat.model, self.display), None
         try:
             with view, closing(self.host.stream(request)) as events:
                 for event in events:
                     if isinstance(event, Started):
                         turn = self._begin(event, messages)
                     view.show(event)
+            if self.keep_for is not None:
+                self.host.keep_loaded(self.chat.model, self.keep_for)
         finally:
             if has_come := bool(view.content or view.reasoning):
                 reply = Message("assistant", view.content, view.reasoning)
@@ -80,14 +90,21 @@ class Conversation:
 
     def attach(self, name: str) -> None:
         path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises
-        read_file(path)
-        kind = (mimetypes.guess_type(path)[0] or "").partition("/")[0]
-        needs_projector = kind in ("image", "audio") and path.suffix.lower() != ".svg"
-        if needs_projector and kind not in self.host.model(self.chat.model).modalities:
+        media, kind = read_file(path), modality_of(name)
+        if kind and kind not in self.host.model(self.chat.model).modalities:
             raise CommandError(
                 f"{self.chat.model} cannot take any {kind}. That needs a model with a projector."
             )
-        self.attached.append(str(path))
+        # A text is often edited while it is discussed, which must not rewrite the earlier turns.
+        self.attached.append(media if is_short_text(media.data) else Media(str(path)))
+
+    def attach_named_in(self, typed: str) -> None:
+        """As in Ollama, pictures and recordings whose paths are typed, if the model takes them."""
+        found = (each[2] or re.sub(r"\\(.)", r"\1", each[3]) for each in PATH.finditer(typed))
+        for name in list(filter(modality_of, dict.fromkeys(found)))[:MOST_PATHS]:
+            with suppress(CommandError, ValueError):  # then it is only a word
+                self.attach(name)
+                screen.note(f"{name} is attached.")
 
     def clear(self) -> None:
         self.attached, self._unanswered = [], None
@@ -105,6 +122,18 @@ class Conversation:
         return Turn(self._settings.state, replace(self.chat, messages=messages))
 
 
+def modality_of(name: str) -> str | None:
+    """Of a file that needs a projector."""
+    kind = mimetypes.guess_type(name)[0] or ""
+    return next((m for m in ("image", "audio") if kind.startswith(m) and "svg" not in kind), None)
+
+
+def is_short_text(data: bytes | str) -> bool:
+    with suppress(UnicodeDecodeError):
+        return isinstance(data, bytes) and len(data) <= LARGEST_KEPT and "\0" not in data.decode()
+    return False
+
+
 def read_file(path: Path) -> Media:
     try:
         with path.open("rb") as file:
@@ -115,9 +144,9 @@ def read_file(path: Path) -> Media:
 
 def media_of(message: Message) -> list[Media]:
     media = []
-    for path in message.media:
+    for own in message.media:
         try:
-            media.append(read_file(Path(str(path.data))))
+            media.append(read_file(Path(own.data)) if isinstance(own.data, str) else own)
         except CommandError as error:
             screen.warn(f"{error} The chat goes on without it.")
     return media

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from keepwarm.engine import Engine
 from keepwarm.server.cli.client.guests import receiving_guests
-from keepwarm.server.cli.client.owner import Owner, owner, running_server
+from keepwarm.server.cli.client.owner import Owner, owner
 from keepwarm.server.config.load import Config
 
 
@@ -13,14 +13,20 @@ class Hosting(ExitStack):
     def __init__(self, config: Config, files: Sequence[str]) -> None:
         super().__init__()
         self._config, self._files = config, files
-        self._engine: Engine | None = None
+        self._host: Owner | None = None
+        self._visit = self.enter_context(ExitStack())
 
     def current(self) -> Owner:
         """If whoever had the state folder has left, this chat takes it."""
-        if host := self._engine or running_server(self._config):
-            return host
-        host = self.enter_context(owner(self._config, *self._files, evict=True))
-        if isinstance(host, Engine):
-            self._engine = host
-            self.enter_context(receiving_guests(host, self._config))
-        return host
+        if not self._host:
+            self._host = self._visit.enter_context(owner(self._config, *self._files, evict=True))
+            if isinstance(self._host, Engine):
+                closing = self._visit.pop_all()
+                self.enter_context(receiving_guests(self._host, self._config, closing))
+        return self._host
+
+    def pause(self) -> None:
+        """Another chat that has the state folder may leave while this one's user types."""
+        if not isinstance(self._host, Engine):
+            self._host = None
+            self._visit.close()

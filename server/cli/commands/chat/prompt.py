@@ -30,6 +30,7 @@ def converse(conversation: Conversation, recalled: Sequence[Message]) -> None:
     recap(conversation.chat.messages)
     while True:
         try:
+            conversation.hosting.pause()
             if text := read_message():
                 obey(conversation, text)
                 screen.note()

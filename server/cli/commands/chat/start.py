@@ -1,6 +1,7 @@
 """From the command line to a conversation: its model, its history and its first message."""
 
 import logging
+import math
 import os
 import re
 import signal
@@ -18,21 +19,23 @@ from keepwarm.engine.models.naming import model_id, plain
 from keepwarm.engine.models.references import parse_reference, short_names
 from keepwarm.engine.state import chats
 from keepwarm.engine.state.chats import StoredChat
-from keepwarm.server.cli.client.owner import Owner
+from keepwarm.server.cli.client.owner import Owner, owner
 from keepwarm.server.cli.commands.chat import ENGINE_SETTINGS, screen
+from keepwarm.server.cli.commands.chat.commands import schema_of, thinking
 from keepwarm.server.cli.commands.chat.conversation import Conversation
 from keepwarm.server.cli.commands.chat.hosting import Hosting
+from keepwarm.server.cli.commands.chat.view import Display
 from keepwarm.server.cli.common import CommandError, require_model_folders
 from keepwarm.server.cli.naming import find_or_pull
 from keepwarm.server.config import options
-from keepwarm.server.config.load import Config, from_flags
+from keepwarm.server.config.load import Config, from_flags, value_of
 from keepwarm.server.http import limits
 
 NAME = re.compile(r"[\w.:/@~-]*\w|https?://(hf|huggingface)\.co/\S+")
 
 
 def start(arguments: Namespace, config: Config) -> None:
-    template = request_from(arguments)
+    template, keep_for = request_from(arguments), seconds_of(arguments.keepalive)
     require_model_folders(config.engine)
     for stream in sys.stdin, sys.stdout:
         cast(TextIOWrapper, stream).reconfigure(errors="replace")
@@ -40,6 +43,9 @@ def start(arguments: Namespace, config: Config) -> None:
     piped = None if sys.stdin.isatty() else read_piped()
     if piped and sys.stderr.isatty():  # for the question before a download
         sys.stdin = Path(os.ttyname(sys.stderr.fileno())).open(errors="replace")  # noqa: SIM115
+    if (config.engine.state / chats.LONE_FILE).exists():
+        with owner(config):  # an engine migrates it
+            pass
     last = chats.read(config.engine.state, arguments.resume or "")
     if arguments.resume and not last:
         raise CommandError(
@@ -75,12 +81,16 @@ def start(arguments: Namespace, config: Config) -> None:
         own_file = file if file and model_id(Path(file).name) == model else None
         chat = replace(resumed or StoredChat(model), model=model, file=own_file)
         conversation = Conversation(hosting, config.engine, template, chat)
+        timings = arguments.timings or sys.stderr.isatty()
+        conversation.display = Display(not arguments.nowordwrap, timings)
+        conversation.keep_for = keep_for
         if arguments.system is not None:
             conversation.system = as_text(arguments.system)
         for attached in arguments.attach:
             conversation.attach(attached)
         # A document comes first, so that another question about it finds it cached.
         if text := "\n\n".join(filter(str.strip, [piped or "", *map(as_text, words)])):
+            conversation.attach_named_in(" ".join(words))
             conversation.say(text)
         elif piped is None:
             from keepwarm.server.cli.commands.chat.prompt import converse
@@ -95,12 +105,22 @@ def request_from(arguments: Namespace) -> Request:
     given = from_flags(vars(arguments)).get
     if arguments.max_tokens is not None and arguments.max_tokens < 1:
         raise CommandError("--max-tokens must be at least 1.")
-    return Request(
+    request = Request(
         max_tokens=arguments.max_tokens,
+        json_schema=schema_of(arguments.format) if arguments.format else None,
         thinking=given("thinking"),
         thinking_budget=given("thinking_budget"),
         sampling=Sampling(temperature=given("temperature"), seed=given("seed")),
     )
+    return thinking(request, arguments.think) if arguments.think else request
+
+
+def seconds_of(written: str | None) -> float | None:
+    """As in Ollama, a negative time is for ever."""
+    if written is None:
+        return None
+    seconds = value_of(options.ALL["unload_after"], written.lstrip("-"), "--keepalive", Path())
+    return math.inf if written.startswith("-") else float(seconds)
 
 
 def read_piped() -> str:

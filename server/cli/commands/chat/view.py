@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Self
+from typing import NamedTuple, Self
 
 from keepwarm.engine import (
     ContentDelta,
@@ -25,14 +25,20 @@ GLANCE_EVERY = 0.25  # seconds
 WAITING, THINKING = "Waiting for the model", "Thinking: "
 
 
+class Display(NamedTuple):
+    wraps: bool = True
+    timings: bool = False
+
+
 class ReplyView:
-    def __init__(self, host: Owner, model: str) -> None:
+    def __init__(self, host: Owner, model: str, display: Display) -> None:
         self.content = self.reasoning = ""
         self._host, self._model = host, model
         self._asked_at, self._first_token_at = time.monotonic(), 0.0
         self._finished: Finished | None = None
         self._dropped = 0
-        self._wrapper = Wrapper(screen.width()) if sys.stdout.isatty() else None
+        self._wrapper = Wrapper(screen.width()) if display.wraps and sys.stdout.isatty() else None
+        self._timings = display.timings
         self._loaded, self._loading_line = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:
@@ -81,7 +87,8 @@ class ReplyView:
 
     def _report(self, finished: Finished) -> None:
         waited = (self._first_token_at or time.monotonic()) - self._asked_at
-        screen.note(statistics_line(finished.statistics, waited))
+        if self._timings:
+            print(screen.dimmed(statistics_line(finished.statistics, waited)), file=sys.stderr)
         if finished.reason == "length":
             screen.warn("The reply was cut short by --max-tokens or by the end of the context.")
         if failure := finished.statistics.cache_reason.partition("not saved: ")[2]:
