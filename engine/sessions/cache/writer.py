@@ -3,7 +3,7 @@
 Invariants:
 - A segment is in the catalog from the moment it is handed over, so nothing is written twice.
   Whoever needs its file waits for its write.
-- A sequence has a bounded number of writes under way. Its other rows wait in the KV cache.
+- A sequence has a bounded number of segments under way. Its other rows wait in the KV cache.
 """
 
 from collections import deque
@@ -97,7 +97,7 @@ class Writer:
             end = self._pass_stored(save)
             if save.is_handed_over:
                 return
-            if len(save.writes) >= self._most_writes:
+            if save.tip.position < end and self._segments_under_way(save) >= self._most_writes:
                 if not wait:
                     return
                 futures.wait(save.writes, return_when=futures.FIRST_COMPLETED)
@@ -158,6 +158,11 @@ class Writer:
         save.tip = end_of_run(self._catalog.cover(tokens[:-1]))
         if save.tip.position == len(tokens) - 1:
             self._hand_over_rows(save, len(tokens))
+
+    def _segments_under_way(self, save: Save) -> int:
+        """Only these take buffers. A checkpoint's state is in memory already."""
+        writes = self._writes.values()
+        return sum(isinstance(entry, Segment) and write in save.writes for entry, write in writes)
 
     def _collect_for(self, save: Save) -> None:
         ended = [write for write in save.writes if write.done()]

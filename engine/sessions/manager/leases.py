@@ -231,7 +231,7 @@ class WriterLease:
             changes = {"reused": use.reused or known.reused, "anchor": use.anchor or known.anchor}
             folder.update_metadata(session, model=self.model, tip=tip, **changes)
             self.unsaved.pop(session, None)
-        else:  # a hybrid's first turn is stored after its read-ahead
+        else:  # it could not be stored, and can still be deleted from memory
             self.unsaved[session] = use.session.label
 
     def _take_in(self, published: Published) -> None:

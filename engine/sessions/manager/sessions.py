@@ -120,7 +120,7 @@ class Sessions:
                     folder.drop_metadata_if_unused(session)
             self._storage.drop_side_files()
             living = coming | {session for _, session in self._all()}
-        chats.expire(self._storage.state, expire_after, living)
+            chats.expire(self._storage.state, expire_after, living)
         if expire_after:
             deletion.delete(self._storage, lambda: self._expire_texts(expire_after))
         with self._storage.transaction():

@@ -37,10 +37,11 @@ def test_the_key_comes_in_either_header(strict_server, headers, status):
 
 
 def test_every_route_but_health_wants_the_key(strict_server, strict_http):
+    wait_until(lambda: strict_http.get("/health").json()["ready"])
     with httpx.Client(base_url=strict_server.url) as keyless:
         for path, methods in strict_http.get("/openapi.json").json()["paths"].items():
             statuses = {keyless.request(method, path).status_code for method in methods}
-            assert statuses == {200 if path in HEALTH else 401}, path
+            assert statuses == {200 if path in (*HEALTH, "/health/ready") else 401}, path
     assert KEY not in strict_server.log()
 
 

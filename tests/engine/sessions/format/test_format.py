@@ -92,7 +92,7 @@ def test_a_session_can_be_imported_again_after_its_deletion_has_cut_it(tmp_path)
     session = import_session(rig.storage, io.BytesIO(data))
     rig.chat(words(60, 1)[:40] + words(9, 2), session="b")
     rig.sessions.delete(session.id)
-    assert import_session(rig.storage, io.BytesIO(data)).tokens == 59
+    assert import_session(rig.storage, io.BytesIO(data)).tokens == 63
     assert rig.chat(words(60, 1), session="a").statistics.cached_tokens == 59
 
 

@@ -62,12 +62,12 @@ def store_in_format_1(state, key, session, parent=None):
 
 
 def first_turn_of_a_hybrid(state):
-    """Up to its last event. Its files wait for the read-ahead."""
+    """Up to its last event. Its read-ahead is yet to come."""
     rig, prompt = Rig("hybrid", state), opening(30, 1)
     asked = rig.ask(prompt, 40, "a", next_turn_prefix=lambda _: prompt + words(200, 2))
     while not asked.statistics:
         rig.scheduler.turn()
-    assert rig.labels() == []
+    assert rig.tokens_decoded() < 200
     return rig
 
 
@@ -254,7 +254,7 @@ def test_a_first_request_that_is_under_way_is_not_saved(rig, tmp_path, way, turn
     assert every_file(tmp_path) == []
 
 
-def test_a_hybrids_first_turn_is_deleted_before_it_is_stored(tmp_path):
+def test_a_hybrids_first_turn_is_deleted_before_its_read_ahead(tmp_path):
     rig = first_turn_of_a_hybrid(tmp_path)
     assert rig.sessions.describe(A).label == "chat a"
     rig.sessions.delete(A)
@@ -264,7 +264,7 @@ def test_a_hybrids_first_turn_is_deleted_before_it_is_stored(tmp_path):
         rig.sessions.describe(A)
 
 
-def test_a_hybrids_first_turn_is_pinned_before_it_is_stored(tmp_path):
+def test_a_hybrids_first_turn_is_pinned_before_its_read_ahead(tmp_path):
     rig = first_turn_of_a_hybrid(tmp_path)
     assert rig.sessions.pin(A, True).pinned
     rig.sessions.tidy(None)

@@ -66,8 +66,8 @@ def test_a_flipped_bit_costs_the_rest_of_its_file_and_is_logged(kind, rig, tmp_p
     assert f"tokens {segment.end - 3} to {segment.end} of session {id_of('a')}" in record.message
     assert rig.labels() == list("abcd")
     assert cached(kind, tmp_path, "bcd") == dict.fromkeys("bcd", 99)
-    # Recurrent state cannot be taken up at the gap, but only at a checkpoint before it.
-    assert statistics.cached_tokens == (0 if kind == "hybrid" else 103 - 3)
+    # Recurrent state cannot be taken up at the gap, but only at the checkpoint after the reply.
+    assert statistics.cached_tokens == (4 if kind == "hybrid" else 103 - 3)
     assert Rig(kind, tmp_path).chat(next_turn, session="a").statistics.cached_tokens == 103
 
 

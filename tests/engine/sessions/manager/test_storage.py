@@ -36,10 +36,9 @@ def test_twenty_turns_write_each_token_once_and_one_checkpoint_a_turn(kind, tmp_
         history += words(8, turn)
         history += rig.chat(history, reply).reply
         checkpoints |= set(rig.folder.glob("*.ckpt"))
-    # After a short reply, a hybrid's one checkpoint is that before it.
-    unstored = 1 + reply * (kind == "hybrid" and reply == 4)
-    assert len(list(stored_tokens(rig))) == len(history) - unstored
-    assert len(checkpoints) == (20 if kind == "hybrid" else 0)
+    assert len(list(stored_tokens(rig))) == len(history) - 1
+    # A reply that was cut off at once has one before it too.
+    assert len(checkpoints) == (kind == "hybrid") * (40 if reply == 4 else 20)
     assert len(list(rig.folder.glob("*.ckpt"))) <= (16 if kind == "hybrid" else 0)
 
 
