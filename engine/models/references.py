@@ -16,6 +16,7 @@ ADDRESS = re.compile(
     r"(?::(?P<label>.+)|/(?:tree|blob|resolve)/(?P<revision>\w[\w.-]*)(?:/(?P<path>[^?#]*))?)?"
     r"/?(?:[?#].*)?"
 )
+OLLAMAS_LIBRARY = re.compile(r"^(?:(?:https?://)?(?:ollama\.com|registry\.ollama\.ai)/)?library/")
 QUANTIZATION = re.compile(
     r"(?<![^-._/:])(?:ud-)?(?:[it]?q\d(?:_\w{1,3}){0,2}|b?fp?\d\d|mxfp4)(?![^-./])", re.IGNORECASE
 )
@@ -55,7 +56,7 @@ def has_label(path: str, label: str) -> bool:
 
 def parse_reference(text: str) -> Reference | None:
     """ORG/REPO[:QUANT], an address that was copied from the hub, or FAMILY[:TAG]."""
-    text = text.strip().removesuffix(":latest")
+    text = OLLAMAS_LIBRARY.sub("", text.strip()).removesuffix(":latest")
     if found := ADDRESS.fullmatch(text):
         path = unquote(found["path"] or "").strip("/")
         return Reference(found["repository"], found["label"], found["revision"] or "main", path)

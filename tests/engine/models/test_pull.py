@@ -219,6 +219,34 @@ def test_a_head_of_the_usual_quantization_does_not_win_and_a_built_in_one_is_no_
     assert pull("org/b", tmp_path).read_text() == "b-MTP-Q4_K_M"
 
 
+@pytest.mark.parametrize(
+    ("wanted", "others"),
+    [
+        ("m-Q8_0", {"m-assistant-Q4_K_M": 1}),
+        ("m-Q4_K_M", {"vocoder-m-Q4_K_M": 1, "m.audio.Q4_K_M": 1}),
+        ("m-Q4_K_M", {"m-UD-Q4_K_M": 11, "Q4_K_M/m-Q4_K_M": 10}),
+        ("m-Q4_K_M", {f"m-Q4_K_M-split-0000{number}-of-00002": 5 for number in (1, 2)}),
+        ("m-Q4_K_M", {f"m-Q4_K_M.gguf-0000{number}-of-00002": 5 for number in (1, 2)}),
+        ("m-Q4_K_M-imatrix", {"m-Q8_0-imatrix": 20, "imatrix": 1}),
+    ],
+)
+def test_the_model_is_told_from_its_parts_and_duplicates(hub, tmp_path, wanted, others):
+    sizes = {wanted: 10} | others
+    hub.repositories["org/m"] = {f"{name}.gguf": bytes(size) for name, size in sizes.items()}
+    assert pull("org/m", tmp_path) == tmp_path / f"org/m/{wanted}.gguf"
+
+
+def test_a_part_is_pulled_by_its_name_and_a_smaller_model_is_no_part(hub, tmp_path):
+    sizes = {"m-8B-Q4_K_M": 80, "m-1B-Q4_K_M": 10, "m-8B-assistant-Q4_K_M": 1}
+    hub.repositories["org/m"] = {f"{name}.gguf": bytes(size) for name, size in sizes.items()}
+    assert pull("org/m:m-8B-assistant-Q4_K_M", tmp_path).stat().st_size == 1
+    with pytest.raises(NotFoundError, match=r"several.*m-1B-Q4_K_M.gguf, m-8B-Q4_K_M.gguf$"):
+        pull("org/m", tmp_path)
+    hub.repositories["org/m"] = {f"{kind}/m-Q4_K_M.gguf": b"alike" for kind in ("base", "chat")}
+    with pytest.raises(NotFoundError, match="several"):
+        pull("org/m", tmp_path)
+
+
 @pytest.mark.parametrize("folder", ["", "Q4_K_M/"])
 def test_a_model_that_is_both_whole_and_split_is_one_model(hub, tmp_path, folder):
     shards = {f"{folder}m-Q4_K_M-0000{number}-of-00002.gguf": b"half" for number in (1, 2)}
@@ -232,6 +260,7 @@ def test_a_model_that_is_both_whole_and_split_is_one_model(hub, tmp_path, folder
         ("qwen3:4b-instruct", "unsloth/Qwen3-4B-Instruct-2507-GGUF"),
         ("qwen3:4b-thinking-2507-q8_0", "unsloth/Qwen3-4B-Thinking-2507-GGUF:q8_0"),
         ("qwen3:30b-a3b", "qwen3:30b"),
+        ("https://ollama.com/library/qwen3:4b", "qwen3:4b"),
         ("qwen3:30b-a3b-q4_K_M", "unsloth/Qwen3-30B-A3B-GGUF:q4_k_m"),
         ("qwen3:8b:q8_0", "unsloth/Qwen3-8B-GGUF:q8_0"),
         ("gemma3:4b-it-fp16", "ggml-org/gemma-3-4b-it-GGUF:f16"),
