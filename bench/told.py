@@ -41,7 +41,7 @@ def opening(*tools: Tool, system: str = RULES) -> Request:
 
 def calls(wanted: Tool, city: str) -> Callable[[Message], bool]:
     return lambda reply: any(
-        c.name == wanted.name and city in c.arguments for c in reply.tool_calls
+        c.name == wanted.name and city.lower() in c.arguments.lower() for c in reply.tool_calls
     )
 
 

@@ -18,6 +18,8 @@ DATE, CLOCK, TOOL, REMINDER = "date", "clock ", "tool ", "reminder "
 # Without the second sentence, a small model goes back to the template's date more often.
 TODAY = "Today's date is now {0.day} {0:%B %Y}. Any earlier date is in the past."
 GONE = "The {} is no longer available."
+# Without this, a small model calls a tool that was just added in place of the one that it needs.
+ALL_TOOLS, MOST_LISTED = "The tools are now: {}.", 24
 MOST_LOST = 0.25  # of a tool's description
 QUOTED_WORDS = 12  # of a reminder, by which the model is to recognise it
 
@@ -82,6 +84,9 @@ def told(transcript: Transcript, facts: Mapping[str, Fact], start: int = 0) -> T
     now = sorted({**gone, **facts}.items())
     news = {topic: fact for topic, fact in now if fact.value != values.get(topic)}
     sentences = dict.fromkeys(fact.sentence for fact in news.values())
+    tools = [t for t in dict.fromkeys([*values, *facts]) if t in facts and t.startswith(TOOL)]
+    if any(topic not in values for topic in tools) and len(tools) <= MOST_LISTED:
+        sentences[ALL_TOOLS.format(", ".join(topic.removeprefix(TOOL) for topic in tools))] = None
     note = "".join(f"[Update: {sentence}]\n" for sentence in sentences)
     said = {topic: fact.value for topic, fact in news.items()}
     turns[index : index + 1] = [replace(t, note=note, told=said) for t in turns[index : index + 1]]
@@ -96,7 +101,7 @@ def described(tool: Tool, listed: Tool | None) -> str:
     """`listed` is the tool of that name in the opening."""
     if not listed:
         whole = json.dumps(vars(tool), ensure_ascii=False)
-        return f"The tool {tool.name} is now available too. Call it like the others: {whole}"
+        return f"The tool {tool.name} was added: {whole}"
     if tool == listed:
         return f"The tool {tool.name} is available, as it was first described."
     parts, old, new = [f"The tool {tool.name} is available."], listed.description, tool.description

@@ -65,7 +65,8 @@ def test_tools_come_change_and_go_in_the_chat(server):
             assert given.request.tools == tools, "these can be called"
             assert note in notes.setdefault(2 * turn, given.notes[2 * turn])
             assert given.notes == notes
-            assert given.notes[2 * turn].count("[Update") == 1
+            assert given.notes[2 * turn].count("[Update") == 1 + (turn == 3)
+            assert given.notes[6].endswith("The tools are now: read, edit, task, draw.]\n")
             assert "the model was told about the tool" in given.remark
             server.restart()
 
