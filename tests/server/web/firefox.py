@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from websockets.sync.client import connect
 
@@ -18,14 +18,16 @@ PREFERENCES = {
     "network.proxy.type": 0,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
-    "app.shield.optoutstudies.enabled": False,
-    "nimbus.rollouts.enabled": False,
     "dom.push.connection.enabled": False,
     "dom.security.https_first": False,
     "fission.autostart": False,  # fewer processes to start
     "ui.prefersReducedMotion": 1,
     "ui.primaryPointerCapabilities": 6,  # a mouse, which it lacks when it is headless
 }
+
+
+class GoneError(Exception):
+    pass
 
 
 class Firefox:
@@ -40,6 +42,8 @@ class Firefox:
         while (message := json.loads(self._socket.recv(120)))["type"] == "event":
             if message["params"]["level"] == "error":
                 self.faults.append(message["params"]["text"])
+        if message.get("error") in ("move target out of bounds", "no such node"):
+            raise GoneError(message)
         assert message["type"] == "success", message
         return message["result"]
 
@@ -68,11 +72,16 @@ class Firefox:
         return {"sharedId": wait_until(lambda: self._run(seek).get("sharedId"))}
 
     def click(self, selector, text=""):
-        origin = {"type": "element", "element": self.find(selector, text)}
-        move = {"type": "pointerMove", "x": 0, "y": 0, "origin": origin}
-        self._act(
-            "pointer", [move, *({"type": f"pointer{way}", "button": 0} for way in ("Down", "Up"))]
-        )
+        """The page may replace an element before the pointer has reached it."""
+
+        def has_reached():
+            origin = {"type": "element", "element": self.find(selector, text)}
+            with suppress(GoneError):
+                self._act("pointer", [{"type": "pointerMove", "x": 0, "y": 0, "origin": origin}])
+                return True
+
+        wait_until(has_reached)
+        self._act("pointer", [{"type": f"pointer{way}", "button": 0} for way in ("Down", "Up")])
 
     def type(self, text):
         self._act(

@@ -51,7 +51,7 @@ def test_a_chat_is_written_reloaded_searched_edited_and_deleted(firefox, server,
     firefox.click("#menu")
     firefox.click("#search")
     firefox.type("brewing")
-    firefox.click("#chats mark")
+    firefox.click("#chats mark", "Brewing")
     wait_until(lambda: firefox.value("[...CSS.highlights.get('found')].map(String)") == ["Brewing"])
 
     firefox.value("document.getElementById('scroller').scrollTop = 0")
