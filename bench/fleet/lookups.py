@@ -8,8 +8,11 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 from unittest import mock
 
@@ -22,6 +25,7 @@ from keepwarm.engine.sessions.shared.download import look_up
 from keepwarm.engine.sessions.shared.layout import TURNS, Home, Item, Manifest
 from keepwarm.engine.sessions.shared.ledger import Ledger
 from keepwarm.engine.sessions.shared.link import Link, open_objects
+from keepwarm.engine.sessions.shared.objects import Objects
 
 ROUNDS, MODEL, TURNS_EACH = 21, "model", 10
 
@@ -37,36 +41,54 @@ def other_keys() -> Iterator[str]:
         yield from (item.path, item.pointer, f"{item.home.folder}rows/0-1-{item.key}")
 
 
-def time_lookups(place: str, state: Path) -> str:
-    objects, storage = mock.Mock(wraps=open_objects(place)), StorageManager(state, None)
-    link, ledger, lease = Link(objects), Ledger(state), storage.open("0" * 32, MODEL)
-    last = turn(0, TURNS_EACH - 1)
-    times, look = [], Look(0, last.home.session, ["0" * 32, last.key])
-    for _ in range(ROUNDS):
-        began = time.perf_counter()
-        assert look_up(link, ledger, storage, lease, look).tokens
-        times.append(time.perf_counter() - began)
-    return (
-        f"{1000 * statistics.median(times):.1f} ms, {len(objects.mock_calls) / ROUNDS:g} requests"
-    )
+def fill(link: Link, size: int, put: Callable[[str], object]) -> None:
+    link.objects.check()
+    data = Manifest(bytes(4000), [], SessionMetadata(), {}).encode()
+    for item in (turn(0, number) for number in range(TURNS_EACH)):
+        link.put_item(item._replace(rest=item.seal(data)), data)
+    for key in itertools.islice(other_keys(), size - 2 * TURNS_EACH):
+        put(key)
+
+
+def through_filer(filer: HTTPConnection, key: str) -> None:
+    """It takes a fraction of a signed request's time."""
+    filer.request("PUT", f"/buckets/{parts.BUCKET}/{layout.VERSION}/{key}", b"")
+    filer.getresponse().read()
+
+
+def stores(size: int, scratch: Path, stack: ExitStack) -> dict[str, Objects]:
+    """Each size has a server of its own, so that the rounds can take turns."""
+    (port,), bucket = parts.free_ports(1), f"s3://{parts.BUCKET}"
+    endpoint = stack.enter_context(parts.seaweedfs(filer=port))
+    found = {"folder": open_objects(f"{scratch}/{size}"), "S3": open_objects(bucket)}
+    with parts.as_client_of(stack.enter_context(parts.delayed(endpoint, 0.03))):
+        found["S3, 30 ms away"] = open_objects(bucket)
+    fill(Link(found["folder"]), size, found["folder"].put)
+    fill(Link(found["S3"]), size, partial(through_filer, HTTPConnection(parts.HOST, port)))
+    for name in "folder", "S3":
+        began, busy = time.perf_counter(), time.process_time()
+        assert sum(1 for _ in found[name].under("")) == size
+        seconds, busy = time.perf_counter() - began, time.process_time() - busy
+        print(f"Listing all {size:,}, {name}: {seconds:.2f} s, {busy:.2f} s of CPU", flush=True)
+    return {f"{size:,} objects, {name}": objects for name, objects in found.items()}
 
 
 def main(sizes: list[int]) -> None:
-    with parts.seaweedfs() as endpoint, tempfile.TemporaryDirectory() as scratch:
-        (state := Path(scratch, "state")).mkdir()
-        for name, place in {"folder": f"{scratch}/store", "S3": f"s3://{parts.BUCKET}/x"}.items():
-            link, others = Link(open_objects(place)), other_keys()
-            link.objects.check()
-            data = Manifest(bytes(4000), [], SessionMetadata(), {}).encode()
-            for item in (turn(0, number) for number in range(TURNS_EACH)):
-                link.put_item(item._replace(rest=item.seal(data)), data)
-            for before, size in itertools.pairwise([0, *sizes]):
-                with ThreadPoolExecutor(2) as threads:
-                    list(threads.map(link.put, itertools.islice(others, size - before)))
-                print(f"{name}, {size:,} objects: {time_lookups(place, state)}", flush=True)
-                if name == "S3":
-                    with parts.delayed(endpoint, 0.03) as slow, parts.as_client_of(slow):
-                        print(f"  with 30 ms added: {time_lookups(place, state)}", flush=True)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        found = (each for size in sizes for each in stores(size, scratch, stack).items())
+        watched = {name: mock.Mock(wraps=objects) for name, objects in found}
+        (state := scratch / "state").mkdir()
+        storage, ledger, last = StorageManager(state, None), Ledger(state), turn(0, TURNS_EACH - 1)
+        lease = storage.open("0" * 32, MODEL)
+        look, times = Look(0, last.home.session, ["0" * 32, last.key]), defaultdict(list)
+        for _, name in itertools.product(range(ROUNDS), watched):
+            began = time.perf_counter()
+            assert look_up(Link(watched[name]), ledger, storage, lease, look).tokens
+            times[name].append(1000 * (time.perf_counter() - began))
+        for name, objects in watched.items():
+            requests = len(objects.mock_calls) / ROUNDS
+            print(f"{name}: {statistics.median(times[name]):.1f} ms, {requests:g} requests")
 
 
 if __name__ == "__main__":

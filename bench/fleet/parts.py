@@ -77,12 +77,13 @@ def answers(url: str) -> httpx.Response | None:
 
 
 @contextmanager
-def seaweedfs() -> Iterator[str]:
+def seaweedfs(filer: int | None = None) -> Iterator[str]:
     """Gives its endpoint, to which this process is then confined. It has an empty `BUCKET`."""
     import boto3
 
     parts = [f"{p}.port{k}" for p in ("s3", "master", "volume", "filer") for k in ("", ".grpc")]
     ports = dict(zip(parts, free_ports(len(parts)), strict=True))
+    ports["filer.port"] = filer or ports["filer.port"]
     endpoint = f"http://{HOST}:{ports['s3.port']}"
     with tempfile.TemporaryDirectory() as data, as_client_of(endpoint):
         arguments = [
