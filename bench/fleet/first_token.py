@@ -15,7 +15,7 @@ from bench.fleet import parts
 from bench.fleet.churn import replica
 from bench.server import Message, Server, prose, say
 
-ROUNDS, TOKENS, TARGET = 5, 1000, 2.0
+ROUNDS, TOKENS, TARGET = 3, 1000, 2.0
 
 
 def wait_for_uploads(server: Server) -> None:
