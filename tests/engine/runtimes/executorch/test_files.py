@@ -163,7 +163,8 @@ def test_without_the_extra_it_is_listed_and_asking_gives_the_command(
 def test_the_command_installs_what_the_extra_does_and_what_is_tested():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     extra = set(project["project"]["optional-dependencies"]["executorch"])
-    assert extra == set(requirements.PACKAGES) <= set(project["dependency-groups"]["dev"])
+    tested = {line.partition(";")[0] for line in project["dependency-groups"]["dev"]}
+    assert extra == set(requirements.PACKAGES) <= tested
 
 
 def test_the_tokenizer_is_beside_the_file_or_named_in_the_config(start_engine, tmp_path):

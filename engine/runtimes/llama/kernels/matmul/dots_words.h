@@ -7,7 +7,6 @@
 
 namespace keepwarm::matrix {
 
-constexpr int64_t MIN_WORD_TOKENS = 16;
 constexpr float LARGEST_WORD = 8191;  // a tile's 32 products must add up in 32 bits
 
 struct FloatInputs {

@@ -83,17 +83,10 @@ const Kernel * kernel_for(ggml_type type) {
     }
 }
 
-// ggml reads 16-bit floats as they lie, so only a batch repays turning them into integers. Against
-// AVX-512's own product of BF16, none does.
+// AVX-512 multiplies BF16 as it lies.
 bool ggml_is_faster([[maybe_unused]] const ggml_tensor * node) {
-#if KEEPWARM_AVX2
-    const ggml_tensor * weights = node->src[0];
 #ifdef __AVX512BF16__
-    if (weights->type == GGML_TYPE_BF16) {
-        return !uses_amx(node);
-    }
-#endif
-    return !ggml_is_quantized(weights->type) && ggml_nrows(node) < MIN_WORD_TOKENS * weights->ne[2];
+    return node->src[0]->type == GGML_TYPE_BF16 && !uses_amx(node);
 #else
     return false;
 #endif

@@ -1,8 +1,8 @@
 // Some rows of one matrix times a group of tokens.
 //
 // Without AMX, one loop serves every batch size: unpack a tile of weights into registers, then
-// multiply each token by it. So a token's result here does not depend on the rest of its batch, and
-// a few tokens cost little more than one.
+// multiply each token by it. So a token's result does not depend on the rest of its batch, and a
+// few tokens cost little more than one.
 #pragma once
 
 #include "kernels.h"

@@ -70,12 +70,8 @@ class Kernels:
         kind = options.get("type")
         if "NEON" in self._features:
             return kind == "f16" and "FP16_VA" in self._features
-        tokens, planes, used, experts = (
-            int(options.get(name, 1)) for name in ("tokens", "planes", "used", "experts")
-        )
-        if kind == "bf16" and "AVX512_BF16" in self._features:
-            return not (self.has_amx and tokens >= 64)  # no test's batch is near the threshold
-        return kind in ("f16", "bf16") and tokens * planes * used < 16 * experts
+        on_amx = self.has_amx and int(options.get("tokens", 1)) >= 64  # none is near the threshold
+        return kind == "bf16" and "AVX512_BF16" in self._features and not on_amx
 
     def ours(self, graph: str, options: str, takes: str | None = None) -> np.ndarray:
         """`takes` lists the ops that our kernels must compute. Empty: they must decline all."""

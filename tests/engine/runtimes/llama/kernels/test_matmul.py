@@ -88,7 +88,7 @@ def test_halves_whose_rows_are_not_whole_blocks_are_left_to_ggml(kernels):
 
 
 @every_type
-@pytest.mark.parametrize("tokens", [9, 51])
+@pytest.mark.parametrize("tokens", [9, 33])
 def test_experts_of_every_type_match_stock(kernels, kind, tokens):
     options = f"type={kind} width={WIDTHS[kind]} rows=37 experts=6 used=2 tokens={tokens} threads=2"
     assert kernels.error("experts", options) < ROUNDING * COARSE.get(kind, 1)
