@@ -17,6 +17,7 @@ from keepwarm.engine.hardware.battery import read_battery
 from keepwarm.engine.ipc.messages import Load
 from keepwarm.engine.state.files import read_json
 from keepwarm.engine.supervisor import cpu_check, probe_cache, tuned
+from keepwarm.engine.supervisor.cpu_paths import wanted
 from keepwarm.engine.supervisor.plan import thread_pools
 from keepwarm.engine.supervisor.probes import Adopt, KilledError
 from keepwarm.engine.supervisor.search import Search, Speed, fastest_threads, turns_per_second
@@ -85,7 +86,7 @@ class Stopwatch:
     def measure(self, choice: Choice) -> Speed:
         load = with_choice(self._load, choice)
         assert load.cpu
-        path = replace(load.cpu, kernels=choice.kernels or load.cpu.kernels)
+        path = replace(load.cpu, kernels=wanted(choice.kernels or load.cpu.kernels))
         threads, file = load.prefill_threads, max(load.files, key=os.path.getsize)
         while self._patience > 0:
             began = time.monotonic()
