@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pexpect
 
+from tests.serving import wait_until
 from tests.user import KEEPWARM
 
 STATISTICS = re.compile(r"(\d+) cached(?: \((\w+)\))?, (\d+) read . first token [\d.]+ s . \d+ tok")
@@ -32,6 +33,11 @@ class Terminal(pexpect.spawn):
         """What was shown on the way to the next prompt."""
         self.expect(READY)
         return self.before
+
+    def give_up_the_line(self):
+        """If Ctrl-C comes between two waits, Python's readline sees it only at the next signal."""
+        self.sendintr()
+        wait_until(lambda: self.kill(signal.SIGWINCH) or self.expect([pexpect.TIMEOUT, READY], 1))
 
     def say(self, keys):
         self.send(keys + "\r")

@@ -67,10 +67,7 @@ def test_a_chat_is_edited_stopped_and_continued(user, either_way, terminal):
     assert "tiny-dense" in chat.prompt()
     chat.send("never mind")
     chat.expect("mind")
-    # Python's readline misses a signal that comes between its echo and its next wait.
-    wait_until(lambda: psutil.Process(chat.pid).status() == psutil.STATUS_SLEEPING)
-    chat.sendintr()
-    chat.prompt()
+    chat.give_up_the_line()
     chat.send("foxes\x01Tell me about \r")  # Ctrl-A goes to the start of the line
     chat.expect(WORDS)
     seen = chat.after

@@ -54,7 +54,7 @@ def test_the_manual_names_every_command():
     assert [command for command in COMMANDS if f"`keepwarm {command}" not in manual] == []
 
 
-@pytest.mark.parametrize("words", ["frob", "serve --frob", "models frob", "sessions pin"])
+@pytest.mark.parametrize("words", ["frob", "serve --frob", "key frob", "sessions pin"])
 def test_a_misspelt_command_line_gets_one_line(user, words):
     assert "--help`" in user.refusal(*words.split(), status=2)
 
