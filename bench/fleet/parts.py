@@ -95,7 +95,9 @@ def seaweedfs(filer: int | None = None) -> Iterator[str]:
         with started("weed", arguments, os.environ, endpoint):
             client = boto3.Session().client("s3")
             client.create_bucket(Bucket=BUCKET)
-            client.put_object(Bucket=BUCKET, Key="first", Body=b"It makes its volumes for this.")
+            # The first makes it grow its volumes, which holds up all later writes for 15 s.
+            for _ in range(2):
+                client.put_object(Bucket=BUCKET, Key="first", Body=bytes(1 << 20))
             yield endpoint
 
 
