@@ -67,7 +67,7 @@ def test_the_page_asks_for_the_key_and_remembers_it(visit):
         expect(tab.reply.locator(".notice p")).to_have_text("The server asked for its key.")
         tab.open_status()
         for name in "Models", "Sessions":
-            listing = tab.page.get_by_role("region", name=name).get_by_role("list")
+            listing = tab.page.get_by_role("region", name=name).get_by_role("list").first
             expect(listing).to_have_text("Not known until the server lets this page in.")
         tab.page.go_back()
         tab.button("Enter it").click()

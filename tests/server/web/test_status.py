@@ -95,10 +95,11 @@ def test_nothing_stale_is_shown_during_an_outage_or_after_it(visit, server, http
     row = tab.row("Models", "parrot-chat")
     expect(row).to_contain_text("Ready")
     # The page's first news of the outage is a request that fails.
-    tab.page.route("**/unload", lambda route: (visitor.context.set_offline(True), route.abort()))
+    offline = visitor.context.set_offline
+    tab.page.route("**/unload*", lambda route: (offline(True), route.abort()))
     tab.button("Unload parrot-chat").click()
     expect(tab.notices).to_have_text("The server is not answering.")
     expect(row).not_to_contain_text("Ready")
-    visitor.context.set_offline(False)
+    offline(False)
     expect(row).to_contain_text("Ready")
     expect(tab.notices).to_be_empty()
