@@ -16,7 +16,7 @@ FAILED_REQUEST = re.compile("Failed to load resource")
 
 
 # Not for the whole session: while Playwright lives, asyncio.run cannot be used on its thread.
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     chromium = next(filter(None, map(shutil.which, BROWSERS)), None)
     if not chromium:
@@ -29,7 +29,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=args)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     hostile = tmp_path_factory.mktemp("models") / f"{HOSTILE_MODEL}.gguf"
     shutil.copy(standin("parrot-chat"), hostile)
