@@ -16,12 +16,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from keepwarm.engine.state.files import open_private
-from keepwarm.server.cli.client.owner import running_server
+from keepwarm.server.cli.client.owner import IN_USE, running_server
 from keepwarm.server.cli.client.remote import Remote
 from keepwarm.server.cli.common import CommandError
 from keepwarm.server.config.load import Config
 
-LOCK, LOG = "launch.lock", "launch.log"
+LOG = "launch.log"
 SERVE = [sys.executable, "-P", "-m", __name__]
 # Another program may have the usual port, and only the agents need to know this one.
 ON_LOOPBACK = ["--host=127.0.0.1", "--port=0"]
@@ -36,7 +36,7 @@ def locked(path: Path, how: int) -> Iterator[None]:
 
 def in_use(state: Path) -> AbstractContextManager[None]:
     state.mkdir(0o700, parents=True, exist_ok=True)
-    return locked(state / LOCK, fcntl.LOCK_SH)
+    return locked(state / IN_USE, fcntl.LOCK_SH)
 
 
 def turn_to_start(state: Path) -> AbstractContextManager[None]:
@@ -48,7 +48,7 @@ def start(config: Config, words: Sequence[str]) -> Remote:
     state, key = config.engine.state, config.server.api_key
     with open(state / LOG, "w+", opener=open_private, errors="replace") as log:
         process = subprocess.Popen(
-            [*SERVE, state / LOCK, "serve", *ON_LOOPBACK, *words],
+            [*SERVE, state / IN_USE, "serve", *ON_LOOPBACK, *words],
             env=os.environ | ({"KEEPWARM_API_KEY": key} if key else {}),
             stdin=subprocess.DEVNULL,
             stdout=log,
