@@ -9,7 +9,6 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -86,9 +85,15 @@ def transcripts_in(packed: object) -> dict[str, bytes]:
     raise ValueError("its transcripts are not valid")
 
 
-def newest_transcripts(storage: StorageManager, session: str) -> dict[str, bytes]:
-    own, found = filter(partial(side_files.is_of, session), storage.transcripts.paths()), {}
-    for path in list(own)[-MOST_TRANSCRIPTS:]:
+def newest_transcripts(storage: StorageManager, session: str) -> list[Path]:
+    """Those that go with it to another machine. One of them is its last turn's."""
+    own = [path for path in storage.transcripts.paths() if side_files.is_of(session, path)]
+    return own[-MOST_TRANSCRIPTS:]
+
+
+def transcripts_to_export(storage: StorageManager, session: str) -> dict[str, bytes]:
+    found = {}
+    for path in newest_transcripts(storage, session):
         with suppress(OSError):
             if path.stat().st_size < LARGEST_MANIFEST // (2 * MOST_TRANSCRIPTS):
                 found[path.stem] = path.read_bytes()
@@ -102,7 +107,7 @@ def export_session(storage: StorageManager, session: str) -> Iterator[bytes]:
         checkpoints = [c for s, end in path for c in index.checkpoints(s) if c.position <= end]
         positions = [checkpoint.position for checkpoint in checkpoints]
         metadata = replace(index.metadata_of(session), tip=None)
-        transcripts = newest_transcripts(storage, session)
+        transcripts = transcripts_to_export(storage, session)
         manifest = Manifest(folder.path.name, session, transcripts, metadata, positions)
     if lost := path[0][0].start:
         raise StateError(f"The session lacks tokens before token {lost}. {REPAIR}")

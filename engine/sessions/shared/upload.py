@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keepwarm.engine.ipc.quota import Turn
-from keepwarm.engine.sessions.format import container, disk, segment_file, side_files
+from keepwarm.engine.sessions.format import container, disk, segment_file
 from keepwarm.engine.sessions.format.container import DamagedError
 from keepwarm.engine.sessions.format.metadata import SessionMetadata
 from keepwarm.engine.sessions.format.names import Checkpoint, Segment, pack_tokens
-from keepwarm.engine.sessions.manager.archive import tokens_along
+from keepwarm.engine.sessions.manager.archive import newest_transcripts, tokens_along
 from keepwarm.engine.sessions.manager.eviction import surplus_checkpoints
 from keepwarm.engine.sessions.manager.folder import SessionFolder
 from keepwarm.engine.sessions.manager.storage import StorageManager
@@ -18,8 +18,6 @@ from keepwarm.engine.sessions.shared import layout
 from keepwarm.engine.sessions.shared.layout import OPENINGS, ROWS, TURNS, Chat, Home, Item, Piece
 from keepwarm.engine.sessions.shared.ledger import now
 from keepwarm.engine.sessions.shared.link import Link, in_parallel
-
-MOST_TRANSCRIPTS = 4  # the session's newest, of which one is the turn's
 
 
 class Local(NamedTuple):
@@ -53,8 +51,7 @@ def local_path(
         is_held = tip and tip[1] and index.holds(*tip)
         end = (index.segments[tip[0]], tip[1]) if tip and is_held else index.tip(session)
         path, transcripts = index.path(*end), {}
-        own = [file for file in storage.transcripts.paths() if side_files.is_of(session, file)]
-        for file in own[-MOST_TRANSCRIPTS:]:
+        for file in newest_transcripts(storage, session):
             with suppress(FileNotFoundError):
                 transcripts[file.name] = file.read_bytes()
         checkpoints = {
