@@ -245,8 +245,8 @@ class Writer:
                     raise NotSavedError(str(error))
             return checkpoint, container.encode_blob(self._identity(checkpoint), state)
 
-        claim = Claim(checkpoint.name, save.session, checkpoint.segment, position, size, size)
-        claim = replace(claim, lasting=save.lasting)
+        place = checkpoint.segment, position
+        claim = Claim(checkpoint.name, save.session, *place, size, size, lasting=save.lasting)
         self._catalog.add(checkpoint)
         self._submit(save, checkpoint, claim, partial(self._write, encode=encode))
 

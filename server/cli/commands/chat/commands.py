@@ -110,8 +110,8 @@ def thinking(request: Request, level: str) -> Request:
 
 
 def set_as_in_ollama(conversation: Conversation, words: str) -> None:
-    request = conversation.template
-    match re.sub(r"^parameter\s+", "", words).split(maxsplit=1):
+    request, words = conversation.template, re.sub(r"^parameter\s+", "", words)
+    match words.split(maxsplit=1):
         case ["think" | "nothink" as word]:
             conversation.template = thinking(request, "true" if word == "think" else "false")
         case ["think", "true" | "false" | "low" | "medium" | "high" as level]:
@@ -137,7 +137,7 @@ def set_as_in_ollama(conversation: Conversation, words: str) -> None:
 
 def set_value(conversation: Conversation, words: str) -> None:
     request = conversation.template
-    name, written, *_ = [*re.sub(r"^parameter\s+", "", words).split(maxsplit=1), "", ""]
+    name, written, *_ = [*words.split(maxsplit=1), "", ""]
     name = name.lower().replace("-", "_").replace("num_predict", "max_tokens")
     written = re.sub(r'^("""|")([^"]*)\1$', r"\2", written)
     if not name:
