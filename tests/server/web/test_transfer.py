@@ -55,6 +55,28 @@ def test_a_chat_leads_to_its_session_and_moves_with_it(visit, server, http):
     expect(other.page.locator("#status [aria-current]")).to_contain_text("Moving day.")
 
 
+def test_a_linked_session_stays_in_view_when_the_models_are_listed_after_it(tab, http):
+    tab.ask("Find me.")
+    held, models = [], http.get("/v1/models?all=true").json()
+    tab.page.route("**/v1/models?all=true", lambda route: held.append(route))
+    row = follow_link(tab)
+    expect(row).to_be_in_viewport()
+    models["data"] += [models["data"][0] | {"id": f"new-{number}"} for number in range(12)]
+    tab.page.route("**/v1/models?all=true", lambda route: route.fulfill(json=models))
+    for route in held:
+        route.fulfill(json=models)
+    expect(tab.row("Models", "new-11")).to_be_attached()
+    expect(row).to_be_in_viewport()
+
+    tab.page.mouse.move(180, 300)
+    tab.page.mouse.wheel(0, -600)
+    expect(row).not_to_be_in_viewport()
+    models["data"].pop()
+    tab.page.evaluate("import('/page/server.js').then((server) => server.listModels())")
+    expect(tab.row("Models", "new-11")).to_have_count(0)
+    expect(row).not_to_be_in_viewport()
+
+
 def test_an_export_holds_the_version_shown_and_an_import_tells_if_it_is_of_use(visit, server, http):
     tab = visit(server, DESKTOP).open()
     tab.fields = {"max_tokens": 3}

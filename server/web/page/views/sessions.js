@@ -3,7 +3,7 @@
 import * as format from "../format.js";
 import { isLocked, listing, removeSession, showMore, togglePin, wanted } from "../sessions.js";
 import { askForKey, confirm } from "./dialogs.js";
-import { filler, h } from "./dom.js";
+import { $, filler, h } from "./dom.js";
 import { facts, isUsable, whyUnlisted } from "./facts.js";
 import { iconButton } from "./icons.js";
 import { reportFailure } from "./notices.js";
@@ -25,10 +25,17 @@ export function showSessions() {
   const shown = (listing?.data ?? []).map(present);
   const none = listing ? "None yet. Each chat is stored as it goes." : whyUnlisted();
   show({ shown, more: listing && listing.total - shown.length, none, gone: wanted.gone, locked: isLocked && isUsable() });
-  const linked = sessionList.querySelector("[aria-current]");
-  if (!linked || scrolledTo === wanted) return;
+}
+
+/** Scrolls to the session that a link names. What `draw` puts above it does not push it out of view. */
+export function keepLinkedInView(draw) {
+  const linked = () => sessionList.querySelector("[aria-current]");
+  const { top, bottom } = linked()?.getBoundingClientRect() ?? {};
+  const wasInView = top >= $("status").getBoundingClientRect().top && bottom <= innerHeight + 1;
+  draw();
+  if (!linked() || (scrolledTo === wanted && !wasInView)) return;
+  linked().scrollIntoView({ block: scrolledTo === wanted ? "nearest" : "center" });
   scrolledTo = wanted;
-  linked.scrollIntoView({ block: "center" });
 }
 
 function row({ id, label, model, tokens, size, used, pinned, linked, usable }) {

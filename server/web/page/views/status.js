@@ -6,11 +6,13 @@ import { $, filler, h } from "./dom.js";
 import { facts } from "./facts.js";
 import { modelList, showModels } from "./models.js";
 import { pullForm, showPull } from "./pull.js";
-import { sessionList, showSessions } from "./sessions.js";
+import { keepLinkedInView, sessionList, showSessions } from "./sessions.js";
 
 const tiles = h("div.tiles");
 
-export function showStatus() {
+export const showStatus = () => keepLinkedInView(draw);
+
+function draw() {
   tiles.hidden = isLocked;
   if (listing) showTiles({ saved: listing.saved, disk: listing.disk });
   showModels();
