@@ -119,7 +119,7 @@ class Sequences:
             is_turn = own.is_idle and tokens[: len(own.tokens)] == own.tokens
             found.append(disclosed(whole, tokens, len(own.tokens + own.undecoded) * is_turn))
         if shared := job.inquiry and job.inquiry.tokens_of(job.session):
-            whole, tokens = align_tokens(prompt, shared, text)
+            whole, tokens = align_tokens(prompt, shared, text, filler)
             found.append(disclosed(whole, tokens, len(shared) * (tokens[: len(shared)] == shared)))
         whole, tokens = catalog.align_tokens(prompt, job.session.id, filler)
         is_plain = job.request.is_owner or tokens == prompt

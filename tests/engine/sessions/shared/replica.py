@@ -70,7 +70,7 @@ class Replica(Rig):
         self.tier.upload()
         self.tier.talk()
 
-    def begin(self, chat, count=4, **asking):
+    def begin(self, chat, count=4, filler=(), **asking):
         asked = Asked(RequestHandle(next(self.numbers)), list(chat.tokens), count)
         self.asked[asked.handle.id] = asked
         request, tag = Request(messages=chat.messages, **asking), Tag(chat.id, f"chat {chat.name}")
@@ -79,7 +79,9 @@ class Replica(Rig):
         tag = inquiries.tagged(
             inquiry, tag, request, asked.prompt, lambda _: asked.prompt[:opening]
         )
-        prompt = Prompt(asked.prompt, self.runtime, branch_points=[-1, opening])
+        prompt = Prompt(
+            asked.prompt, self.runtime, branch_points=[-1, opening], empty_thinking=filler
+        )
         self.scheduler.submit(Job(asked.handle, request, prompt, tag, count, inquiry=inquiry))
         return asked
 

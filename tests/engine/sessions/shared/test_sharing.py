@@ -9,7 +9,7 @@ import pytest
 from keepwarm import NotFoundError
 from keepwarm.engine.sessions.cache.disclosure import BLOCK
 from tests.engine.sessions.shared.replica import Chat, files_in
-from tests.fake import Rig, bytes_in
+from tests.fake import SPECIAL, Rig, bytes_in
 
 REPLY = 5  # tokens that a model with checkpoints computes again
 
@@ -88,6 +88,18 @@ def test_a_reply_that_tokenises_differently_keeps_its_rows(replica):
     sampled = copy.deepcopy(chat).ask(20)
     chat.tokens[-3:-2] = [100 + chat.tokens[-3], 199]
     asked = (other := replica()).begin(chat.ask(20))
+    other.drain()
+    sampled.hear("dense", asked)
+    assert other.tokens_decoded() == 1 + 20 + 3
+
+
+def test_an_empty_thinking_block_that_the_template_has_dropped_keeps_its_rows(replica):
+    chat, block = Chat("a"), [SPECIAL + 3, SPECIAL + 4]
+    chat.tokens += block
+    replica().say(chat)
+    sampled = copy.deepcopy(chat).ask(20)
+    chat.tokens = [token for token in chat.tokens if token not in block]
+    asked = (other := replica()).begin(chat.ask(20), filler=block)
     other.drain()
     sampled.hear("dense", asked)
     assert other.tokens_decoded() == 1 + 20 + 3
