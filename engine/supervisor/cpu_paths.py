@@ -26,7 +26,7 @@ from keepwarm.engine.types.errors import WorkerError
 log = logging.getLogger("keepwarm.engine")
 
 # Values of KEEPWARM_KERNELS, in the order in which they are tried.
-KERNELS = ("default", "all", "stock-matrices", "0", "plain")
+KERNELS = ("default", "stock-matrices", "0", "plain")
 
 Faults = Mapping[CpuPath, str]
 

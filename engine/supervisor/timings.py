@@ -5,7 +5,6 @@ The result stands for this build, device and shape of model, unless `keepwarm tu
 
 import logging
 import os
-import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -104,9 +103,7 @@ class Stopwatch:
 
 
 def fastest_kernels(search: Search, base: Choice, only_prefills: bool) -> Choice:
-    # On x86 the default is ours already.
-    names = ["stock-matrices"] if platform.machine() == "x86_64" else ["all", "stock-matrices"]
-    candidates = {"default": base} | {name: replace(base, kernels=name) for name in names}
+    candidates = {"default": base, "stock-matrices": replace(base, kernels="stock-matrices")}
     return search.compare(
         "kernels", candidates, lambda s: s.prefill if only_prefills else turns_per_second(s)
     )

@@ -25,7 +25,7 @@ VERSION = 1
 BATCHES = range(32, 8193)
 LOSSY_KV_TYPES: tuple[KvType, ...] = ("q8_0", "q4_0")
 # Values of KEEPWARM_KERNELS, and whose code then runs on the CPU.
-KERNELS = {"all": "keepwarm's", "stock-matrices": "llama.cpp's for matrices", "0": "llama.cpp's"}
+KERNELS = {"stock-matrices": "llama.cpp's for matrices", "0": "llama.cpp's"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,7 @@ def refine(search: Search, best: Choice, own: ModelSettings, lossy_kv: bool) -> 
     on_cpu = "cpu" in (best.backend, best.prefill_backend) or own.gpu_layers is not None
     if on_cpu and "KEEPWARM_KERNELS" not in os.environ:
         others = {label: replace(best, kernels=name) for name, label in KERNELS.items()}
-        best = vary("CPU kernels", "automatic", others)
+        best = vary("CPU kernels", "keepwarm's", others)
     if on_cpu and not own.threads:
         best = fastest_threads(search, best)
     if own.flash_attention is None and own.kv_type not in LOSSY_KV_TYPES:

@@ -1,7 +1,6 @@
 """A model's first load times the processor. Most of these machines are made up."""
 
 import itertools
-import platform
 from types import SimpleNamespace
 
 import psutil
@@ -22,11 +21,12 @@ from tests.real_models import smollm2
 from tests.standins import standin
 
 FEW, USUAL, MANY = Threads(2), Threads(4), Threads(8)
+STOCK = "stock-matrices"
 
 
 def phone(kernels, count):
-    """Our kernels prefill faster there. Its little cores help prefill, and hold decode up."""
-    prefill = {2: 20, 4: 35, 8: 45}[count] * (1.6 if kernels == "all" else 1)
+    """llama.cpp prefills faster there. Its little cores help prefill, and hold decode up."""
+    prefill = {2: 20, 4: 35, 8: 45}[count] * (1.6 if kernels == STOCK else 1)
     return [prefill, {2: 15, 4: 13, 8: 8}[count], count]
 
 
@@ -48,7 +48,6 @@ def machine(monkeypatch, tmp_path):
     clock = SimpleNamespace(time=lambda: machine.now, monotonic=lambda: 0.2 * next(ticks))
     monkeypatch.setattr(timings, "time", clock)
     monkeypatch.setattr(timings, "SMALLEST", 0)
-    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(cpu_check, "timing", timing)
     monkeypatch.setattr(cpu_check, "objection", lambda *_: None)
     monkeypatch.setattr(threads, "usual", lambda count=None: Threads(count or USUAL.count))
@@ -59,13 +58,13 @@ def machine(monkeypatch, tmp_path):
 
 
 def test_the_first_load_runs_the_fastest_and_later_ones_time_nothing(machine):
-    assert machine.load() == ("all", 8, 2)
+    assert machine.load() == (STOCK, 8, 2)
     machine.timed.clear()
-    assert (machine.load(), machine.timed) == (("all", 8, 2), [])
+    assert (machine.load(), machine.timed) == ((STOCK, 8, 2), [])
 
 
 def test_what_the_user_set_is_neither_timed_nor_changed(machine, monkeypatch):
-    assert machine.load(threads=8) == ("all", 8, 8)
+    assert machine.load(threads=8) == (STOCK, 8, 8)
     assert {count for _, count in machine.timed} == {8}
     monkeypatch.setenv("KEEPWARM_KERNELS", "0")
     machine.timed.clear()
@@ -90,12 +89,12 @@ def test_a_spoilt_timing_is_not_kept_and_not_repeated_at_every_start(machine, mo
     machine.timed.clear()
     assert (machine.load(), machine.timed) == (("default", 4, 4), [])
     machine.now += timings.RETRY_AFTER
-    assert machine.load() == ("all", 8, 2)
+    assert machine.load() == (STOCK, 8, 2)
 
 
 def test_a_moment_of_other_work_is_waited_out(machine):
     machine.speeds = lambda k, n: phone(k, n) if len(machine.timed) > 3 else [1, 1, 1]
-    assert machine.load() == ("all", 8, 2)
+    assert machine.load() == (STOCK, 8, 2)
 
 
 def test_one_lucky_timing_changes_nothing(machine):
@@ -105,7 +104,7 @@ def test_one_lucky_timing_changes_nothing(machine):
 
 def test_kernels_that_crash_are_passed_over(machine):
     def speeds(kernels, count):
-        if kernels == "all":
+        if kernels == STOCK:
             raise WorkerError("The trial ended with SIGILL.")
         return phone(kernels, count)
 
@@ -113,7 +112,7 @@ def test_kernels_that_crash_are_passed_over(machine):
     assert machine.load() == ("default", 8, 2)
 
 
-@pytest.mark.parametrize("kernels", ["all", "stock-matrices"])
+@pytest.mark.parametrize("kernels", ["default", STOCK])
 def test_the_real_library_times_a_real_file(kernels, tmp_path):
     path = CpuPath(cpu_check.suitable_libraries()[0], kernels)
     prefill, decode, cores = cpu_check.timing(path, smollm2(), Threads(1), lambda _: None)
@@ -125,11 +124,11 @@ def test_the_real_library_times_a_real_file(kernels, tmp_path):
 
 def test_the_worker_runs_what_was_chosen(start_engine, monkeypatch):
     def timing(path, _, threads, __):
-        return [*[2 if path.kernels == "stock-matrices" else 1] * 2, threads.count]
+        return [*[2 if path.kernels == STOCK else 1] * 2, threads.count]
 
     monkeypatch.setattr(timings, "SMALLEST", 0)
     monkeypatch.setattr(cpu_check, "timing", timing)
     engine = start_engine(standin("tiny-dense"))
     assert engine.generate(Request(prompt="Hi", max_tokens=2)).finished.reason == "length"
     worker = psutil.Process(engine.loaded()[0].pid)
-    assert worker.environ()["KEEPWARM_KERNELS"] == "stock-matrices"
+    assert worker.environ()["KEEPWARM_KERNELS"] == STOCK

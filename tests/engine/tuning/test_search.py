@@ -32,7 +32,7 @@ def test_each_phase_gets_its_own_threads():
     assert best == Choice(backend="cpu", prefill_threads=MANY, decode_threads=FEW)
 
 
-@pytest.mark.parametrize("fastest", [None, "0", "all"])
+@pytest.mark.parametrize("fastest", [None, "0", "stock-matrices"])
 def test_the_fastest_cpu_kernels_are_kept(fastest):
     best = tuned(lambda c: Speed(30, 10) if c.kernels == fastest else Speed(20, 7))
     assert best.kernels == fastest
@@ -95,7 +95,7 @@ def test_a_lossy_cache_is_tried_only_on_request():
 
 
 def test_the_users_settings_are_not_varied(monkeypatch):
-    monkeypatch.setenv("KEEPWARM_KERNELS", "all")
+    monkeypatch.setenv("KEEPWARM_KERNELS", "stock-matrices")
     tried = []
     own = {"backend": "CPU", "threads": 2, "batch": 64, "kv_type": "q8_0"}
     tuned(lambda c: tried.append(c) or Speed(999, 9), ["cuda", "cpu"], lossy_kv=True, **own)

@@ -10,7 +10,7 @@
 using namespace keepwarm;
 
 // KEEPWARM_KERNELS chooses whose kernels run; docs/internals/kernels.md lists its values.
-enum class Mode { Plain, Off, StockMatrices, Automatic, All, Trace };
+enum class Mode { Plain, Off, StockMatrices, Default, Trace };
 
 static Mode mode() {
     static const Mode chosen = [] {
@@ -19,9 +19,8 @@ static Mode mode() {
         return is("plain")            ? Mode::Plain
                : is("0")              ? Mode::Off
                : is("stock-matrices") ? Mode::StockMatrices
-               : is("all")            ? Mode::All
                : is("trace")          ? Mode::Trace
-                                      : Mode::Automatic;
+                                      : Mode::Default;
     }();
     return chosen;
 }
@@ -93,17 +92,8 @@ int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * gra
     return enabled() ? compute(params, graph, index) : 0;
 }
 
-// On x86 ours decode faster than ggml's repacked kernels, AMX's too, and need no copy of the weights.
-// On Arm ggml's need fewer instructions to decode, so ours run only where tuning finds them faster.
-#if KEEPWARM_AVX2
-constexpr bool OURS_ARE_FASTER = true;
-#else
-constexpr bool OURS_ARE_FASTER = false;
-#endif
-
 bool keepwarm_reads_in_place(const ggml_tensor * weights) {
-    const bool automatic = mode() == Mode::Automatic || mode() == Mode::Trace;
-    const bool ours = mode() == Mode::All || (automatic && OURS_ARE_FASTER);
+    const bool ours = mode() == Mode::Default || mode() == Mode::Trace;
     return mode() == Mode::Plain || (ours && matmul_reads(weights));
 }
 

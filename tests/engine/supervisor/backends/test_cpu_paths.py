@@ -91,9 +91,9 @@ def test_bad_kernels_cost_no_request_and_are_remembered_and_logged_once(
     chat, set_cpu_fault, caplog, tmp_path, fault, reason
 ):
     set_cpu_fault(f"default {fault}")
-    assert chat() == (True, "all")
+    assert chat() == (True, "stock-matrices")
     set_cpu_fault("")
-    assert chat() == chat(standin("tiny-swa")) == (True, "all")
+    assert chat() == chat(standin("tiny-swa")) == (True, "stock-matrices")
     (logged,) = caplog.messages
     assert logged.startswith(f"{MOCK} with KEEPWARM_KERNELS=default is set aside")
     assert reason in logged
@@ -113,16 +113,16 @@ def test_the_next_library_gives_the_right_reply(start_engine, set_cpu_fault, set
 
 
 def test_a_new_type_of_weights_is_checked(chat, set_cpu_fault):
-    set_cpu_fault("default wrong-q5_0 all wrong-q5_0")
+    set_cpu_fault("default wrong-q5_0")
     assert chat() == (True, "default")
-    set_cpu_fault("default wrong-q8_0 all wrong-q8_0")
+    set_cpu_fault("default wrong-q8_0")
     assert chat(smollm2()) == (True, "stock-matrices")
 
 
 def test_another_build_or_processor_gets_its_own_trial(chat, set_cpu_fault, mock_cpu, monkeypatch):
     for change in mock_cpu.touch, lambda: monkeypatch.setattr(host, "instruction_sets", list):
         set_cpu_fault("default wrong")
-        assert chat(standin("tiny-swa")) == (True, "all")
+        assert chat(standin("tiny-swa")) == (True, "stock-matrices")
         set_cpu_fault("")
         change()
         assert chat() == (True, "default")
@@ -139,7 +139,7 @@ def test_an_embedding_model_is_checked_too(start_engine, set_cpu_fault):
     set_cpu_fault("default wrong")
     engine = start_engine(minilm())
     engine.embed(["a fox"])
-    assert running(engine) == (True, "all")
+    assert running(engine) == (True, "stock-matrices")
 
 
 def test_after_a_crash_in_use_the_next_path_takes_over(start_engine, set_cpu_fault, set_aside):
@@ -149,7 +149,7 @@ def test_after_a_crash_in_use_the_next_path_takes_over(start_engine, set_cpu_fau
     with pytest.raises(WorkerError, match="SIGILL"):
         engine.generate(SAY)
     engine.generate(SAY)
-    assert (running(engine), len(set_aside())) == ((True, "all"), 1)
+    assert (running(engine), len(set_aside())) == ((True, "stock-matrices"), 1)
 
 
 @pytest.mark.usefixtures("native")

@@ -134,9 +134,9 @@ template <class F> void round_inputs(const float * x, int64_t tiles, void * out)
 }
 
 template <class F> KEEPWARM_INLINE f32v weight_at(const ByteTile & tile, int column) {
-    const int half = column / 16;
-    const f32v scale = F::HALF_SCALES ? tile.scale * to_float(tile.half_scale[half]) : tile.scale;
-    const f32v offset = F::OFFSETS ? tile.offset[F::OFFSETS == 2 ? half : 0] : scale * F::ZERO;
+    const int half = column / 16 % HALVES<F>;
+    const f32v scale = F::SCALES ? tile.unit * to_float(tile.scale[half]) : tile.unit;
+    const f32v offset = F::OFFSETS ? tile.offset_unit * to_float(tile.offset[half]) : scale * F::ZERO;
     static_assert(!F::OFFSETS || !F::ZERO);
     return fma(to_float(byte_at(tile.q[column / 4], column % 4)), scale, -offset);
 }

@@ -6,7 +6,9 @@
 namespace keepwarm::matrix {
 
 struct FloatInputs {
-    float x[FloatTile::WIDTH];
+    static constexpr int WIDTH = FloatTile::WIDTH;
+
+    float x[WIDTH];
 };
 
 template <class F> KEEPWARM_INLINE void quantize(const float * x, FloatInputs & out) {

@@ -10,7 +10,9 @@ namespace keepwarm::matrix {
 constexpr float LARGEST_WORD = 8191;  // a tile's 32 products must add up in 32 bits
 
 struct FloatInputs {
-    int16_t q[WordTile::WIDTH];
+    static constexpr int WIDTH = WordTile::WIDTH;
+
+    int16_t q[WIDTH];
     float scale;
 };
 

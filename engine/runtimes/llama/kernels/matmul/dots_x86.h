@@ -28,11 +28,12 @@ template <class F> constexpr bool NARROW_SUMS = !VNNI && !F::PRECISE;
 // weights' magnitudes, and their signs move to the activations.
 template <class F> constexpr bool MOVES_SIGNS = !VNNI && F::PRECISE;
 template <class F> constexpr bool BIASED = F::ZERO && !MOVES_SIGNS<F>;
-template <class F> constexpr int HALVES = F::HALF_SCALES ? 2 : 1;
 
 // One token's activations for one tile.
 template <class F> struct ByteInputs {
-    int8_t q[ByteTile::WIDTH];
+    static constexpr int WIDTH = ByteTile::WIDTH;
+
+    int8_t q[WIDTH];
     float scale;
     std::array<float, F::OFFSETS> sums;                   // of scale * q
     std::array<int32_t, BIASED<F> ? HALVES<F> : 0> bias;  // what a lane of the dot product starts from
@@ -126,20 +127,26 @@ template <class F> KEEPWARM_INLINE Native add_products(Native sum, u32v weights,
 }
 
 template <class F> KEEPWARM_INLINE f32v dot_product(const ByteTile & tile, const Native * halves) {
-    if constexpr (!F::HALF_SCALES) {
+    if constexpr (HALVES<F> == 1) {
         return to_float(NARROW_SUMS<F> ? add_pairs(halves[0]) : (i32v) halves[0]);
     } else if constexpr (NARROW_SUMS<F>) {
-        return to_float(add_pairs(halves[0], twice(tile.half_scale[0])) +
-                        add_pairs(halves[1], twice(tile.half_scale[1])));
+        return to_float(add_pairs(halves[0], twice(tile.scale[0])) +
+                        add_pairs(halves[1], twice(tile.scale[1])));
     } else {
-        return fma(to_float((i32v) halves[1]), to_float(tile.half_scale[1]),
-                   to_float((i32v) halves[0]) * to_float(tile.half_scale[0]));
+        return fma(to_float((i32v) halves[1]), to_float(tile.scale[1]),
+                   to_float((i32v) halves[0]) * to_float(tile.scale[0]));
     }
 }
 
+// A tile's numbers as floats, which all the tokens share.
+struct Factors {
+    f32v scale, offset[2];
+};
+
 // The tokens advance in step, since one chain of additions alone leaves the multipliers waiting.
 template <class F, int Tokens>
-KEEPWARM_INLINE void add_in_step(const ByteTile & tile, const ByteInputs<F> * in, f32v * sums) {
+KEEPWARM_INLINE void add_in_step(const ByteTile & tile, const Factors & factors,
+                                 const ByteInputs<F> * in, f32v * sums) {
     constexpr int STEPS = 8 / HALVES<F>;
     Native dots[Tokens][HALVES<F>];
     KEEPWARM_UNROLL
@@ -159,17 +166,22 @@ KEEPWARM_INLINE void add_in_step(const ByteTile & tile, const ByteInputs<F> * in
     for (int t = 0; t < Tokens; t++) {
         KEEPWARM_UNROLL
         for (int i = 0; i < F::OFFSETS; i++) {
-            sums[t] = fma(-tile.offset[i], splat(in[t].sums[i]), sums[t]);
+            sums[t] = fma(-factors.offset[i], splat(in[t].sums[i]), sums[t]);
         }
-        sums[t] = fma(dot_product<F>(tile, dots[t]), tile.scale * splat(in[t].scale), sums[t]);
+        sums[t] = fma(dot_product<F>(tile, dots[t]), factors.scale * splat(in[t].scale), sums[t]);
     }
 }
 
 template <class F>
 KEEPWARM_INLINE void add_tile(const ByteTile & tile, const ByteInputs<F> * in, int64_t tokens,
                               f32v * sums) {
+    Factors factors = {F::SCALES == 1 ? tile.unit * to_float(tile.scale[0]) : tile.unit, {}};
+    KEEPWARM_UNROLL
+    for (int i = 0; i < F::OFFSETS; i++) {
+        factors.offset[i] = tile.offset_unit * to_float(tile.offset[i]);
+    }
     in_steps<LANES / 2 / HALVES<F>>(tokens, [&](int64_t t, auto count) KEEPWARM_INLINE_LAMBDA {
-        add_in_step<F, count>(tile, in + t, sums + t);
+        add_in_step<F, count>(tile, factors, in + t, sums + t);
     });
 }
 

@@ -8,6 +8,7 @@
 #include "formats.h"
 #include "panels.h"
 #include "routes.h"
+#include "squares.h"
 
 namespace keepwarm::matrix {
 namespace {
@@ -16,23 +17,38 @@ namespace {
 // they gain in load balance.
 constexpr int64_t TASK_BYTES = 1 << 20;
 
-// Panels in one prefill task, which first has to gather its inputs.
-constexpr int64_t TASK_PANELS = 32;
+// Rows in one prefill task, which first has to gather its inputs.
+constexpr int64_t TASK_ROWS = std::max(256, 32 * LANES);
+
+// Tasks begin at multiples of this row. AMX and Arm take two panels at once.
+constexpr int64_t TASK_GRAIN = 2 * LANES;
 
 struct Kernel {
-    int tile_width, block_width;
-    size_t input_size;  // for a tile
-    void (*quantize)(const float * x, int64_t tiles, void * out);
+    int input_width, block_width;
+    size_t input_size;
+    void (*quantize)(const float * x, int64_t count, void * out);
     void (*multiply)(const ggml_tensor * weights, const Group & group, Range rows, void * scratch);
     const Kernel * amx;  // for the same type
 
-    size_t row_size(const ggml_tensor * x) const { return x->ne[0] / tile_width * input_size; }
+    size_t row_size(const ggml_tensor * x) const { return x->ne[0] / input_width * input_size; }
 };
 
-template <class F> void quantize_tiles(const float * x, int64_t tiles, void * out) {
-    for (int64_t i = 0; i < tiles; i++) {
-        quantize<F>(x + i * F::Tile::WIDTH, ((Inputs<F> *) out)[i]);
+template <class F> void quantize_inputs(const float * x, int64_t count, void * out) {
+    for (int64_t i = 0; i < count; i++) {
+        quantize<F>(x + i * Inputs<F>::WIDTH, ((Inputs<F> *) out)[i]);
     }
+}
+
+template <class F>
+void multiply_group(const ggml_tensor * weights, const Group & group, Range rows, void * scratch) {
+#if KEEPWARM_NEON
+    if constexpr (!IS_FLOAT<F>) {
+        if (group.tokens >= squares::SIDE) {
+            return squares::multiply_rows<F>(weights, group, rows, scratch);
+        }
+    }
+#endif
+    multiply_rows<F>(weights, group, rows, scratch);
 }
 
 #if KEEPWARM_AMX
@@ -54,8 +70,8 @@ bool uses_amx(const ggml_tensor *) { return false; }
 #endif
 
 template <class F, class ForAmx = F>
-constexpr Kernel KERNEL = {F::Tile::WIDTH, F::Tile::WIDTH * F::TILES, sizeof(Inputs<F>),
-                           quantize_tiles<F>, multiply_rows<F>, ON_AMX<ForAmx>};
+constexpr Kernel KERNEL = {Inputs<F>::WIDTH, F::Tile::WIDTH * F::TILES, sizeof(Inputs<F>),
+                           quantize_inputs<F>, multiply_group<F>, ON_AMX<ForAmx>};
 
 const Kernel * kernel_for(ggml_type type) {
     switch (type) {
@@ -94,21 +110,19 @@ bool ggml_is_faster([[maybe_unused]] const ggml_tensor * node) {
 
 // Into how many ranges of rows each group's work is cut.
 int64_t count_cuts(const ggml_tensor * node, int64_t groups, int threads) {
-    const int64_t panels = ceil_div(node->ne[0], LANES);
     const int64_t worthwhile = ggml_nrows(node) <= groups * FEW_TOKENS
                                    ? node->ne[0] * node->src[0]->nb[1] / TASK_BYTES
-                                   : panels / TASK_PANELS;
+                                   : node->ne[0] / TASK_ROWS;
     const int64_t cuts = std::clamp<int64_t>(worthwhile, 1, ceil_div(16 * threads, groups));
     // With few tasks, every thread must get the same number.
     const int64_t grain = groups * cuts < 16 * threads ? threads / std::gcd(groups, threads) : 1;
-    return std::min(panels, std::max(grain, cuts / grain * grain));
+    return std::max(grain, cuts / grain * grain);
 }
 
 // With AMX, tasks are as large as they may be, as long as every thread gets the same number.
 int64_t count_amx_cuts(const ggml_tensor * node, int64_t groups, int threads) {
     const int64_t grain = groups < 4 * threads ? threads / std::gcd(groups, threads) : 1;
-    return std::min(ceil_div(node->ne[0], 2 * LANES),
-                    round_up(ceil_div(node->ne[0], amx::TASK_ROWS), grain));
+    return round_up(ceil_div(node->ne[0], amx::TASK_ROWS), grain);
 }
 
 // The kernels that a node needs, and the work area: each thread's scratch, the routes, and then the
@@ -137,11 +151,11 @@ struct Plan {
 };
 
 void quantize_share(const Params & params, const Kernel & kernel, const ggml_tensor * x, char * out) {
-    const int64_t tiles = x->ne[0] / kernel.tile_width;
-    const Range mine = share_of(params, ggml_nrows(x) * tiles);
+    const int64_t each = x->ne[0] / kernel.input_width;
+    const Range mine = share_of(params, ggml_nrows(x) * each);
     for (int64_t i = mine.begin, count; i < mine.end; i += count) {
-        count = std::min(tiles - i % tiles, mine.end - i);
-        kernel.quantize(flat_row(x, i / tiles) + i % tiles * kernel.tile_width, count,
+        count = std::min(each - i % each, mine.end - i);
+        kernel.quantize(flat_row(x, i / each) + i % each * kernel.input_width, count,
                         out + i * kernel.input_size);
     }
 }
@@ -163,13 +177,13 @@ void multiply(const Params & params, const ggml_tensor * node) {
 
     begin_tasks(params);
     const int64_t groups = routes.groups(), rows = node->ne[0];
-    const int64_t unit = plan.amx ? 2 * LANES : LANES, units = ceil_div(rows, unit);
+    const int64_t units = ceil_div(rows, TASK_GRAIN);
     const auto count = plan.amx ? count_amx_cuts : count_cuts;
-    const int64_t cuts = groups ? count(node, groups, params.nth) : 0;
+    const int64_t cuts = groups ? std::min(units, count(node, groups, params.nth)) : 0;
     run_tasks(params, groups * cuts, [&](int64_t task) {
         const int64_t index = task / cuts, cut = task % cuts;
-        const Range part = {units * cut / cuts * unit,
-                            std::min(rows, units * (cut + 1) / cuts * unit)};
+        const Range part = {units * cut / cuts * TASK_GRAIN,
+                            std::min(rows, units * (cut + 1) / cuts * TASK_GRAIN)};
         const bool on_amx = plan.amx && (!plan.vectors || routes.tokens(index) >= amx::MIN_TOKENS);
         const Kernel & kernel = on_amx ? *plan.amx : *plan.vectors;
         Group group;

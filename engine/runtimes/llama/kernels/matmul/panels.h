@@ -1,8 +1,8 @@
 // Some rows of one matrix times a group of tokens.
 //
-// Without AMX, one loop serves every batch size: unpack a tile of weights into registers, then
-// multiply each token by it. So a token's result does not depend on the rest of its batch, and a
-// few tokens cost little more than one.
+// The loop unpacks a tile of weights into registers, then multiplies each token by it. So a token's
+// result does not depend on the rest of its batch, and a few tokens cost little more than one.
+// Large batches have loops of their own in amx.h and, on Arm, in squares.h.
 #pragma once
 
 #include "kernels.h"
@@ -30,18 +30,16 @@ constexpr int64_t PASS_BYTES = 192 << 10;
 // Panels whose sums go to the output together.
 constexpr int64_t STRIP = 64 / LANES;
 
-// How far ahead each row is prefetched when it is a stream of its own.
-constexpr size_t STREAM_LOOKAHEAD = 512;
-
 template <class F> constexpr bool IS_FLOAT = !std::is_same_v<typename F::Tile, ByteTile>;
 template <class F> using Inputs = std::conditional_t<IS_FLOAT<F>, FloatInputs, ByteInputs<F>>;
+template <class F> constexpr int BLOCK_INPUTS = F::TILES * F::Tile::WIDTH / Inputs<F>::WIDTH;
 
 // Some columns of a matrix, and what a group multiplies them by.
 struct Pass {
     const char * weights;  // the first of those columns, in row 0
     size_t row_bytes;
     int64_t blocks;
-    const void * inputs;  // by tile, and then by token
+    const void * inputs;  // by column, and then by token
     int64_t tokens;
     float * const * outputs;  // a row for each token
     bool continues;           // the outputs hold the sums of earlier columns
@@ -96,16 +94,19 @@ __attribute__((noinline)) void add_panel(const Pass & pass, const Panel & panel,
 }
 
 template <class F> void multiply_panel(const Pass & pass, const Panel & panel, f32v * sums) {
-    constexpr decltype(&add_panel<F, 0>) KERNELS[] = {add_panel<F, 0>, add_panel<F, 1>,
-                                                      add_panel<F, 2>, add_panel<F, 3>};
-    const auto swap_layout = [&] {
-#if KEEPWARM_PAIRS
-        swap_pair_layout(sums, IS_FLOAT<F> ? 0 : pass.tokens);
+#if KEEPWARM_NEON
+    if constexpr (!IS_FLOAT<F>) {
+        constexpr std::array KERNELS = {add_blocks<F, 1>, add_blocks<F, 2>, add_blocks<F, 3>};
+        KERNELS[pass.tokens - 1](pass.weights + panel.first * pass.row_bytes,
+                                 panel.step * pass.row_bytes, pass.blocks,
+                                 (const Inputs<F> *) pass.inputs, sums);
+    } else
 #endif
-    };
-    swap_layout();
-    KERNELS[pass.tokens < (int64_t) std::size(KERNELS) ? pass.tokens : 0](pass, panel, sums);
-    swap_layout();
+    {
+        constexpr std::array KERNELS = {add_panel<F, 0>, add_panel<F, 1>, add_panel<F, 2>,
+                                        add_panel<F, 3>};
+        KERNELS[pass.tokens < (int64_t) KERNELS.size() ? pass.tokens : 0](pass, panel, sums);
+    }
 }
 
 // Any panel, with its outputs moved a lane at a time.
@@ -181,21 +182,14 @@ struct Group {
 template <class F>
 void multiply_rows(const ggml_tensor * weights, const Group & group, Range rows, void * scratch) {
     const int64_t tokens = group.tokens, blocks = weights->ne[0] / (F::TILES * F::Tile::WIDTH);
-    const int64_t passes = ceil_div(blocks, PASS_BYTES / (tokens * F::TILES * sizeof(Inputs<F>)));
+    const int64_t passes = ceil_div(blocks, PASS_BYTES / (tokens * BLOCK_INPUTS<F> * sizeof(Inputs<F>)));
     for (int64_t p = 0; p < passes; p++) {
         const int64_t begin = blocks * p / passes, end = blocks * (p + 1) / passes;
         Inputs<F> * gathered = (Inputs<F> *) scratch;
-        for (int64_t tile = begin * F::TILES; tile < end * F::TILES; tile++, gathered += tokens) {
+        for (int64_t i = begin * BLOCK_INPUTS<F>; i < end * BLOCK_INPUTS<F>; i++) {
             for (int64_t t = 0; t < tokens; t++) {
-                gathered[t] = ((const Inputs<F> *) group.inputs[t])[tile];
+                *gathered++ = ((const Inputs<F> *) group.inputs[t])[i];
             }
-#if KEEPWARM_PAIRS
-            if constexpr (!IS_FLOAT<F>) {
-                for (int64_t t = 0; t + 2 <= tokens; t += 2) {
-                    pair_up(gathered + t);
-                }
-            }
-#endif
         }
         run_pass<F>({group.weights + begin * sizeof(typename F::Block), weights->nb[1], end - begin,
                      scratch, tokens, group.outputs, p > 0},

@@ -1,5 +1,6 @@
 // What a weight format is unpacked into. A tile is a few consecutive weights of LANES rows, a row to
-// a lane, so that a dot product needs no sum across lanes.
+// a lane, so that a dot product needs no sum across lanes. On Arm, moving bytes between lanes costs
+// more than that sum, so there a tile's bytes stay in their rows.
 #pragma once
 
 #include <type_traits>
@@ -8,14 +9,14 @@
 
 namespace keepwarm::matrix {
 
-// A weight is scale * half_scale * (q - ZERO) - offset, less the terms that its format lacks.
+// A weight is unit * scale * (q - ZERO) - offset_unit * offset, less the terms that its format lacks.
 struct ByteTile {
     static constexpr int WIDTH = 32;
 
-    u32v q[8];  // q[i] holds weights 4i to 4i + 3
-    f32v scale;
-    f32v offset[2];      // for the whole tile, or for each half
-    i32v half_scale[2];  // for weights 0 to 15, and 16 to 31
+    u32v q[8];  // q[i] has weights 4i to 4i + 3 of each row; on Arm, half i / 4 of row i % 4
+    f32v unit, offset_unit;    // the same throughout a block
+    i32v scale[2], offset[2];  // for the whole tile, or for each half
+    u32v offset_bytes;         // the four of the block's offsets that this tile's are among
 };
 
 struct WordTile {
@@ -44,10 +45,12 @@ template <class Block, int Weights, int Zero, int Largest>
 struct Quantized : Format<Block, Weights, ByteTile> {
     static constexpr int ZERO = Zero;
     static constexpr int LARGEST = Largest;  // of |q - ZERO|
-    static constexpr int OFFSETS = 0;
-    static constexpr bool HALF_SCALES = false;
+    static constexpr int SCALES = 0, OFFSETS = 0;  // in a tile
     static constexpr bool PRECISE = false;  // so much so that coarser activations would show
 };
+
+// The parts of a tile that need a dot product of their own.
+template <class F> constexpr int HALVES = F::SCALES == 2 ? 2 : 1;
 
 // The ZERO for weights that are signed bytes: x86 multiplies unsigned ones.
 #if KEEPWARM_AVX2
@@ -55,6 +58,9 @@ constexpr int SIGNED = 128;
 #else
 constexpr int SIGNED = 0;
 #endif
+
+// How far ahead each row is prefetched when it is a stream of its own.
+constexpr size_t STREAM_LOOKAHEAD = 512;
 
 // Calls step(first, count) until all the tokens are done. `count` is a constant: `Most`, and at the
 // end less.

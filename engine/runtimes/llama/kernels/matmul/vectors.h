@@ -78,8 +78,10 @@ KEEPWARM_INLINE u32v repeat_16_bytes(const void * p) {
 #else
 
 KEEPWARM_INLINE void split_halves(u32v x, f32v & low, f32v & high) {
-    low = vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32(x)));
-    high = vcvt_f32_f16(vreinterpret_f16_u16(vshrn_n_u32(x, 16)));
+    const u32v order = {0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a};
+    const float16x8_t sorted = (float16x8_t) vqtbl1q_u8((uint8x16_t) x, (uint8x16_t) order);
+    low = vcvt_f32_f16(vget_low_f16(sorted));
+    high = vcvt_high_f32_f16(sorted);
 }
 
 KEEPWARM_INLINE u32v repeat_16_bytes(const void * p) { return read<u32v>(p); }
@@ -114,17 +116,14 @@ KEEPWARM_INLINE u32v pick_bytes(u32v x, u32v index) {
     return (u32v) vqtbl1q_u8((uint8x16_t) x, (uint8x16_t) index);
 }
 
-KEEPWARM_INLINE u32v sixteen_if_bit(u32v x, bool high_nibble) {
-    const u32v bits = vdupq_n_u32(high_nibble ? 0x80402010 : 0x08040201);
-    return (u32v) vtstq_u8((uint8x16_t) x, (uint8x16_t) bits) & 0x10101010;
-}
-
 #endif
 
-// Like keep_in_register, for these vectors.
+// Like keep_in_register, for these vectors, and on Arm too.
 template <class T> KEEPWARM_INLINE void pin([[maybe_unused]] T & x) {
 #if defined(__AVX512BW__)
     asm volatile("" : "+v"(x));
+#elif KEEPWARM_NEON
+    asm volatile("" : "+w"(x));
 #elif !KEEPWARM_AVX512
     keep_in_register(x);
 #endif
@@ -142,7 +141,10 @@ KEEPWARM_INLINE f32v load_halves(const void * first_row, size_t stride) {
         uint64_t halves = 0;
         KEEPWARM_UNROLL
         for (int r = 0; r < 4; r++) {
-            const uint64_t half = read<uint16_t>((const char *) first_row + (first + r) * stride);
+            uint64_t half = read<uint16_t>((const char *) first_row + (first + r) * stride);
+#if KEEPWARM_NEON
+            asm("" : "+r"(half));  // or clang has the vector units do it
+#endif
             halves |= half << 16 * r;
         }
         return halves;
