@@ -19,7 +19,9 @@ from pathlib import Path
 CORES = {"Cortex-A76": ("dotprod", "neoverse-n1"), "Cortex-X3": ("i8mm", "neoverse-v2")}
 SHAPES = {"prefill": (512, 16, 64), "decode": (2048, 32, 1)}  # width, rows, tokens
 TYPES = "q4_0 q4_K q5_0 q5_K q6_K q8_0 iq4_nl iq4_xs mxfp4 q3_K q2_K"
-INNER_LOOPS = re.compile(r"add_blocks|squares.*(add_s|unpack)|ggml_gem[mv]_|ggml_vec_dot_|tinyBLAS|tiled")
+INNER_LOOPS = re.compile(
+    r"add_blocks|squares.*(add_s|unpack)|ggml_gem[mv]_|ggml_vec_dot_|tinyBLAS|tiled"
+)
 ADDRESS = re.compile(r"\b[0-9a-f]+ <.*")  # of a branch or a constant, which llvm-mca does not need
 
 

@@ -55,7 +55,10 @@ def test_it_shows_and_forgets_a_cpu_path_that_was_set_aside(set_cpu_fault, user)
     set_cpu_fault("default illegal")
     user.run("chat", "tiny-dense", "Hello", "--max-tokens", 1, "--context", 256)
     shown = " ".join(user.run("doctor").split())
-    assert "kernels stock-matrices Set aside: libggml-cpu-mock.so with KEEPWARM_KERNELS=default: " in shown
+    assert (
+        "kernels stock-matrices Set aside: libggml-cpu-mock.so with KEEPWARM_KERNELS=default: "
+        in shown
+    )
     assert "SIGILL" in shown
     found = user.json("doctor", "--forget")
     assert (found["cpu_kernels"], found["cpu_set_aside"]) == ("default", [])
