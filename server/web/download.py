@@ -70,7 +70,8 @@ class Downloader:
             raise _InterruptedError(offer)
 
         with suppress(NotFoundError, ModelError):
-            return {"model": self.engine.model(name).info.id}
+            if self.engine.downloads.is_intact(info := self.engine.model(name).info):
+                return {"model": info.id}
         self._require_room(name)
         try:
             return {"model": self.engine.pull(name, approve=interrupt).info.id}

@@ -118,6 +118,19 @@ def test_a_model_is_downloaded_with_progress_used_and_deleted(visit, server, fol
     assert list(folder.rglob("*.gguf")) == []
 
 
+def test_a_download_repairs_a_model_whose_weights_have_changed(visit, server, folder, hub):
+    hub.gate.set()
+    visitor = visit(server)
+    tab = visitor.open(f"{visitor.url}/#status")
+    download(tab, "org/parrot")
+    expect(tab.page.get_by_role("region", name="Models")).to_contain_text("is ready to use.")
+    (file,) = folder.rglob("*.gguf")
+    sound = file.read_bytes()
+    file.write_bytes(sound[:-4] + b"junk")
+    download(tab, "org/parrot")
+    wait_until(lambda: [each.read_bytes() for each in folder.rglob("*.gguf")] == [sound])
+
+
 def test_a_download_asks_first_runs_beside_another_and_can_be_cancelled(visit, server, folder, hub):
     visitor = visit(server)
     tab = visitor.open(f"{visitor.url}/#status")
