@@ -4,14 +4,13 @@ from fastapi import Depends, FastAPI
 from starlette.middleware import Middleware
 
 from keepwarm.engine import Engine
-from keepwarm.server import web
-from keepwarm.server.api.routes import ROUTERS
 from keepwarm.server.config.settings import ServerSettings
 from keepwarm.server.http import access, errors
 from keepwarm.server.http.jsontext import JsonResponse
 from keepwarm.server.http.log import RequestLog
 from keepwarm.server.http.traffic import Gate, Traffic
 from keepwarm.server.metrics.meters import Meters
+from keepwarm.server.routes import App
 from keepwarm.server.web.download import Downloader
 
 
@@ -20,7 +19,7 @@ def create_app(
 ) -> FastAPI:
     access.warn_if_open(settings)
     meters, traffic = Meters(), traffic or Traffic()
-    app = FastAPI(
+    app = App(
         title="keepwarm",
         version="1",
         # FastAPI's two documentation pages load their scripts from other hosts.
@@ -37,6 +36,4 @@ def create_app(
     )
     app.state.engine, app.state.meters, app.state.traffic = engine, meters, traffic
     app.state.downloader = Downloader(engine)
-    for router in (*ROUTERS, web.router):
-        app.include_router(router)
     return app

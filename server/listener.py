@@ -1,11 +1,13 @@
 """The listening socket, and the thread that serves HTTP on it."""
 
 import errno
+import gc
 import os
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from keepwarm.server.config.load import ConfigError
@@ -54,7 +56,9 @@ class Listener:
 
         def serve() -> None:
             try:
-                self._serve(engine, key)
+                with no_collections():
+                    self._server = self._build(engine, key)
+                self._server.run([self._socket])
             except BaseException as error:
                 self.failure = error
             on_exit()
@@ -62,8 +66,8 @@ class Listener:
         self._thread = threading.Thread(target=serve, name="http", daemon=True)
         self._thread.start()
 
-    def _serve(self, engine: "Engine", key: str) -> None:
-        # These take most of a second, which the model spends loading.
+    def _build(self, engine: "Engine", key: str) -> "uvicorn.Server":
+        # These take half a second, which the model spends loading.
         import uvicorn
 
         from keepwarm.server.app import create_app
@@ -80,8 +84,7 @@ class Listener:
             # Longer than clients keep idle connections, so they never reuse one that we closed.
             timeout_keep_alive=75,
         )
-        self._server = uvicorn.Server(config)
-        self._server.run([self._socket])
+        return uvicorn.Server(config)
 
     def drain(self, is_urgent: Callable[[], bool]) -> None:
         """Refuse new requests, and give the open ones time to end."""
@@ -94,6 +97,17 @@ class Listener:
         if self._server and self._thread:
             self._server.should_exit = True
             self._thread.join(GRACE)
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """Imports make many objects that last, and the collector would walk them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def bind(host: str, port: int) -> socket.socket:

@@ -1,6 +1,9 @@
 """What the stand-in models say, and the requests that several tests make."""
 
 import json
+from importlib import import_module
+
+from keepwarm.server.routes import MODULES
 
 CONTEXT = 4096
 KEY = "open-sesame"
@@ -31,6 +34,10 @@ ONE_VALUE = {
 }
 TOO_LONG = "river " * (CONTEXT + 100)
 NO_END = {"151643": -100, "151645": -100}  # Qwen's end-of-text and end-of-turn tokens
+
+
+def routers():
+    return [import_module(f"keepwarm.server.{name}").router for name in MODULES]
 
 
 def user(content):

@@ -8,13 +8,11 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount, Route
 from starlette.testclient import TestClient
 
-from keepwarm.server import web
-from keepwarm.server.api.routes import ROUTERS
 from keepwarm.server.app import create_app
 from keepwarm.server.config.settings import ServerSettings
 from keepwarm.server.http import access
 from keepwarm.server.http.log import RequestLog
-from tests.server.common import CHAT, KEY, ORIGIN, chat, endless, frames, refusal
+from tests.server.common import CHAT, KEY, ORIGIN, chat, endless, frames, refusal, routers
 from tests.serving import wait_until
 
 HEALTH = ("/health", "/v1/health")
@@ -66,7 +64,7 @@ def test_a_new_route_wants_the_key_until_it_is_listed():
     assert client.get("/v1/new").status_code == 401
     assert client.get("/v1/new", headers={"x-api-key": KEY}).json() == "a secret"
     # The guard is a dependency, which Starlette's own kinds of route would not run.
-    routes = [*app.routes, *(route for each in (*ROUTERS, web.router) for route in each.routes)]
+    routes = [*app.routes, *(route for each in routers() for route in each.routes)]
     assert [r.path for r in routes if type(r) in (Mount, Route)] == ["/openapi.json"]
 
 

@@ -14,7 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keepwarm.server.http.errors import ApiError
-from keepwarm.server.web import MOST_CHARACTERS, markdown
+from keepwarm.server.web import markdown
+from keepwarm.server.web.routes import MOST_CHARACTERS
 from tests.server.common import refusal
 from tests.server.web.script import ATTACK, TEXT
 
@@ -215,8 +216,8 @@ def test_no_row_loses_a_word(row):
     assert shown(f"a|b\n-|-\n|{row}").count("w") == row.count("w")
 
 
-def test_the_server_starts_without_the_renderers_libraries():
-    code = "import sys, keepwarm.server.app; print(*sys.modules)"
+def test_the_page_is_served_without_the_renderers_libraries():
+    code = "import sys, keepwarm.server.web.routes; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "keepwarm.server.web" in loaded
     assert not {"latex2mathml", "linkify_it", "markdown_it", "mdit_py_plugins"} & set(loaded)
