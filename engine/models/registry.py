@@ -72,6 +72,7 @@ class Index(NamedTuple):
     ollamas: Mapping[str, Named]
     pulled: Mapping[str, str]  # the id for each name that a model was pulled as
     copies: Mapping[str, str]  # likewise
+    named: dict[ModelInfo, ModelInfo]  # what `_with_names` has worked out, as every request asks
 
 
 class Registry:
@@ -89,7 +90,7 @@ class Registry:
         self._files = [file.absolute() for file in files]
         self._folders = [folder.absolute() for folder in folders]
         self._aliases, self._stores, self._state = aliases, stores, state
-        self._index = Index({}, {}, {}, {})
+        self._index = Index({}, {}, {}, {}, {})
         self._read: dict[Shards, tuple[list[Stamp], ModelInfo]] = {}
 
     @classmethod
@@ -202,7 +203,7 @@ class Registry:
         self._read = {shards: read for shards in files.values() if (read := self._read.get(shards))}
         pulled = {known: name for name, s in files.items() if (known := pulled_as(s[0]))}
         copied = copies.read(self._state) if self._state else {}
-        index = self._index = Index(files, ollamas, pulled, copied)
+        index = self._index = Index(files, ollamas, pulled, copied, {})
         return index
 
     def _by_id(self, models: Iterable[Shards]) -> dict[str, Shards]:
@@ -224,7 +225,9 @@ class Registry:
         return as_ollamas(info, named) if named else replace(info, id=name)
 
     def _with_names(self, index: Index, name: str) -> ModelInfo:
-        info = self._info(index, name)
+        info = nameless = self._info(index, name)
+        if known_already := index.named.get(nameless):
+            return known_already
         asked = (known for known, meant in index.pulled.items() if meant == name)
         for short in *asked, *short_names_of(info.files[0], info.quantization):
             meant = self._resolve(index, short)
@@ -234,7 +237,7 @@ class Registry:
                 info = replace(info, short_name=short)
                 break
         copied = tuple(known for known, meant in index.copies.items() if meant == name)
-        return replace(info, copies=copied)
+        return index.named.setdefault(nameless, replace(info, copies=copied))
 
     def _describe(self, shards: Shards) -> ModelInfo:
         stamps = [stamp(path) for path in shards]

@@ -5,6 +5,7 @@ import math
 import re
 from typing import Any
 
+from pydantic_core import to_json
 from starlette.responses import JSONResponse
 
 from keepwarm.server.http import limits
@@ -34,6 +35,13 @@ def dump(value: Any) -> str:
 class JsonResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
         return dump(content).encode()
+
+
+class NumbersResponse(JSONResponse):
+    """For vectors, whose floats take `json` twenty times as long. Its text must be encodable."""
+
+    def render(self, content: Any) -> bytes:
+        return to_json(content)
 
 
 def _finite(literal: str) -> float:

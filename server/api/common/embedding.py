@@ -13,7 +13,7 @@ from keepwarm.server.api.common.routing import engine_of, meters_of
 from keepwarm.server.api.common.wire import Amount, Name, Wire, also
 from keepwarm.server.http import limits, warnings
 from keepwarm.server.http.errors import invalid
-from keepwarm.server.http.jsontext import JsonResponse
+from keepwarm.server.http.jsontext import NumbersResponse
 from keepwarm.server.http.log import note
 
 
@@ -45,10 +45,10 @@ def account(http: Request, found: Embeddings | Ranking, what: str) -> None:
     meters_of(http).embedded.labels(found.model).inc(found.prompt_tokens)
 
 
-def listing(found: Embeddings | Ranking, **fields: object) -> JsonResponse:
+def listing(found: Embeddings | Ranking, **fields: object) -> NumbersResponse:
     usage = {"prompt_tokens": found.prompt_tokens, "total_tokens": found.prompt_tokens}
     reply = {"object": "list", "model": found.model, **fields, "usage": usage}
-    return JsonResponse(reply | warnings.field())
+    return NumbersResponse(reply | warnings.field())
 
 
 def _shortened(vector: Sequence[float], dimensions: int) -> Sequence[float]:

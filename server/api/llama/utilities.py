@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field
 
 from keepwarm.server.api.common.embedding import EmbeddingOptions
@@ -12,7 +12,7 @@ from keepwarm.server.api.common.routing import JsonRoute, engine_of
 from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.api.common.wire import Name, Wire
 from keepwarm.server.http import warnings
-from keepwarm.server.http.jsontext import Json
+from keepwarm.server.http.jsontext import Json, NumbersResponse
 
 router = APIRouter(route_class=JsonRoute)
 
@@ -54,11 +54,9 @@ def detokenize(body: DetokenizeBody, http: Request) -> Json:
 @router.post("/embedding")
 @router.post("/embeddings")
 @waits_for_model
-def embed(body: NativeEmbeddingBody, http: Request) -> list[Json]:
-    vectors = body.embed(http).vectors
-    return [
-        {"index": i, "embedding": [vector], **warnings.field()} for i, vector in enumerate(vectors)
-    ]
+def embed(body: NativeEmbeddingBody, http: Request) -> Response:
+    vectors = enumerate(body.embed(http).vectors)
+    return NumbersResponse([{"index": i, "embedding": [v], **warnings.field()} for i, v in vectors])
 
 
 @router.get("/props")

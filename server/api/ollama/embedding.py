@@ -3,7 +3,7 @@
 import time
 from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 from pydantic import AliasChoices, Field, WrapValidator
 
 from keepwarm.engine import Embeddings
@@ -14,7 +14,7 @@ from keepwarm.server.api.common.waiting import waits_for_model
 from keepwarm.server.api.ollama.body import ModelBody
 from keepwarm.server.api.ollama.generating import nanoseconds
 from keepwarm.server.http import warnings
-from keepwarm.server.http.jsontext import Json
+from keepwarm.server.http.jsontext import NumbersResponse
 from keepwarm.server.http.log import ARRIVAL
 
 router = APIRouter(prefix="/api", route_class=JsonRoute)
@@ -36,19 +36,19 @@ class EmbedBody(EmbeddingOptions, ModelBody):
 
 @router.post("/embed")
 @waits_for_model
-def embed(body: EmbedBody, http: Request) -> Json:
+def embed(body: EmbedBody, http: Request) -> Response:
     found = body.embed_and_keep(http)
-    return {
+    reply = {
         "model": found.model,
         "embeddings": found.vectors,
         "total_duration": nanoseconds(time.perf_counter() - http.scope[ARRIVAL]),
         "prompt_eval_count": found.prompt_tokens,
-        **warnings.field(),
     }
+    return NumbersResponse(reply | warnings.field())
 
 
 @router.post("/embeddings")
 @waits_for_model
-def embed_one(body: EmbedBody, http: Request) -> Json:
+def embed_one(body: EmbedBody, http: Request) -> Response:
     vectors = body.embed_and_keep(http).vectors
-    return {"embedding": vectors[0] if vectors else [], **warnings.field()}
+    return NumbersResponse({"embedding": vectors[0] if vectors else [], **warnings.field()})

@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from urllib.parse import unquote, unquote_to_bytes
 
 from keepwarm.engine.runtimes.llama.native import CancelledError
@@ -71,5 +70,7 @@ def how_to_add_extra() -> str:
     pip = [sys.executable, "-m", "pip", "install", *EXTRA]
     line = shlex.join(pip)
     if hasattr(sys, "getandroidapilevel"):  # Without the pin, pip would compile a newer Pillow.
+        from importlib.metadata import version  # slow to import
+
         line = f"pkg install {TERMUX_PACKAGES} && {line} pillow=={version('pillow')}"
     return f"Run this, and then restart keepwarm: {line}"

@@ -76,7 +76,7 @@ def test_without_the_extra_the_error_has_the_line_that_installs_it(monkeypatch):
 def test_no_decoder_is_imported_before_a_file_comes():
     check = "import sys, keepwarm.engine.runtimes.llama.runtime; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", check], text=True).split()
-    assert not {"PIL", "av", "chardet", "openpyxl", "pypdf"} & set(modules)
+    assert not {"PIL", "av", "chardet", "importlib.metadata", "openpyxl", "pypdf"} & set(modules)
 
 
 def test_a_result_or_a_refusal_is_worked_out_once_until_it_is_forgotten():
