@@ -17,11 +17,19 @@
 
 namespace {
 
-// Decode must outgrow the caches. Prefill needs a large batch, and so gets few matrices.
-constexpr size_t  DECODE_BYTES = 96 << 20;
+// Prefill needs a large batch, and so gets few matrices.
 constexpr int64_t PREFILL_WEIGHTS = 12 << 20, PREFILL_TOKENS = 128, MOST_MATRICES = 256;
 constexpr size_t  LEAST_RUNS    = 3;
 constexpr double  LEAST_SECONDS = 0.04;
+
+// Decode must outgrow the caches, which a server has hundreds of megabytes of.
+size_t decode_bytes() {
+    long cache = 0;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
+#endif
+    return std::clamp(2 * cache, 96L << 20, 512L << 20);
+}
 
 double seconds_on(clockid_t clock) {
     timespec now;
@@ -55,7 +63,7 @@ class Timing : CpuLibrary {
         size_t bytes = 0;
         for (int64_t i = 0; i < gguf_get_n_tensors(header); i++) {
             const auto * tensor = ggml_get_tensor(stored, gguf_get_tensor_name(header, i));
-            if (is_a_layers_matrix(tensor) && bytes < DECODE_BYTES && ggml_graph_n_nodes(decode.graph) < MOST_MATRICES) {
+            if (is_a_layers_matrix(tensor) && bytes < decode_bytes() && ggml_graph_n_nodes(decode.graph) < MOST_MATRICES) {
                 bytes += add(tensor, start + gguf_get_data_offset(header) + gguf_get_tensor_offset(header, i));
             }
         }
