@@ -59,7 +59,7 @@ from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.types.errors import EngineError, ModelError, WorkerError
 from keepwarm.engine.types.events import Embeddings, Ranking, Started
 from keepwarm.engine.types.status import LoadState
-from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts, Vector
+from keepwarm.engine.worker.embedding import EmbeddingLoop, Texts, Vector, fault_in
 from keepwarm.engine.worker.preparing import PreparingThreads
 from keepwarm.engine.worker.preprocessor import Preprocessor
 from keepwarm.engine.worker.scheduler.loop import Scheduler
@@ -218,22 +218,23 @@ class Worker:
         self._ready(Ready(embedder.backend))
 
         def take(handle: RequestHandle, work: Work[object]) -> None:
-            answer, name = partial(self._answer, handle), self._load.model
+            name = self._load.model
+
+            def submit(tokens: list[list[int]], result: Callable[[list[Vector]], Answer]) -> None:
+                def answer(vectors: list[Vector]) -> None:
+                    self._answer(handle, fault_in(vectors, name) or result(vectors))
+
+                loop.submit(Texts(handle, tokens, answer))
+
             if isinstance(work, Embed):
                 truncate = self._load.settings.truncate if work.truncate is None else work.truncate
                 tokens, warnings = embedder.tokenize(work.texts, bool(truncate))
                 count = sum(map(len, tokens))
-                loop.submit(
-                    Texts(handle, tokens, lambda v: answer(Embeddings(name, v, count, warnings)))
-                )
+                submit(tokens, lambda vectors: Embeddings(name, vectors, count, warnings))
             elif isinstance(work, Rerank) and embedder.pairs:
                 tokens, warnings = embedder.tokenize_pairs(work)
                 count, score = sum(map(len, tokens)), embedder.pairs.scorer(work.raw)
-
-                def rank(vectors: list[Vector]) -> None:
-                    answer(Ranking(name, [score(v[0]) for v in vectors], count, warnings))
-
-                loop.submit(Texts(handle, tokens, rank))
+                submit(tokens, lambda vs: Ranking(name, [score(v[0]) for v in vs], count, warnings))
             elif isinstance(work, Tokenize):
                 self._answer(handle, embedder.vocabulary.look_up(work))
 

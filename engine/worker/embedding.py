@@ -1,5 +1,6 @@
 """An embedding model's loop. Requests share steps, the one with the least left going first."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,9 +8,17 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import NoReturn, Protocol
 
+from keepwarm.engine.types.errors import ModelError
 from keepwarm.engine.worker.scheduler.request import RequestHandle
 
 Vector = Sequence[float]
+
+
+def fault_in(vectors: list[Vector], model: str) -> ModelError | None:
+    if all(math.isfinite(sum(vector)) for vector in vectors):
+        return None
+    advice = "Its file may be damaged: download it again, or try another backend."
+    return ModelError(f"{model} computed numbers that are not finite. {advice}", "model")
 
 
 class Encoder(Protocol):

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
+import gguf
 import pytest
 
 from keepwarm import (
@@ -26,7 +28,7 @@ from keepwarm import (
 )
 from keepwarm.engine.runtimes.truncation import cut_at, cuts_of
 from tests.engine.sessions.logits import user
-from tests.real_models import smollm2
+from tests.real_models import minilm, smollm2
 from tests.standins import ROOT, standin
 
 GREEDY = Sampling(temperature=0)
@@ -177,3 +179,11 @@ def test_choices_that_branch_from_a_hybrids_stored_prompt_all_get_replies(start_
         asked = [Request(prompt="word other " * 40, max_tokens=300, sampling=s) for s in samplings]
         replies = list(map(gather, [engine.stream(each) for each in asked]))
         assert all(reply.message.content for reply in replies)
+
+
+def test_an_embedding_that_is_not_a_number_is_an_error(start_engine, tmp_path):
+    damaged = shutil.copy(minilm(), tmp_path / "damaged.gguf")
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(damaged, "r+").tensors}
+    tensors["blk.5.layer_output_norm.weight"].data[0] = float("nan")
+    with pytest.raises(ModelError, match="damaged computed numbers that are not finite"):
+        start_engine(damaged).embed(["a fox"])
