@@ -72,7 +72,9 @@ class Listener:
 
         from keepwarm.server.app import create_app
         from keepwarm.server.http.traffic import Traffic
+        from keepwarm.server.routes import import_all_later
 
+        import_all_later()
         self._traffic = Traffic()
         config = uvicorn.Config(
             create_app(engine, self._settings, key, self._traffic),
@@ -101,7 +103,7 @@ class Listener:
 
 @contextmanager
 def no_collections() -> Iterator[None]:
-    """Imports make many objects that last, and the collector would walk them again and again."""
+    """Imports make many objects that last. The collector skips all that exist by the end."""
     gc.disable()
     try:
         yield

@@ -3,11 +3,12 @@
 It then needs the key, until server/http/open_routes.py lists it. No two routers may share a path.
 """
 
+import threading
 from collections import deque
 from importlib import import_module
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from starlette.types import Receive, Scope, Send
 
 # The first three are imported at the start. Of the rest, those that chat come first.
@@ -31,10 +32,23 @@ MODULES = (
     "api.rerank",
 )
 AT_START = 3
+IMPORT_ALL_AFTER = 5.0  # seconds
+
+
+def router_of(module: str) -> APIRouter:
+    router: APIRouter = import_module(f"keepwarm.server.{module}").router
+    return router
+
+
+def import_all_later() -> None:
+    """Then no import holds up a stream, or meets the files of an upgrade."""
+    timer = threading.Timer(IMPORT_ALL_AFTER, lambda: list(map(router_of, MODULES)))
+    timer.daemon = True
+    timer.start()
 
 
 class App(FastAPI):
-    """Imports routers until one has a request's path. All at once would delay a restart's reply."""
+    """Adds routers until one has a request's path, so that a first reply waits for few imports."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -55,5 +69,5 @@ class App(FastAPI):
         return await self.router(scope, receive, send)
 
     def _include_next(self) -> None:
-        self.include_router(import_module(f"keepwarm.server.{self._unread[0]}").router)
+        self.include_router(router_of(self._unread[0]))
         self._unread.popleft()

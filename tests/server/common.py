@@ -1,9 +1,8 @@
 """What the stand-in models say, and the requests that several tests make."""
 
 import json
-from importlib import import_module
 
-from keepwarm.server.routes import MODULES
+from keepwarm.server.routes import MODULES, router_of
 
 CONTEXT = 4096
 KEY = "open-sesame"
@@ -37,7 +36,7 @@ NO_END = {"151643": -100, "151645": -100}  # Qwen's end-of-text and end-of-turn 
 
 
 def routers():
-    return [import_module(f"keepwarm.server.{name}").router for name in MODULES]
+    return list(map(router_of, MODULES))
 
 
 def user(content):

@@ -55,3 +55,14 @@ create_app(None, ServerSettings(), "key")
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert set(re.findall(r"keepwarm\.server\.api\.(\w+)", loaded)) == {"admin", "common", "openai"}
+
+
+def test_a_server_imports_the_rest_unasked():
+    code = """import sys, time
+from keepwarm.server import routes
+from keepwarm.server.listener import Listener, ServerSettings
+routes.IMPORT_ALL_AFTER = 0
+Listener(ServerSettings(port=0)).start(None, "key", lambda: None)
+while not all(f"keepwarm.server.{name}" in sys.modules for name in routes.MODULES):
+    time.sleep(0.01)"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
