@@ -72,7 +72,7 @@ class Index(NamedTuple):
     ollamas: Mapping[str, Named]
     pulled: Mapping[str, str]  # the id for each name that a model was pulled as
     copies: Mapping[str, str]  # likewise
-    named: dict[ModelInfo, ModelInfo]  # what `_with_names` has worked out, as every request asks
+    named: dict[ModelInfo, ModelInfo]  # a cache for `_with_names`, which every request calls
 
 
 class Registry:

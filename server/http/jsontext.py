@@ -38,7 +38,7 @@ class JsonResponse(JSONResponse):
 
 
 class NumbersResponse(JSONResponse):
-    """For vectors, whose floats take `json` twenty times as long. Its text must be encodable."""
+    """For vectors, whose floats take `json` twenty times as long. No lone surrogates."""
 
     def render(self, content: Any) -> bytes:
         return to_json(content)

@@ -19,10 +19,11 @@ constexpr float ROUND = 0x1.8p23f;
 template <class F> struct ByteInputs {
     static constexpr int WIDTH = F::TILES * ByteTile::WIDTH;
 
-    // Where there are offsets, one more tile has the sums of q that they multiply. Each is 128
-    // times a byte of its first half, plus a byte of its second.
+    // For a format with offsets, 32 more bytes hold the sums of q that the offsets multiply.
+    // Sum i is 128 times byte i, plus byte 16 + i.
     int8_t q[WIDTH + (F::OFFSETS ? ByteTile::WIDTH : 0)];
-    int32x2_t starts[F::TILES * HALVES<F>];  // of each dot product, to make up for ZERO; then 0
+    // Lane 0 is what each dot product starts from: -ZERO * its sum of q, plus any ROUND. Lane 1 is 0.
+    int32x2_t starts[F::TILES * HALVES<F>];
     float scale;
 };
 
@@ -71,7 +72,7 @@ template <int Words = 4> KEEPWARM_INLINE i32v add_dots(i32v sum, const u32v * wo
     return vdotq_laneq_s32(sum, (int8x16_t) words[Words - 1], (int8x16_t) x, Words - 1);
 }
 
-// A tile's, or a half's where it has a scale of its own. Lane r is that of row r.
+// The dot products of a tile, or of a half that has its own scale. Lane r has that of row r.
 template <class F>
 KEEPWARM_INLINE i32v dot_products(const ByteTile & tile, const ByteInputs<F> & in, int part) {
     i32v rows[LANES];
@@ -136,12 +137,13 @@ __attribute__((noinline)) void add_blocks(const char * first_row, size_t stride,
     std::copy_n(totals, Tokens, sums);
     // A step is about a cache line of each row. Its last bytes are left to the hardware's prefetcher.
     in_steps<ceil_div(CACHE_LINE, BYTES)>(blocks, [&](int64_t, auto count) KEEPWARM_INLINE_LAMBDA {
+        constexpr int BLOCKS = count;
         KEEPWARM_UNROLL
         for (int r = 0; r < LANES; r++) {
-            prefetch(first_row + r * stride + STREAM_LOOKAHEAD, count * BYTES - 8);
+            prefetch(first_row + r * stride + STREAM_LOOKAHEAD, BLOCKS * BYTES - 8);
         }
         KEEPWARM_UNROLL
-        for (int b = 0; b < count; b++, first_row += BYTES, in += Tokens) {
+        for (int b = 0; b < BLOCKS; b++, first_row += BYTES, in += Tokens) {
             add_block<F, Tokens>(first_row, stride, in, sums);
         }
     });

@@ -39,7 +39,7 @@ struct Pass {
     const char * weights;  // the first of those columns, in row 0
     size_t row_bytes;
     int64_t blocks;
-    const void * inputs;  // by column, and then by token
+    const void * inputs;  // by column and then by token, except in squares.h
     int64_t tokens;
     float * const * outputs;  // a row for each token
     bool continues;           // the outputs hold the sums of earlier columns

@@ -12,7 +12,7 @@ namespace keepwarm::matrix::squares {
 
 constexpr int SIDE = 4;
 
-// What is unpacked at once: these many panels, by so many tiles.
+// Four panels of four rows, each 16 tiles wide, are unpacked at once.
 constexpr int64_t PANELS = 4, TILES = 16;
 
 // Squares in registers at once, which share their loads of activations.
@@ -94,7 +94,7 @@ KEEPWARM_INLINE i32v add_products(i32v sum, int i, const Square<u32v> & rows,
 
 #endif
 
-// As in ByteInputs, a block's offsets are one more tile.
+// Runs of 16 bytes in a token's block, with the sums that ByteInputs keeps for offsets.
 template <class F> constexpr int HALF_TILES = sizeof(ByteInputs<F>::q) / 16;
 
 // One block of four rows, unpacked.
@@ -171,7 +171,7 @@ __attribute__((noinline)) void gather(const Group & group, Range blocks, Tokens<
     }
 }
 
-// A tile's, or a half's where it has a scale of its own.
+// The dot products of a tile, or of a half that has its own scale.
 template <class F>
 KEEPWARM_INLINE Square<i32v> dot_products(const Rows<F> & rows, const Tokens<F> & tokens,
                                           const Square<u32v> * q, int part) {

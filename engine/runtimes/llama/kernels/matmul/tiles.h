@@ -16,7 +16,7 @@ struct ByteTile {
     u32v q[8];  // q[i] has weights 4i to 4i + 3 of each row; on Arm, half i / 4 of row i % 4
     f32v unit, offset_unit;    // the same throughout a block
     i32v scale[2], offset[2];  // for the whole tile, or for each half
-    u32v offset_bytes;         // the four of the block's offsets that this tile's are among
+    u32v offset_bytes;         // four offsets a lane, as bytes; this tile's are among them
 };
 
 struct WordTile {
@@ -62,16 +62,16 @@ constexpr int SIGNED = 0;
 // How far ahead each row is prefetched when it is a stream of its own.
 constexpr size_t STREAM_LOOKAHEAD = 512;
 
-// Calls step(first, count) until all the tokens are done. `count` is a constant: `Most`, and at the
+// Calls step(first, count) until `total` things are done. `count` is a constant: `Most`, and at the
 // end less.
 template <int Most, class Step>
-KEEPWARM_INLINE void in_steps(int64_t tokens, Step step, int64_t t = 0) {
+KEEPWARM_INLINE void in_steps(int64_t total, Step step, int64_t t = 0) {
     KEEPWARM_UNROLL_BY(1)
-    for (; t + Most <= tokens; t += Most) {
+    for (; t + Most <= total; t += Most) {
         step(t, std::integral_constant<int, Most>{});
     }
     if constexpr (Most > 1) {
-        in_steps<(Most > 4 ? Most / 2 : Most - 1)>(tokens, step, t);
+        in_steps<(Most > 4 ? Most / 2 : Most - 1)>(total, step, t);
     }
 }
 
