@@ -104,7 +104,7 @@ template <class F> void multiply_panel(const Pass & pass, const Panel & panel, f
 #endif
     {
         constexpr std::array KERNELS = {add_panel<F, 0>, add_panel<F, 1>, add_panel<F, 2>,
-                                        add_panel<F, 3>};
+                                        add_panel<F, 3>, add_panel<F, 4>};
         KERNELS[pass.tokens < (int64_t) KERNELS.size() ? pass.tokens : 0](pass, panel, sums);
     }
 }

@@ -141,11 +141,9 @@ KEEPWARM_INLINE f32v load_halves(const void * first_row, size_t stride) {
         uint64_t halves = 0;
         KEEPWARM_UNROLL
         for (int r = 0; r < 4; r++) {
-            uint64_t half = read<uint16_t>((const char *) first_row + (first + r) * stride);
-#if KEEPWARM_NEON
-            asm("" : "+r"(half));  // or clang has the vector units do it
-#endif
+            const uint64_t half = read<uint16_t>((const char *) first_row + (first + r) * stride);
             halves |= half << 16 * r;
+            asm("" : "+r"(halves));  // or the compiler has the vector units do it
         }
         return halves;
     };

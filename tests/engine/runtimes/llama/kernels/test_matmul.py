@@ -23,6 +23,7 @@ every_type = pytest.mark.parametrize("kind", WIDTHS)
         "rows=77 tokens=1 threads=3",
         "rows=17 tokens=2 threads=3",
         "rows=130 tokens=3",
+        "rows=83 tokens=4 threads=2",
         "rows=35 tokens=2 planes=2 threads=2",
         "rows=43 tokens=7",
         "rows=43 tokens=23",
