@@ -194,14 +194,20 @@ def resume(server: Server) -> Figures:
 
 
 def cold_start(server: Server) -> Figures:
-    """From starting the process to the first token of that same turn."""
-    history = stored_chat(server)
-    time.sleep(1)
-    server.kill()
-    began = time.perf_counter()
-    server.start()
-    ready = time.perf_counter() - began
-    return {"process start to first token, ms": 1000 * (ready + server.chat(history, 4).first)}
+    """From starting the process to the first token of that same turn, and of a new chat."""
+
+    def milliseconds(messages: list[Message]) -> float:
+        time.sleep(1)
+        server.kill()
+        began = time.perf_counter()
+        server.start()
+        ready = time.perf_counter() - began
+        return 1000 * (ready + server.chat(messages, 4).first)
+
+    return {
+        "process start to first token, ms": milliseconds(stored_chat(server)),
+        'the same for "Hi", ms': milliseconds([say("user", "Hi")]),
+    }
 
 
 def repeat(server: Server) -> Figures:
