@@ -84,35 +84,47 @@ def short(server: Server) -> Figures:
 
 
 def single(server: Server) -> Figures:
-    """One client on a fast device: replies of 128 tokens, and cold prompts of 2,000."""
+    """One client on a fast device: replies of 128 tokens, to short prompts and to 2,000."""
     warm_for(server, 2400)
     asks = ([say("user", prose(10, seed) + STORY)] for seed in range(5))
     replies = [server.chat(ask, CROWD_REPLY, seed=1, **SAMPLED) for ask in asks]
-    prompts = [server.chat([say("user", prose(2000, seed))], 2) for seed in range(5, 10)]
+    asks = ([say("user", prose(2000, seed) + STORY)] for seed in range(5, 10))
+    longer = [server.chat(ask, CROWD_REPLY, seed=1, **SAMPLED) for ask in asks]
     return {
         "decode, tokens/s": statistics.median(reply.rate for reply in replies),
-        "prefill 2k, tokens/s": statistics.median((p.prompt - p.cached) / p.first for p in prompts),
+        "prefill 2k, tokens/s": statistics.median((p.prompt - p.cached) / p.first for p in longer),
+        "decode at 2k, tokens/s": statistics.median(reply.rate for reply in longer),
     }
 
 
+def crowd_rate(server: Server, opening: list[Message], words: int, first_seed: int) -> float:
+    seeds = range(first_seed, first_seed + CROWD)
+    asks = [[*opening, say("user", prose(words, seed) + STORY)] for seed in seeds]
+    began = time.perf_counter()
+    with ThreadPoolExecutor(CROWD) as clients:
+        replies = clients.map(lambda ask: server.chat(ask, CROWD_REPLY, **SAMPLED), asks)
+        return sum(reply.generated for reply in replies) / (time.perf_counter() - began)
+
+
 def crowd(server: Server) -> Figures:
-    """32 clients at once; then under one long system prompt, both new to the server and known."""
-
-    def rate(opening: list[Message], first_seed: int) -> float:
-        seeds = range(first_seed, first_seed + CROWD)
-        asks = [[*opening, say("user", prose(10, seed) + STORY)] for seed in seeds]
-        began = time.perf_counter()
-        with ThreadPoolExecutor(CROWD) as clients:
-            replies = clients.map(lambda ask: server.chat(ask, CROWD_REPLY, **SAMPLED), asks)
-            return sum(reply.generated for reply in replies) / (time.perf_counter() - began)
-
+    """32 clients at once, with short prompts and then with longer ones."""
     warm_for(server, 2400)
-    rate([], 100)
-    figures = {"32 clients, tokens/s": rate([], 200)}
+    crowd_rate(server, [], 10, 100)
+    return {
+        "32 clients, tokens/s": crowd_rate(server, [], 10, 200),
+        "32 clients with 700 tokens each, tokens/s": crowd_rate(server, [], 680, 300),
+    }
+
+
+def one_opening(server: Server) -> Figures:
+    """32 clients under one long system prompt, first new to the server and then known."""
+    warm_for(server, 2400)
+    crowd_rate(server, [], 10, 100)
+    figures = {}
     with suppress(httpx.HTTPError):  # a server that copies it for each has no room
         for name, first_seed in ("new", 300), ("known", 400):
             measure = f"32 clients, a {name} 4,000-token system prompt, tokens/s"
-            figures[measure] = rate([say("system", prose(4000, 1))], first_seed)
+            figures[measure] = crowd_rate(server, [say("system", prose(4000, 1))], 10, first_seed)
     return figures
 
 
@@ -293,7 +305,7 @@ def hang_up(server: Server) -> Figures:
 def scenarios(
     long_prompt: int = LONG_PROMPT, reply_prompt: int = REPLY_PROMPT
 ) -> dict[str, Scenario]:
-    speed = short, single, crowd, turn, neighbour, deep, copy, answers, greedy
+    speed = short, single, crowd, one_opening, turn, neighbour, deep, copy, answers, greedy
     fixed = (*speed, resume, cold_start, repeat, wear, hang_up)
     return {
         **{scenario.__name__: scenario for scenario in fixed},
