@@ -117,7 +117,7 @@ class Context:
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(
             llama.llama_model_get_vocab(model.handle)
         )
-        self.pools = pools or Pools(load.decode_threads, load.prefill_threads)
+        self.pools = pools or Pools(load.decode_threads, load.prefill_threads, not load.embedding)
         self.moved_rows: list[tuple[int, int]] = []  # if SplitPrefill shared out the last step
         self.runs_ahead = False  # it builds the next prefill step while the GPU computes this one
         bridge.kw_watch_abort_flag(self.handle, ctypes.byref(self.abort))

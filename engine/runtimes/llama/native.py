@@ -24,7 +24,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "kw_cpu_features": (c_char_p,),
     "kw_threads_free": (None, c_void_p),
     "kw_devices": (c_char_p,),
-    "kw_threads_new": (c_void_p, c_int, c_void_p, c_int),
+    "kw_threads_new": (c_void_p, c_int, c_void_p, c_int, c_bool),
     "kw_use_threads": (None, c_void_p, c_void_p, c_int),
     "kw_watch_abort_flag": (None, c_void_p, c_void_p),
     "kw_watch_cancel_flag": (None, c_void_p),

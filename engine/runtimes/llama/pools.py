@@ -10,9 +10,11 @@ from keepwarm.engine.runtimes.llama.thread_count import ThreadCount
 
 
 class Pools:
-    def __init__(self, decode: Threads, prefill: Threads) -> None:
+    def __init__(self, decode: Threads, prefill: Threads, spins: bool) -> None:
+        """With `spins`, threads stay awake for a moment after a step, as another is coming."""
         self._wanted = self._running = decode, prefill
-        self._handles = start(decode, prefill)
+        self._spins = spins
+        self._handles = start(decode, prefill, spins)
         self.decoding = ThreadCount(decode.count)
         self._retired: list[int] = []
         self._users: dict[int, bool] = {}  # by context: whether it may refer to a retired pool
@@ -27,7 +29,7 @@ class Pools:
             with suppress(OSError):  # the cores may be gone again
                 os.sched_setaffinity(0, {core for threads in wanted for core in threads.cores})
             self._retired += set(self._handles)
-            self._running, self._handles = wanted, start(*wanted)
+            self._running, self._handles = wanted, start(*wanted, self._spins)
             self._users = dict.fromkeys(self._users, True)
             self.decoding = ThreadCount(wanted[0].count)
         self._users.setdefault(context, False)
@@ -41,11 +43,11 @@ class Pools:
             bridge.kw_threads_free(self._retired.pop())
 
 
-def start(decode: Threads, prefill: Threads) -> tuple[int, int]:
-    first = start_pool(decode)
-    return first, first if prefill == decode else start_pool(prefill)
+def start(decode: Threads, prefill: Threads, spins: bool) -> tuple[int, int]:
+    first = start_pool(decode, spins)
+    return first, first if prefill == decode else start_pool(prefill, spins)
 
 
-def start_pool(threads: Threads) -> int:
+def start_pool(threads: Threads, spins: bool) -> int:
     cores = (ctypes.c_int * len(threads.cores))(*threads.cores)
-    return int(checked(bridge.kw_threads_new(threads.count, cores, len(cores))))
+    return int(checked(bridge.kw_threads_new(threads.count, cores, len(cores), spins)))

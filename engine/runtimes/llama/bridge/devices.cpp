@@ -92,10 +92,10 @@ KW_API const char * kw_cpu_features() {
 
 // Without a pool of its own, llama.cpp starts new threads for every token.
 // If `cores` is empty, the threads may run on any core.
-KW_API ggml_threadpool * kw_threads_new(int count, const int * cores, int core_count) {
+KW_API ggml_threadpool * kw_threads_new(int count, const int * cores, int core_count, bool spins) {
     return guarded([&] {
         auto params   = ggml_threadpool_params_default(count);
-        params.poll   = 1;     // spin through the gap between two tokens, but not through an idle server
+        params.poll   = spins; // through the gap between two tokens, but not through an idle server
         params.paused = true;  // on waking, a pool moves the calling thread to its own cores
         for (int i = 0; i < core_count; i++) {
             if (cores[i] < GGML_MAX_N_THREADS) {
