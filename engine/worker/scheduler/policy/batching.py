@@ -32,6 +32,7 @@ def next_batch(demands: Sequence[Demand], pace: pacing.Pace, may_take_long: bool
     prefilling = sorted(divisible, key=lambda i: demands[i].rank.place)
     for _, group in groupby(prefilling, key=lambda i: demands[i].rank.priority):
         equals = list(group)
-        for i, share in zip(equals, pacing.share(budget, [counts[i] for i in equals]), strict=True):
+        shares = pacing.share_among_few(budget, [counts[i] for i in equals])
+        for i, share in zip(equals, shares, strict=True):
             counts[i], budget = share, budget - share
     return counts
