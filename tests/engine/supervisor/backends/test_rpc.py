@@ -9,7 +9,15 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from keepwarm import InsufficientMemoryError, Message, ModelError, Request, WorkerError, gather
+from keepwarm import (
+    ContentDelta,
+    InsufficientMemoryError,
+    Message,
+    ModelError,
+    Request,
+    WorkerError,
+    gather,
+)
 from keepwarm.engine.models.describe import describe
 from keepwarm.engine.models.footprint import memory_needed
 from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
@@ -138,3 +146,20 @@ def test_a_device_attends_to_shared_cells_in_one_pass(servers, start_engine):
         prompt = [*engine.tokenize(engine.render(each), add_special=True).ids, *said[:-1]]
         cold = engine.generate(with_logits(Request(prompt=prompt, max_tokens=1, cache=False)))
         assert distance(replace(reply, logprobs=reply.logprobs[-1:]), cold) < TOLERANCE
+
+
+def test_a_prompt_is_computed_apart_from_a_long_reply(servers, start_engine, monkeypatch, capfd):
+    monkeypatch.setenv("LLAMA_VERBOSE", "1")
+    monkeypatch.setenv("LLAMA_BATCH_DEBUG", "1")
+    own = on(servers[:1]) | {"context": 16384, "batch": 2048, "drafts": False}
+    engine = start_engine(standin("tiny-dense"), defaults=own)
+    newcomer = with_logits(Request(prompt=[7, 8, 9] * 500, max_tokens=1, cache=False))
+    alone = engine.generate(newcomer)
+    with engine.stream(Request(prompt=[5, 6] * 5000, max_tokens=4000, ignore_eos=True)) as long:
+        next(event for event in long if isinstance(event, ContentDelta))
+        capfd.readouterr()
+        assert distance(engine.generate(newcomer), alone) < TOLERANCE
+    sizes = r"added ubatch.*?n_tokens += (\d+).*?n_seqs_unq += (\d+)"
+    found = re.findall(sizes, capfd.readouterr().err, re.DOTALL)
+    assert sum(int(tokens) for tokens, _ in found) > 1500
+    assert all(int(tokens) < 500 for tokens, sequences in found if sequences == "2")
