@@ -19,7 +19,11 @@ using Sum = i32v;
 
 KEEPWARM_INLINE Sum multiply_add(f32v a, f32v b, Sum sum) {
     // With an intrinsic, GCC adds into another register and copies the sum back.
+#if defined(__AVX512VNNI__) && defined(__AVX512VL__)
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
     asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16((__m256i) a, (__m256i) b)));
+#endif
     return sum;
 }
 

@@ -59,7 +59,8 @@ static int compute(const ggml_compute_params * params, const ggml_cgraph * graph
     };
     switch (node->op) {
         case GGML_OP_MUL_MAT:
-        case GGML_OP_MUL_MAT_ID: return run(takes_matrices, matmul);
+        case GGML_OP_MUL_MAT_ID:
+            return run(takes_matrices, [=](auto & each, auto) { matmul(each, graph, index); });
         case GGML_OP_FLASH_ATTN_EXT: return run(attention_supported, attention);
         case GGML_OP_GLU: return run(glu_supported, glu);
         case GGML_OP_SSM_CONV: return run(conv_supported, conv);
@@ -92,6 +93,8 @@ int keepwarm_compute(const ggml_compute_params * params, const ggml_cgraph * gra
     return enabled() ? compute(params, graph, index) : 0;
 }
 
+bool keepwarm_use_wait() { return matmul_prefetch(); }
+
 bool keepwarm_reads_in_place(const ggml_tensor * weights) {
     const bool ours = mode() == Mode::Default || mode() == Mode::Trace;
     return mode() == Mode::Plain || (ours && matmul_reads(weights));
@@ -101,6 +104,7 @@ bool keepwarm_reads_in_place(const ggml_tensor * weights) {
 
 size_t keepwarm_work_size(const ggml_tensor *, int) { return 0; }
 int keepwarm_compute(const ggml_compute_params *, const ggml_cgraph *, int) { return 0; }
+bool keepwarm_use_wait() { return false; }
 bool keepwarm_reads_in_place(const ggml_tensor *) { return false; }
 
 #endif

@@ -20,6 +20,9 @@ size_t keepwarm_work_size(const struct ggml_tensor * node, int n_threads);
 int keepwarm_compute(const struct ggml_compute_params * params, const struct ggml_cgraph * graph,
                      int index);
 
+// For a thread that spins at a barrier. Does a moment's work, if there is any.
+bool keepwarm_use_wait(void);
+
 // Whether these weights should stay in the mapped file, rather than be repacked for the stock
 // kernels.
 bool keepwarm_reads_in_place(const struct ggml_tensor * weights);

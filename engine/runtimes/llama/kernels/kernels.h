@@ -23,7 +23,9 @@ void attention(const Params & params, const ggml_tensor * node);
 bool matmul_reads(const ggml_tensor * weights);
 bool matmul_supported(const ggml_tensor * node);
 size_t matmul_work_size(const ggml_tensor * node, int n_threads);
-void matmul(const Params & params, const ggml_tensor * node);
+void matmul(const Params & params, const ggml_cgraph * graph, int index);
+// Fetches a little of this thread's next weights, unless it has all that it wants.
+bool matmul_prefetch();
 
 bool delta_net_supported(const ggml_tensor * node);
 // Returns how many graph nodes it has computed.

@@ -5,23 +5,17 @@
 #if KEEPWARM_AVX2 || (KEEPWARM_NEON && defined(__ARM_FEATURE_DOTPROD))
 
 #include "amx.h"
+#include "cuts.h"
 #include "formats.h"
 #include "panels.h"
 #include "routes.h"
 #include "squares.h"
+#include "waiting.h"
 
 namespace keepwarm::matrix {
 namespace {
 
-// Bytes of weights in one decode task. Smaller tasks lose more to cache misses at their start than
-// they gain in load balance.
-constexpr int64_t TASK_BYTES = 1 << 20;
-
-// Rows in one prefill task, which first has to gather its inputs.
-constexpr int64_t TASK_ROWS = std::max(256, 32 * LANES);
-
-// Tasks begin at multiples of this row. AMX and Arm take two panels at once.
-constexpr int64_t TASK_GRAIN = 2 * LANES;
+thread_local Expected expected;
 
 struct Kernel {
     int input_width, block_width;
@@ -52,9 +46,8 @@ void multiply_group(const ggml_tensor * weights, const Group & group, Range rows
 }
 
 #if KEEPWARM_AMX
-template <class F>
-constexpr Kernel AMX_KERNEL = {amx::WIDTH, F::Tile::WIDTH * F::TILES,
-                               amx::TERMS<F> * sizeof(amx::Input), amx::round_inputs<F>,
+template <class F, class P = amx::Products<F>>
+constexpr Kernel AMX_KERNEL = {P::WIDTH, P::WIDTH, P::STEPS * sizeof(amx::Line), P::round_inputs,
                                amx::multiply_rows<F>, nullptr};
 template <class F> constexpr const Kernel * ON_AMX = &AMX_KERNEL<F>;
 
@@ -108,23 +101,6 @@ bool ggml_is_faster([[maybe_unused]] const ggml_tensor * node) {
 #endif
 }
 
-// Into how many ranges of rows each group's work is cut.
-int64_t count_cuts(const ggml_tensor * node, int64_t groups, int threads) {
-    const int64_t worthwhile = ggml_nrows(node) <= groups * FEW_TOKENS
-                                   ? node->ne[0] * node->src[0]->nb[1] / TASK_BYTES
-                                   : node->ne[0] / TASK_ROWS;
-    const int64_t cuts = std::clamp<int64_t>(worthwhile, 1, ceil_div(16 * threads, groups));
-    // With few tasks, every thread must get the same number.
-    const int64_t grain = groups * cuts < 16 * threads ? threads / std::gcd(groups, threads) : 1;
-    return std::max(grain, cuts / grain * grain);
-}
-
-// With AMX, tasks are as large as they may be, as long as every thread gets the same number.
-int64_t count_amx_cuts(const ggml_tensor * node, int64_t groups, int threads) {
-    const int64_t grain = groups < 4 * threads ? threads / std::gcd(groups, threads) : 1;
-    return round_up(ceil_div(node->ne[0], amx::TASK_ROWS), grain);
-}
-
 // The kernels that a node needs, and the work area: each thread's scratch, the routes, and then the
 // activations as each kernel wants them.
 struct Plan {
@@ -176,20 +152,15 @@ void multiply(const Params & params, const ggml_tensor * node) {
     }
 
     begin_tasks(params);
-    const int64_t groups = routes.groups(), rows = node->ne[0];
-    const int64_t units = ceil_div(rows, TASK_GRAIN);
-    const auto count = plan.amx ? count_amx_cuts : count_cuts;
-    const int64_t cuts = groups ? std::min(units, count(node, groups, params.nth)) : 0;
-    run_tasks(params, groups * cuts, [&](int64_t task) {
-        const int64_t index = task / cuts, cut = task % cuts;
-        const Range part = {units * cut / cuts * TASK_GRAIN,
-                            std::min(rows, units * (cut + 1) / cuts * TASK_GRAIN)};
+    const Cuts cuts(node, routes.groups(), params.nth, plan.amx);
+    run_tasks(params, routes.groups() * cuts.count, [&](int64_t task) {
+        const int64_t index = task / cuts.count;
         const bool on_amx = plan.amx && (!plan.vectors || routes.tokens(index) >= amx::MIN_TOKENS);
         const Kernel & kernel = on_amx ? *plan.amx : *plan.vectors;
         Group group;
         routes.fill(group, index, work + (on_amx ? plan.amx_inputs : plan.vector_inputs),
                     kernel.row_size(x));
-        kernel.multiply(weights, group, part, work + params.ith * plan.scratch_size);
+        kernel.multiply(weights, group, cuts[task % cuts.count], work + params.ith * plan.scratch_size);
     });
 }
 
@@ -219,7 +190,12 @@ size_t matmul_work_size(const ggml_tensor * node, int n_threads) {
     return matrix::Plan(node, n_threads).size;
 }
 
-void matmul(const Params & params, const ggml_tensor * node) { matrix::multiply(params, node); }
+void matmul(const Params & params, const ggml_cgraph * graph, int index) {
+    matrix::multiply(params, graph->nodes[index]);
+    matrix::expected.look_after(params, graph, index);
+}
+
+bool matmul_prefetch() { return matrix::expected.fetch_some(); }
 
 }  // namespace keepwarm
 
@@ -230,7 +206,8 @@ namespace keepwarm {
 bool matmul_reads(const ggml_tensor *) { return false; }
 bool matmul_supported(const ggml_tensor *) { return false; }
 size_t matmul_work_size(const ggml_tensor *, int) { return 0; }
-void matmul(const Params &, const ggml_tensor *) {}
+void matmul(const Params &, const ggml_cgraph *, int) {}
+bool matmul_prefetch() { return false; }
 
 }  // namespace keepwarm
 

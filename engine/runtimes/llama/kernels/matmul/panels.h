@@ -19,7 +19,7 @@ namespace keepwarm::matrix {
 
 // A group is the tokens that share one pass over the weights, and so the cost of unpacking them.
 constexpr int64_t MAX_GROUP = 128;
-constexpr int64_t MAX_AMX_GROUP = 256;
+constexpr int64_t MAX_AMX_GROUP = 512;
 
 // Up to this many tokens, memory bandwidth is the limit.
 constexpr int64_t FEW_TOKENS = 8;
@@ -144,15 +144,17 @@ template <class F> void multiply_strip(const Pass & pass, int64_t row, int64_t p
     }
 }
 
+// A core reads several distant streams faster than one, so in decode each lane has a run of so many
+// rows of its own.
+inline int64_t stream_rows(Range rows, size_t row_bytes) {
+    const int64_t most = (rows.end - rows.begin) / LANES;
+    return most > 0 && most * row_bytes % 1024 == 0 ? most - 1 : most;  // or they would share cache sets
+}
+
 template <class F> void run_pass(const Pass & pass, Range rows) {
     int64_t row = rows.begin;
-    // A core reads several distant streams faster than one, so give each lane a run of rows of its
-    // own.
     if (pass.tokens <= FEW_TOKENS) {
-        int64_t step = (rows.end - rows.begin) / LANES;
-        if (step > 0 && step * pass.row_bytes % 1024 == 0) {
-            step--;  // or the streams would compete for the same cache sets
-        }
+        const int64_t step = stream_rows(rows, pass.row_bytes);
         for (int lane = 0; lane < LANES; lane++) {
             prefetch(pass.weights + (row + lane * step) * pass.row_bytes, STREAM_LOOKAHEAD);
         }

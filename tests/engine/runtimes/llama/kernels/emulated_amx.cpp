@@ -44,7 +44,7 @@ template <int R, class Row> void store(Row * p) {
     }
 }
 
-template <int Sums, int Inputs, int Weights> void add_product() {
+template <int Sums, int Inputs, int Weights> void add_bf16_product() {
     GGML_ASSERT(row_bytes(Inputs) == 64 && row_bytes(Sums) == row_bytes(Weights));
     products++;
     for (int i = 0; i < 16; i++) {
@@ -53,6 +53,19 @@ template <int Sums, int Inputs, int Weights> void add_product() {
             const u32v x = u32v{} + registers[Inputs][i][k], w = read<u32v>(registers[Weights][k]);
             sums += (f32v) (x << 16) * (f32v) (w << 16);
             sums += (f32v) (x & 0xffff0000) * (f32v) (w & 0xffff0000);
+        }
+        memcpy(registers[Sums][i], &sums, sizeof sums);
+    }
+}
+
+template <int Sums, int Inputs, int Weights> void add_byte_product() {
+    GGML_ASSERT(row_bytes(Inputs) == 64 && row_bytes(Sums) == row_bytes(Weights));
+    products++;
+    for (int i = 0; i < 16; i++) {
+        i32v sums = read<i32v>(registers[Sums][i]);
+        for (int k = 0; k < 64; k++) {
+            const i32v w = (i32v) (read<u32v>(registers[Weights][k / 4]) << (24 - k % 4 * 8)) >> 24;
+            sums += w * ((const int8_t *) registers[Inputs][i])[k];
         }
         memcpy(registers[Sums][i], &sums, sizeof sums);
     }
@@ -84,7 +97,7 @@ void compute_emulated(ggml_cgraph * graph, int count) {
     for (int i = 0; i < count; i++) {
         threads.emplace_back([&, i] {
             const matrix::amx::Config ggmls = matrix::amx::config = {1, 0, 7};
-            matmul({i, count, work.size(), work.data(), &pool}, node);
+            matmul({i, count, work.size(), work.data(), &pool}, graph, graph->n_nodes - 1);
             GGML_ASSERT(matrix::amx::config == ggmls);
         });
     }

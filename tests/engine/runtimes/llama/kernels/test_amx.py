@@ -17,6 +17,8 @@ from tests.standins import ROOT
 HERE = Path(__file__).parent
 # Of the results' root mean square. Rounding the activations to 8 bits gives about twice as much.
 BF16_ROUNDING = 0.003
+IN_BYTES = ["q2_K", "q3_K", "q4_K", "iq4_xs"]  # whose weights are rounded to 8 bits as well
+LIMITS = {"f16": 2e-5, **dict.fromkeys(IN_BYTES, 0.007)}
 
 
 class Emulated:
@@ -64,13 +66,21 @@ def error(kernels, graph: str, options: str, found: np.ndarray) -> float:
 
 @every_type
 @pytest.mark.parametrize(
-    "shape", ["rows=16 tokens=64", "rows=77 tokens=41 planes=2 threads=3", "rows=41 tokens=300"]
+    "shape", ["rows=16 tokens=64", "rows=77 tokens=41 planes=2 threads=3", "rows=41 tokens=600"]
 )
-def test_every_type_is_as_exact_as_bf16(amx, kernels, kind, shape):
+def test_every_type_is_as_exact_as_its_products(amx, kernels, kind, shape):
     options = f"type={kind} width={max(WIDTHS[kind], 576)} {shape}"
     found, products = amx.run(f"graph=matmul {options}")
     assert products
-    assert error(kernels, "matmul", options, found) < (2e-5 if kind == "f16" else BF16_ROUNDING)
+    assert error(kernels, "matmul", options, found) < LIMITS.get(kind, BF16_ROUNDING)
+
+
+@pytest.mark.parametrize("kind", IN_BYTES)
+def test_bytes_hold_the_largest_weights_and_zero(amx, kernels, kind):
+    options = f"type={kind} width=256 rows=16 tokens=64"
+    found, _ = amx.run(f"graph=matmul {options} inputs=extreme")
+    assert error(kernels, "matmul", f"{options} inputs=extreme", found) < LIMITS[kind]
+    assert not amx.run(f"graph=matmul {options} inputs=zero")[0].any()
 
 
 @pytest.mark.parametrize(
@@ -79,7 +89,7 @@ def test_every_type_is_as_exact_as_bf16(amx, kernels, kind, shape):
         "rows=1100 tokens=64",  # more rows than a task may have
         "rows=1030 tokens=64 threads=2",
         "rows=19 tokens=64 threads=5",
-        "rows=16 tokens=8193",  # the last group has one token
+        "rows=16 tokens=16385",  # the last group has one token
     ],
 )
 def test_every_cut_of_the_work(amx, kernels, shape):
@@ -91,7 +101,7 @@ def test_every_cut_of_the_work(amx, kernels, shape):
 
 @pytest.mark.parametrize("routing", ["", "apart=1 unchosen=3"])
 def test_only_experts_with_many_tokens_use_amx(amx, kernels, routing):
-    options = f"type=q4_K width=256 rows=43 experts=25 used=2 tokens=400 favourites=1 {routing}"
+    options = f"type=q5_K width=256 rows=43 experts=25 used=2 tokens=400 favourites=1 {routing}"
     found, products = amx.run(f"graph=experts {options} threads=3")
     on_vectors, _ = amx.run(f"graph=experts {options}", AMX_REFUSED="1")
     assert products
