@@ -34,6 +34,8 @@ OUR_OPS = {
 
 
 def build_run_op() -> list[str]:
+    if command := os.environ.get("KEEPWARM_TEST_RUN_OP"):
+        return shlex.split(command)
     libraries = library_folder()
     source = HERE / "run_op.cpp"
     recipe = source.read_bytes() + (ROOT / "vendor/llama.cpp/pin.toml").read_bytes()
@@ -77,17 +79,17 @@ class Kernels:
         """`takes` lists the ops that our kernels must compute. Empty: they must decline all."""
         expected = OUR_OPS[graph] if takes is None else takes
         exist = self.exist_for(graph, options)
-        return self._run(graph, options, "trace", expected if exist else "")
+        return self.run(graph, options, "trace", expected if exist else "")
 
     def stock(self, graph: str, options: str) -> np.ndarray:
-        return self._run(graph, options, "0", "")
+        return self.run(graph, options, "0", "")
 
     def error(self, graph: str, options: str, takes: str | None = None) -> float:
         """Our largest difference from ggml's kernel, over the root mean square of its results."""
         ours, stock = self.ours(graph, options, takes), self.stock(graph, f"{options} threads=1")
         return float(np.abs(ours - stock).max() / np.sqrt(np.mean(stock**2)))
 
-    def _run(self, graph: str, options: str, mode: str, expected: str) -> np.ndarray:
+    def run(self, graph: str, options: str, mode: str, expected: str) -> np.ndarray:
         results, log = self._execute(graph, options, mode)
         taken = re.findall(r"keepwarm kernel: (\w+)", log)
         assert taken == expected.split(), "our kernels took other nodes than expected"
@@ -107,4 +109,4 @@ class Kernels:
 
 @pytest.fixture(scope="session")
 def kernels() -> Kernels:
-    return Kernels(shlex.split(os.environ.get("KEEPWARM_TEST_RUN_OP", "")) or build_run_op())
+    return Kernels(build_run_op())

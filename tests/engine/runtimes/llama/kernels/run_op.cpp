@@ -1,5 +1,5 @@
-// Runs one small ggml graph on the CPU backend with seeded inputs, and writes its results to stdout
-// as floats. On stderr it names the instruction sets that the backend was compiled for.
+// Runs one small ggml graph with seeded inputs, on the CPU or on `device`, and writes its results to
+// stdout as floats. On stderr it names the instruction sets that the CPU backend was compiled for.
 //
 //     run_op graph=GRAPH [NAME=VALUE ...]
 //
@@ -89,9 +89,9 @@ ggml_tensor * integers(std::vector<int64_t> shape, const std::vector<int32_t> & 
 
 // Rows with a gap after each.
 ggml_tensor * strided(int64_t width, int64_t rows, int64_t planes, float size = 1) {
-    ggml_tensor * whole = noise({width + 3, rows, planes}, -size, size);
+    ggml_tensor * whole = noise({width + number("gap", 3), rows, planes}, -size, size);
     return ggml_view_3d(ctx, whole, width, rows, planes, whole->nb[1], whole->nb[2],
-                        3 * sizeof(float));
+                        number("gap", 3) * sizeof(float));
 }
 
 // As llama.cpp would load these weights: repacked for ggml's kernels, if it has any for them.
@@ -142,7 +142,15 @@ Tensors matmul() {
     if (number("repack")) {
         weights = repacked(weights);
     }
-    return {ggml_mul_mat(ctx, weights, strided(width, tokens, planes, inputs == "zero" ? 0 : 1))};
+    ggml_tensor * x = strided(width, tokens, planes, inputs == "zero" ? 0 : 1);
+    ggml_tensor * out = ggml_mul_mat(ctx, weights, x);
+    if (number("bias")) {
+        out = ggml_add(ctx, out, noise({rows, tokens}));
+    }
+    if (number("gated")) {
+        out = ggml_swiglu_split(ctx, ggml_mul_mat(ctx, random_weights({width, rows}), x), out);
+    }
+    return {out};
 }
 
 // Each token chooses `used` of the experts. They share its activations, unless `apart`.
@@ -160,8 +168,14 @@ Tensors experts() {
         }
     }
     ggml_tensor * ranking = integers({count, tokens}, ranks);
-    return {ggml_mul_mat_id(ctx, weights, strided(width, number("apart") ? used : 1, tokens),
-                            ggml_view_2d(ctx, ranking, used, tokens, ranking->nb[1], 0))};
+    ggml_tensor * choices = ggml_view_2d(ctx, ranking, used, tokens, ranking->nb[1], 0);
+    ggml_tensor * x = strided(width, number("apart") ? used : 1, tokens);
+    ggml_tensor * out = ggml_mul_mat_id(ctx, weights, x, choices);
+    if (number("gated")) {
+        ggml_tensor * gate = random_weights({width, number("rows"), count});
+        out = ggml_swiglu_split(ctx, ggml_mul_mat_id(ctx, gate, x, choices), out);
+    }
+    return {out};
 }
 
 // The tokens are the last `tokens` of `cells` positions.
@@ -295,6 +309,24 @@ const std::map<std::string, Tensors (*)()> GRAPHS = {
     {"glu", glu},       {"rms_norm", rms_norm},   {"experts", experts},
 };
 
+// Moves the inputs to that device, all of whose tensors then have memory of their own.
+ggml_backend_t move_to(const std::string & device) {
+    ggml_backend_t backend = ggml_backend_init_by_name(device.c_str(), nullptr);
+    GGML_ASSERT(backend);
+    std::map<ggml_tensor *, const void *> inputs;
+    for (ggml_tensor * t = ggml_get_first_tensor(ctx); t; t = ggml_get_next_tensor(ctx, t)) {
+        if (t->data && !t->view_src) {
+            inputs[t] = t->data;
+        }
+        t->data = t->buffer = nullptr;
+    }
+    GGML_ASSERT(ggml_backend_alloc_ctx_tensors(ctx, backend));
+    for (const auto & [t, data] : inputs) {
+        ggml_backend_tensor_set(t, data, 0, ggml_nbytes(t));
+    }
+    return backend;
+}
+
 }  // namespace
 
 int main(int argc, char ** argv) {
@@ -331,6 +363,9 @@ int main(int argc, char ** argv) {
         ggml_set_output(result);
         ggml_build_forward_expand(graph, result);
     }
+    if (options.count("device")) {
+        backend = move_to(options["device"]);
+    }
     GGML_ASSERT(ggml_gallocr_alloc_graph(
         ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend)), graph));
 #ifdef EMULATED_AMX
@@ -340,6 +375,8 @@ int main(int argc, char ** argv) {
 #endif
     for (const ggml_tensor * result : results) {
         GGML_ASSERT(result->type == GGML_TYPE_F32 && ggml_is_contiguous(result));
-        fwrite(result->data, 1, ggml_nbytes(result), stdout);
+        std::vector<float> values(ggml_nelements(result));
+        ggml_backend_tensor_get(result, values.data(), 0, ggml_nbytes(result));
+        fwrite(values.data(), sizeof(float), values.size(), stdout);
     }
 }
