@@ -35,6 +35,7 @@ class Line:
         self._sequences, self._saver = sequences, saver
         self._standings: dict[Job, Standing] = {}
         self._arrivals = itertools.count()
+        self.followed: set[Job] = set()  # Waiting jobs will start from their beginnings.
 
     def join(self, job: Job, others: Iterable[Job]) -> None:
         standing = self._standings[job] = Standing(next(self._arrivals))
@@ -48,6 +49,7 @@ class Line:
 
     def leave(self, job: Job) -> None:
         del self._standings[job]
+        self.followed.discard(job)
 
     def overtake(self, job: Job) -> None:
         self._standings[job].has_overtaken = True
@@ -89,9 +91,12 @@ class Line:
 
     def hurry(self, awaiting: Iterable[Job]) -> None:
         """Have what they wait for stored now."""
+        self.followed = set()
         for job in awaiting:
             for other, length in self._awaited(job, self._shared(job)).items():
                 self._saver.hurry(other, length)
+                if length >= WORTH_SHARING:
+                    self.followed.add(other)
 
     def job(self, arrival: int) -> Job:
         return next(job for job, own in self._standings.items() if own.arrival == arrival)

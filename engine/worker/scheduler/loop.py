@@ -213,7 +213,8 @@ class Scheduler:
         while running := {job: self._line.rank(job) for job in life.having(*RUNNING)}:
             is_alone = len(sequences.jobs) == 1 and not life.having(Status.SAVING)
             may_take_long = is_alone and self._interrupts.allows_long_step()
-            entries = self._speculator.extend(self._planner.entries(running, may_take_long))
+            planned = self._planner.entries(running, self._line.followed, may_take_long)
+            entries = self._speculator.extend(planned)
             if sequences.make_room(sum(len(entry.tokens) for entry in entries.values())):
                 self._planner.record(entries)
                 return entries

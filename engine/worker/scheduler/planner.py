@@ -1,7 +1,7 @@
 """From the running jobs to the entries of the next step, by `policy/batching.py`."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from weakref import WeakKeyDictionary
 
 from keepwarm.engine.runtimes.inputs import Placed
@@ -36,8 +36,10 @@ class Planner:
         position = len(self._sequences[job].tokens)
         return None if position == self._restorer.stop(job) else job.inputs.chunk_at(position)
 
-    def entries(self, running: Mapping[Job, Rank], may_take_long: bool) -> Entries:
-        demands = [self._demand(job, rank) for job, rank in running.items()]
+    def entries(
+        self, running: Mapping[Job, Rank], followed: Container[Job], may_take_long: bool
+    ) -> Entries:
+        demands = [self._demand(job, rank, job in followed) for job, rank in running.items()]
         counts = zip(running, next_batch(demands, self._pace, may_take_long), strict=True)
         most_scored = 1 + self._spare_outputs // len(running)
         return {job: self._entry(job, count, most_scored) for job, count in counts if count}
@@ -46,7 +48,7 @@ class Planner:
         """That step is about to run."""
         self._last_steps.update(dict.fromkeys(entries, next(self._steps)))
 
-    def _demand(self, job: Job, rank: Rank) -> Demand:
+    def _demand(self, job: Job, rank: Rank, is_followed: bool) -> Demand:
         placed = self.chunk_due(job)
         return Demand(
             rank,
@@ -55,6 +57,7 @@ class Planner:
             last_step=self._last_steps.get(job, 0),
             is_divisible=not placed or placed.chunk.is_causal,
             is_awaited=job.handle is not None,
+            is_followed=is_followed,
         )
 
     def _undecoded(self, job: Job) -> int:

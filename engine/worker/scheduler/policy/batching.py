@@ -7,6 +7,8 @@ from typing import NamedTuple
 from keepwarm.engine.worker.scheduler.policy import pacing
 from keepwarm.engine.worker.scheduler.policy.admission import Rank
 
+FEW_PROMPTS = 4  # share a step, unless more are needed to fill it
+
 
 class Demand(NamedTuple):
     rank: Rank
@@ -15,12 +17,14 @@ class Demand(NamedTuple):
     last_step: int
     is_divisible: bool
     is_awaited: bool
+    is_followed: bool  # A waiting job will start from its beginning.
 
 
 def next_batch(demands: Sequence[Demand], pace: pacing.Pace, may_take_long: bool) -> list[int]:
     """How many tokens each of them gets."""
-    ready = (demand for demand in demands if demand.tokens)
-    if not (first := min(ready, key=lambda d: (d.last_step, d.rank.place), default=None)):
+    ready = sorted((demand for demand in demands if demand.tokens), key=lambda d: d.last_step)
+    last_steps = {demand.kind: demand.last_step for demand in ready}
+    if not (first := min(ready, key=lambda d: (last_steps[d.kind], d.rank.place), default=None)):
         return [0] * len(demands)
     counts = [demand.tokens if demand.kind == first.kind else 0 for demand in demands]
 
@@ -32,7 +36,18 @@ def next_batch(demands: Sequence[Demand], pace: pacing.Pace, may_take_long: bool
     prefilling = sorted(divisible, key=lambda i: demands[i].rank.place)
     for _, group in groupby(prefilling, key=lambda i: demands[i].rank.priority):
         equals = list(group)
-        shares = pacing.share_among_few(budget, [counts[i] for i in equals])
-        for i, share in zip(equals, shares, strict=True):
+        chosen = choose([demands[i] for i in equals], budget)
+        wants = [counts[i] if demands[i].rank in chosen else 0 for i in equals]
+        for i, share in zip(equals, pacing.share(budget, wants), strict=True):
             counts[i], budget = share, budget - share
     return counts
+
+
+def choose(prompts: Sequence[Demand], budget: int) -> set[Rank]:
+    """The oldest, any that are followed, and the shortest. If all shared, all would reply late."""
+    oldest = min(prompt.rank.arrival for prompt in prompts)
+    chosen = {p.rank: p.tokens for p in prompts if p.is_followed or p.rank.arrival == oldest}
+    for prompt in sorted(prompts, key=lambda prompt: prompt.tokens):
+        if len(chosen) < FEW_PROMPTS or sum(chosen.values()) < budget:
+            chosen[prompt.rank] = prompt.tokens
+    return set(chosen)

@@ -9,7 +9,6 @@ ALONE = 0.8  # for prompts otherwise: short enough to notice a hang-up or a newc
 BESIDE_OTHERS = 0.25  # while replies are being written, or a request may be about to come
 FIRST_STEP = 64  # tokens, before anything has been measured
 SMALLEST_STEP = 8
-FEW_PROMPTS = 4  # share a step, unless more are needed to fill it
 GRAIN = 32  # kernels work in tiles of tokens
 
 
@@ -44,16 +43,6 @@ class Pace:
         rate = self._least_rate = tokens / max(seconds, 1e-9)
         if tokens >= min(GRAIN, self.budget(BESIDE_OTHERS)):
             self.rate = rate if self.rate is None else (self.rate + rate) / 2
-
-
-def share_among_few(budget: int, wants: list[int]) -> list[int]:
-    """For the first in line and the shortest. If all shared alike, all would reply late."""
-    chosen, wanted = set[int](), 0
-    for index in sorted(range(len(wants)), key=lambda i: (i > 0, wants[i])):
-        if len(chosen) < FEW_PROMPTS or wanted < budget:
-            chosen.add(index)
-            wanted += wants[index]
-    return share(budget, [want if i in chosen else 0 for i, want in enumerate(wants)])
 
 
 def share(budget: int, wants: list[int]) -> list[int]:

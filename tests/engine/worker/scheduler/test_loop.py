@@ -155,19 +155,6 @@ def test_shares_use_the_budget_and_starve_nobody(budget, wants):
         assert min(want, budget // len(wants)) <= share <= want
 
 
-@given(st.integers(8, 600), st.lists(st.integers(1, 1000), min_size=1, max_size=32))
-def test_among_many_prompts_the_first_and_the_shortest_fill_a_step(budget, wants):
-    shares = pacing.share_among_few(budget, wants)
-    assert sum(shares) == min(budget, sum(wants))
-    assert all(share <= want for share, want in zip(shares, wants, strict=True))
-    assert shares[0]
-    assert shares[wants.index(min(wants))]
-
-
-def test_of_many_like_prompts_some_are_done_early():
-    assert pacing.share_among_few(2048, [700] * 32) == [512] * 4 + [0] * 28
-
-
 @pytest.mark.parametrize(("rate", "step"), [(2, 8), (30, 24), (157, 96), (50_000, 512)])
 def test_steps_are_sized_by_time(rate, step):
     pace = pacing.Pace(batch=512)
