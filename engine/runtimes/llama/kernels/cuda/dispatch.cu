@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <mutex>
 #include <string>
 
 namespace keepwarm {
@@ -13,8 +14,8 @@ namespace {
 // With fewer tokens, unpacking the weights costs more than cuBLAS saves.
 constexpr int64_t CUBLAS_TOKENS = 384;
 
-// Its copies in BF16 come out of GPU_MARGIN, of engine/models/footprint.py.
-constexpr int64_t CUBLAS_BYTES = 384 << 20;
+// The most for its copies in BF16, and what those must leave free: GPU_MARGIN, of footprint.py.
+constexpr int64_t CUBLAS_BYTES = 384 << 20, MARGIN = 768 << 20;
 
 constexpr int LEAST_WARPS = 16;  // to round the activations quickly
 
@@ -26,7 +27,19 @@ const std::string & mode() {
 
 const auto & device() { return ggml_cuda_info().devices[ggml_cuda_get_device()]; }
 
-bool enabled() { return device().cc == GGML_CUDA_CC_HOPPER && mode() != "0"; }
+bool enabled() { return device().cc == GGML_CUDA_CC_HOPPER && mode() != "0" && mode() != "plain"; }
+
+// Asked at the first large batch, which then takes that memory for good.
+bool has_room_for_copies() {
+    static std::once_flag asked[GGML_CUDA_MAX_DEVICES];
+    static size_t free[GGML_CUDA_MAX_DEVICES];
+    const int id = ggml_cuda_get_device();
+    std::call_once(asked[id], [=] {
+        size_t total;
+        CUDA_CHECK(cudaMemGetInfo(&free[id], &total));
+    });
+    return free[id] >= CUBLAS_BYTES + MARGIN;
+}
 
 bool traced(const char * name) {
     if (mode() == "trace") {
@@ -116,5 +129,5 @@ bool keepwarm_prefers_cublas(const ggml_tensor * node) {
                          ggml_is_matrix(weights) && ggml_is_contiguous(weights);
     const bool fits = 2 * (ggml_nelements(weights) + ggml_nelements(x)) <= CUBLAS_BYTES;
     return enabled() && node->op == GGML_OP_MUL_MAT && x->type == GGML_TYPE_F32 &&
-           x->ne[1] >= CUBLAS_TOKENS && unpacks && fits && traced("cublas");
+           x->ne[1] >= CUBLAS_TOKENS && unpacks && fits && has_room_for_copies() && traced("cublas");
 }

@@ -1,5 +1,5 @@
 // What ggml's CUDA backend calls, through patches/0200-cuda-kernels.patch. Both answers are false
-// with KEEPWARM_KERNELS=0, and on any GPU but a Hopper, which is the one that they were timed on.
+// with KEEPWARM_KERNELS=0 or plain, and on any GPU but a Hopper, which they were timed on.
 #pragma once
 
 #include "common.cuh"
