@@ -95,7 +95,8 @@ class Line:
         for job in awaiting:
             for other, length in self._awaited(job, self._shared(job)).items():
                 self._saver.hurry(other, length)
-                if length >= WORTH_SHARING:
+                is_due = length >= WORTH_SHARING and length > len(self._sequences[other].tokens)
+                if is_due and self._saver.is_coming(other, length):
                     self.followed.add(other)
 
     def job(self, arrival: int) -> Job:

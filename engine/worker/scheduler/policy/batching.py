@@ -47,7 +47,7 @@ def choose(prompts: Sequence[Demand], budget: int) -> set[Rank]:
     """The oldest, any that are followed, and the shortest. If all shared, all would reply late."""
     oldest = min(prompt.rank.arrival for prompt in prompts)
     chosen = {p.rank: p.tokens for p in prompts if p.is_followed or p.rank.arrival == oldest}
-    for prompt in sorted(prompts, key=lambda prompt: prompt.tokens):
-        if len(chosen) < FEW_PROMPTS or sum(chosen.values()) < budget:
+    for i, prompt in enumerate(sorted(prompts, key=lambda prompt: prompt.tokens)):
+        if i == 0 or len(chosen) < FEW_PROMPTS or sum(chosen.values()) < budget:
             chosen[prompt.rank] = prompt.tokens
     return set(chosen)

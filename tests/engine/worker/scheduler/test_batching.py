@@ -9,8 +9,9 @@ from keepwarm.engine.worker.scheduler.policy.pacing import Pace
 from tests.fake import Rig, words
 
 
-def demand(arrival, tokens, has_overtaken=False, kind=None, last_step=0):
-    return Demand(Rank(0, arrival, has_overtaken, 0), tokens, kind, last_step, True, True, False)
+def demand(arrival, tokens, has_overtaken=False, is_followed=False, kind=None, last_step=0):
+    rank = Rank(0, arrival, has_overtaken, 0)
+    return Demand(rank, tokens, kind, last_step, True, True, is_followed)
 
 
 def counts(demands, budget):
@@ -21,11 +22,13 @@ def counts(demands, budget):
 
 @given(
     st.integers(32, 600),
-    st.lists(st.tuples(st.integers(2, 1000), st.booleans()), min_size=1, max_size=32),
+    st.lists(
+        st.tuples(st.integers(2, 1000), st.booleans(), st.booleans()), min_size=1, max_size=32
+    ),
 )
 def test_the_oldest_and_the_shortest_prompts_fill_a_step(budget, prompts):
     shares = counts([demand(i, *prompt) for i, prompt in enumerate(prompts)], budget)
-    wants = [tokens for tokens, _ in prompts]
+    wants = [tokens for tokens, *_ in prompts]
     assert sum(shares) == min(budget, sum(wants))
     assert all(count <= want for count, want in zip(shares, wants, strict=True))
     assert shares[0]
@@ -51,3 +54,13 @@ def test_a_prompt_is_prefilled_as_soon_as_another_waits_for_its_beginning(tmp_pa
     while not short.statistics:
         rig.scheduler.turn()
     assert rig.tokens_decoded() < 1500
+
+
+def test_a_stored_beginning_makes_nobody_followed(tmp_path):
+    rig, system = Rig("dense", tmp_path, context=32768, parallel=10, batch=72), words(200, 9)
+    rig.chat(system + words(10, 10), 1, "9")
+    for seed in [*range(1, 9), 8]:
+        rig.ask(system + words(1000, seed), 1, str(seed))
+    for _ in range(3):
+        rig.scheduler.turn()
+    assert len(rig.scheduler._line.followed) == 1

@@ -29,7 +29,7 @@ const auto & device() { return ggml_cuda_info().devices[ggml_cuda_get_device()];
 
 bool enabled() { return device().cc == GGML_CUDA_CC_HOPPER && mode() != "0" && mode() != "plain"; }
 
-// Asked at the first large batch, which then takes that memory for good.
+// Asked only at a worker's first large batch, as ggml's pool keeps what the copies take.
 bool has_room_for_copies() {
     static std::once_flag asked[GGML_CUDA_MAX_DEVICES];
     static size_t free[GGML_CUDA_MAX_DEVICES];
