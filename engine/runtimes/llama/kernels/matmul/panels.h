@@ -55,10 +55,9 @@ struct Panel {
 template <class F, int Tokens>
 __attribute__((noinline)) void add_panel(const Pass & pass, const Panel & panel, f32v * totals) {
     using Block = typename F::Block;
-    // Small blocks take turns at prefetching half of the rows; large ones spread it over their
-    // tiles.
-    constexpr int TURNS = 2 * sizeof(Block) <= CACHE_LINE ? 2 : 1;
-    constexpr int ROWS_AHEAD = ceil_div(LANES, F::TILES * TURNS);
+    // Each block prefetches every row, spread over its tiles. Small blocks so ask for a cache line
+    // several times, which on Zen 5 is faster than taking turns.
+    constexpr int ROWS_AHEAD = ceil_div(LANES, F::TILES);
     const int64_t tokens = Tokens ? Tokens : pass.tokens;
     const size_t stride = panel.step * pass.row_bytes, lookahead = panel.lookahead;
     const Block * block = (const Block *) (pass.weights + panel.first * pass.row_bytes);
@@ -67,8 +66,8 @@ __attribute__((noinline)) void add_panel(const Pass & pass, const Panel & panel,
     f32v held[Tokens + 1];
     f32v * __restrict sums = Tokens ? held : totals;
     std::copy_n(totals, Tokens, held);
-    for (size_t turn = 0; block < end; block++, turn ^= (TURNS - 1) * ROWS_AHEAD * stride) {
-        const char * ahead = (const char *) block + lookahead + turn;
+    for (; block < end; block++) {
+        const char * ahead = (const char *) block + lookahead;
         int prefetched = 0, unpacked = 0;
         typename F::Tile tiles[F::TILES];
         // A loop over many tokens needs the registers, so its tiles wait in memory.
