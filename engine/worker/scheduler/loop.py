@@ -216,7 +216,7 @@ class Scheduler:
             planned = self._planner.entries(running, self._line.followed, may_take_long)
             entries = self._speculator.extend(planned)
             if sequences.make_room(sum(len(entry.tokens) for entry in entries.values())):
-                self._planner.record(entries)
+                self._planner.record(entries, running)
                 return entries
             if len(running) == len(sequences.jobs):
                 life.pause(max(running, key=lambda job: running[job].place))

@@ -1,8 +1,6 @@
 """From the running jobs to the entries of the next step, by `policy/batching.py`."""
 
-import itertools
-from collections.abc import Container, Mapping
-from weakref import WeakKeyDictionary
+from collections.abc import Container, Hashable, Mapping
 
 from keepwarm.engine.runtimes.inputs import Placed
 from keepwarm.engine.runtimes.protocol import BatchEntry
@@ -28,8 +26,8 @@ class Planner:
     ) -> None:
         self._sequences, self._restorer, self._saver = sequences, restorer, saver
         self._encodings, self._pace, self._spare_outputs = encodings, pace, spare_outputs
-        self._steps = itertools.count(1)
-        self._last_steps: WeakKeyDictionary[Job, int] = WeakKeyDictionary()
+        self._step = 0
+        self._last_steps: dict[Hashable, int] = {}  # of the running jobs' kinds
 
     def chunk_due(self, job: Job) -> Placed | None:
         """The image or audio that its prefill has reached."""
@@ -40,21 +38,27 @@ class Planner:
         self, running: Mapping[Job, Rank], followed: Container[Job], may_take_long: bool
     ) -> Entries:
         demands = [self._demand(job, rank, job in followed) for job, rank in running.items()]
+        self._last_steps = {demand.kind: demand.last_step for demand in demands}
         counts = zip(running, next_batch(demands, self._pace, may_take_long), strict=True)
         most_scored = 1 + self._spare_outputs // len(running)
         return {job: self._entry(job, count, most_scored) for job, count in counts if count}
 
-    def record(self, entries: Entries) -> None:
+    def record(self, entries: Entries, running: Mapping[Job, Rank]) -> None:
         """That step is about to run."""
-        self._last_steps.update(dict.fromkeys(entries, next(self._steps)))
+        self._step += 1
+        self._last_steps |= {self._kind(job, running[job]): self._step for job in entries}
+
+    def _kind(self, job: Job, rank: Rank) -> Hashable:
+        return job.inputs.adapters, self.chunk_due(job) and rank.arrival
 
     def _demand(self, job: Job, rank: Rank, is_followed: bool) -> Demand:
-        placed = self.chunk_due(job)
+        placed, kind = self.chunk_due(job), self._kind(job, rank)
         return Demand(
             rank,
             self._undecoded(job),
-            kind=(job.inputs.adapters, placed and rank.arrival),
-            last_step=self._last_steps.get(job, 0),
+            kind=kind,
+            # A new kind goes before the one that has just run, but not before those that wait.
+            last_step=self._last_steps.get(kind, self._step - 1),
             is_divisible=not placed or placed.chunk.is_causal,
             is_awaited=job.handle is not None,
             is_followed=is_followed,

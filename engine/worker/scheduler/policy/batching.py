@@ -1,7 +1,7 @@
 """What the next step decodes: a token for each reply, and what time allows of the prompts."""
 
 from collections.abc import Hashable, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from keepwarm.engine.worker.scheduler.policy import pacing
@@ -14,7 +14,7 @@ class Demand(NamedTuple):
     rank: Rank
     tokens: int  # that it could decode now
     kind: Hashable  # llama.cpp sets adapters and causality for a whole step, so kinds take turns.
-    last_step: int
+    last_step: int  # of its kind
     is_divisible: bool
     is_awaited: bool
     is_followed: bool  # A waiting job will start from its beginning.
@@ -22,9 +22,8 @@ class Demand(NamedTuple):
 
 def next_batch(demands: Sequence[Demand], pace: pacing.Pace, may_take_long: bool) -> list[int]:
     """How many tokens each of them gets."""
-    ready = sorted((demand for demand in demands if demand.tokens), key=lambda d: d.last_step)
-    last_steps = {demand.kind: demand.last_step for demand in ready}
-    if not (first := min(ready, key=lambda d: (last_steps[d.kind], d.rank.place), default=None)):
+    ready = (demand for demand in demands if demand.tokens)
+    if not (first := min(ready, key=lambda d: (d.last_step, d.rank.place), default=None)):
         return [0] * len(demands)
     counts = [demand.tokens if demand.kind == first.kind else 0 for demand in demands]
 
@@ -44,10 +43,12 @@ def next_batch(demands: Sequence[Demand], pace: pacing.Pace, may_take_long: bool
 
 
 def choose(prompts: Sequence[Demand], budget: int) -> set[Rank]:
-    """The oldest, any that are followed, and the shortest. If all shared, all would reply late."""
-    oldest = min(prompt.rank.arrival for prompt in prompts)
-    chosen = {p.rank: p.tokens for p in prompts if p.is_followed or p.rank.arrival == oldest}
-    for i, prompt in enumerate(sorted(prompts, key=lambda prompt: prompt.tokens)):
-        if i == 0 or len(chosen) < FEW_PROMPTS or sum(chosen.values()) < budget:
+    """The oldest, the shortest, and any that are followed. If all shared, all would reply late."""
+    by_age = sorted(prompts, key=lambda prompt: prompt.rank.arrival)
+    by_length = sorted(prompts, key=lambda prompt: prompt.tokens)
+    first = [by_age[0], by_length[0], *(prompt for prompt in by_age if prompt.is_followed)]
+    chosen = {prompt.rank: prompt.tokens for prompt in first}
+    for prompt in by_length:
+        if len(chosen) < FEW_PROMPTS or sum(chosen.values()) < budget:
             chosen[prompt.rank] = prompt.tokens
-    return set(chosen)
+    return set(islice(chosen, budget))  # so that each gets a token

@@ -1,17 +1,18 @@
 """Who gets how much of a step, when many prompts run at once."""
 
-from hypothesis import given
+import pytest
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from keepwarm.engine.worker.scheduler.policy.admission import Rank
 from keepwarm.engine.worker.scheduler.policy.batching import Demand, next_batch
-from keepwarm.engine.worker.scheduler.policy.pacing import Pace
+from keepwarm.engine.worker.scheduler.policy.pacing import SMALLEST_STEP, Pace
 from tests.fake import Rig, words
 
 
-def demand(arrival, tokens, has_overtaken=False, is_followed=False, kind=None, last_step=0):
+def demand(arrival, tokens, has_overtaken=False, is_followed=False):
     rank = Rank(0, arrival, has_overtaken, 0)
-    return Demand(rank, tokens, kind, last_step, True, True, is_followed)
+    return Demand(rank, tokens, None, 0, True, True, is_followed)
 
 
 def counts(demands, budget):
@@ -21,11 +22,12 @@ def counts(demands, budget):
 
 
 @given(
-    st.integers(32, 600),
+    st.integers(SMALLEST_STEP, 600),
     st.lists(
         st.tuples(st.integers(2, 1000), st.booleans(), st.booleans()), min_size=1, max_size=32
     ),
 )
+@example(SMALLEST_STEP, [(60, False, False), (10, False, False)] + [(200, False, True)] * 12)
 def test_the_oldest_and_the_shortest_prompts_fill_a_step(budget, prompts):
     shares = counts([demand(i, *prompt) for i, prompt in enumerate(prompts)], budget)
     wants = [tokens for tokens, *_ in prompts]
@@ -39,9 +41,14 @@ def test_of_many_like_prompts_some_are_done_early():
     assert counts([demand(i, 700) for i in range(32)], 2048) == [512] * 4 + [0] * 28
 
 
-def test_kinds_take_turns_though_some_prompts_have_had_no_step():
-    prompts = [demand(i, 700, last_step=9 if i < 4 else 0) for i in range(8)]
-    assert counts([*prompts, demand(8, 1, kind="adapter", last_step=8)], 512) == [0] * 8 + [1]
+@pytest.mark.parametrize("length", [10, 700])
+def test_a_reply_with_an_adapter_takes_turns_with_a_stream_of_new_prompts(tmp_path, length):
+    rig = Rig("dense", tmp_path, context=32768, parallel=10, batch=72)
+    adapted = rig.ask(words(10, 99), 20, None, adapters=((0, 1.0),))
+    for seed in range(60):
+        rig.ask(words(length, seed), 1, None)
+        rig.scheduler.turn()
+    assert len(adapted.reply) == 20
 
 
 def test_a_prompt_is_prefilled_as_soon_as_another_waits_for_its_beginning(tmp_path):
