@@ -59,8 +59,10 @@ class ThreadCount:
         try:
             self._tried = survey.send(seconds)
         except StopIteration as end:
-            self._chosen, self._waste = end.value
-            self._survey, self._since = None, 0.0
+            best, self._waste = end.value
+            # Most disturbances are brief, so a loss of threads is checked again at once.
+            self._since = SOON * self._waste if best < self._chosen else 0.0
+            self._chosen, self._survey = best, None
             self._fastest.clear()
 
 

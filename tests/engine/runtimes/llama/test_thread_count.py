@@ -44,6 +44,17 @@ def test_it_makes_way_for_a_neighbour_and_comes_back(most, free, sizes):
         assert share_of_the_best(counter, most, seconds_of, 2000, sizes) > 0.9
 
 
+@pytest.mark.parametrize("most", [2, 4, 8])
+@pytest.mark.parametrize("burst", [2, 3, 5, 8])
+def test_threads_come_back_soon_after_a_short_disturbance(most, burst):
+    counter = ThreadCount(most)
+    for _ in range(10):
+        share_of_the_best(counter, most, machine(most), steps=100)
+        share_of_the_best(counter, most, machine(most // 2), steps=burst)
+        share_of_the_best(counter, most, machine(most), steps=24)  # two surveys, and a pause
+        assert share_of_the_best(counter, most, machine(most), steps=32) > 0.99
+
+
 def test_a_short_reply_beside_a_neighbour_gains_too():
     assert share_of_the_best(ThreadCount(2), 2, machine(1), steps=48) > 0.85
 
