@@ -37,8 +37,8 @@ class Planner:
     def entries(
         self, running: Mapping[Job, Rank], followed: Container[Job], may_take_long: bool
     ) -> Entries:
+        self._line_up(running)
         demands = [self._demand(job, rank, job in followed) for job, rank in running.items()]
-        self._last_steps = {demand.kind: demand.last_step for demand in demands}
         counts = zip(running, next_batch(demands, self._pace, may_take_long), strict=True)
         most_scored = 1 + self._spare_outputs // len(running)
         return {job: self._entry(job, count, most_scored) for job, count in counts if count}
@@ -47,6 +47,16 @@ class Planner:
         """That step is about to run."""
         self._step += 1
         self._last_steps |= {self._kind(job, running[job]): self._step for job in entries}
+
+    def _line_up(self, running: Mapping[Job, Rank]) -> None:
+        """A new kind goes before the one that has just run, or before all if it is more urgent."""
+        known = self._last_steps
+        kinds = [(self._kind(job, rank), rank.priority) for job, rank in running.items()]
+        least = min((priority for kind, priority in kinds if kind in known), default=0)
+        urgent = {kind for kind, priority in kinds if priority < least}
+        self._last_steps = {
+            kind: 0 if kind in urgent else known.get(kind, self._step - 1) for kind, _ in kinds
+        }
 
     def _kind(self, job: Job, rank: Rank) -> Hashable:
         return job.inputs.adapters, self.chunk_due(job) and rank.arrival
@@ -57,8 +67,7 @@ class Planner:
             rank,
             self._undecoded(job),
             kind=kind,
-            # A new kind goes before the one that has just run, but not before those that wait.
-            last_step=self._last_steps.get(kind, self._step - 1),
+            last_step=self._last_steps[kind],
             is_divisible=not placed or placed.chunk.is_causal,
             is_awaited=job.handle is not None,
             is_followed=is_followed,

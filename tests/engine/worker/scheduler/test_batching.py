@@ -71,3 +71,14 @@ def test_a_stored_beginning_makes_nobody_followed(tmp_path):
     for _ in range(3):
         rig.scheduler.turn()
     assert len(rig.scheduler._line.followed) == 1
+
+
+def test_an_urgent_newcomer_goes_before_the_kinds_that_wait(tmp_path):
+    rig = Rig("dense", tmp_path, context=32768, parallel=8, batch=72)
+    for seed in range(7):
+        rig.ask(words(700, seed), 1, None, asking={"priority": 5}, adapters=((0, seed + 1.0),))
+    for _ in range(10):
+        rig.scheduler.turn()
+    urgent = rig.ask(words(10, 9), 1, None)
+    rig.scheduler.turn()
+    assert urgent.reply
