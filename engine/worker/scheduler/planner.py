@@ -37,8 +37,9 @@ class Planner:
     def entries(
         self, running: Mapping[Job, Rank], followed: Container[Job], may_take_long: bool
     ) -> Entries:
-        self._line_up(running)
-        demands = [self._demand(job, rank, job in followed) for job, rank in running.items()]
+        kinds = {job: self._kind(job, rank) for job, rank in running.items()}
+        self._line_up([(kinds[job], rank.priority) for job, rank in running.items()])
+        demands = [self._demand(job, running[job], kinds[job], job in followed) for job in running]
         counts = zip(running, next_batch(demands, self._pace, may_take_long), strict=True)
         most_scored = 1 + self._spare_outputs // len(running)
         return {job: self._entry(job, count, most_scored) for job, count in counts if count}
@@ -46,12 +47,13 @@ class Planner:
     def record(self, entries: Entries, running: Mapping[Job, Rank]) -> None:
         """That step is about to run."""
         self._step += 1
-        self._last_steps |= {self._kind(job, running[job]): self._step for job in entries}
+        if entries:
+            job = next(iter(entries))  # They are all of one kind.
+            self._last_steps[self._kind(job, running[job])] = self._step
 
-    def _line_up(self, running: Mapping[Job, Rank]) -> None:
+    def _line_up(self, kinds: list[tuple[Hashable, int]]) -> None:
         """A new kind goes before the one that has just run, or before all if it is more urgent."""
         known = self._last_steps
-        kinds = [(self._kind(job, rank), rank.priority) for job, rank in running.items()]
         least = min((priority for kind, priority in kinds if kind in known), default=0)
         urgent = {kind for kind, priority in kinds if priority < least}
         self._last_steps = {
@@ -61,8 +63,8 @@ class Planner:
     def _kind(self, job: Job, rank: Rank) -> Hashable:
         return job.inputs.adapters, self.chunk_due(job) and rank.arrival
 
-    def _demand(self, job: Job, rank: Rank, is_followed: bool) -> Demand:
-        placed, kind = self.chunk_due(job), self._kind(job, rank)
+    def _demand(self, job: Job, rank: Rank, kind: Hashable, is_followed: bool) -> Demand:
+        placed = self.chunk_due(job)
         return Demand(
             rank,
             self._undecoded(job),
