@@ -99,6 +99,14 @@ def test_every_cut_of_the_work(amx, kernels, shape):
     assert error(kernels, "matmul", options, found) < BF16_ROUNDING
 
 
+@pytest.mark.parametrize("routing", ["", "apart=1"])
+def test_experts_in_bytes(amx, kernels, routing):
+    options = f"type=q4_K width=256 rows=43 experts=4 used=2 tokens=400 {routing}"
+    found, products = amx.run(f"graph=experts {options} threads=3")
+    assert products
+    assert error(kernels, "experts", options, found) < LIMITS["q4_K"]
+
+
 @pytest.mark.parametrize("routing", ["", "apart=1 unchosen=3"])
 def test_only_experts_with_many_tokens_use_amx(amx, kernels, routing):
     options = f"type=q5_K width=256 rows=43 experts=25 used=2 tokens=400 favourites=1 {routing}"
