@@ -8,6 +8,7 @@ import math
 import os
 import time
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import xxhash
@@ -334,4 +335,8 @@ def opening(count, seed):
 
 
 def bytes_in(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*"))
+    size = 0
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # a running engine renames its temporary files
+            size += path.stat().st_size
+    return size

@@ -15,6 +15,7 @@ from tests.engine.sessions.logits import (
     user,
     with_logits,
 )
+from tests.fake import bytes_in
 from tests.samples import pdf
 
 
@@ -176,9 +177,10 @@ def test_embeddings_stay_under_the_cap_and_go_with_their_session(start_engine, t
     engine, media = start_engine(seeing("tiny-dense"), max_disk=1 << 20), tmp_path / "state/media"
     for seed in range(8):
         ask(engine, showing(seed))
-    usage, files = engine.disk_usage(), list(tmp_path.glob("state/**/*"))
-    assert sum(path.stat().st_size for path in files) <= usage.used <= usage.cap
-    assert 30000 < sum(path.stat().st_size for path in media.iterdir()) <= usage.cap / 8
+    engine.unload("tiny-dense")  # or the last turn could be saved between the two counts
+    usage = engine.disk_usage()
+    assert bytes_in(tmp_path / "state") <= usage.used <= usage.cap
+    assert 30000 < bytes_in(media) <= usage.cap / 8
     newest = engine.sessions()[0].id
     assert list(media.glob(f"*.{newest}"))
     engine.delete_session(newest)
