@@ -2,8 +2,9 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from keepwarm.engine.types.tokens import common_length
 from keepwarm.engine.worker.scheduler.kv.saving import Saver
@@ -27,6 +28,7 @@ class Standing:
     paused_at: float = 0
     safe_until: float = 0
     aligned_at: int = -1  # The count of released sequences then.
+    stored: int | None = None  # How far the disk would bring it.
     shared: dict[Job, int] = field(default_factory=dict)  # Its tokens in common with others.
 
 
@@ -45,7 +47,7 @@ class Line:
         standing.is_short = len(job.tokens) <= SHORT_PROMPT
         if job.session and not standing.is_short:
             self.align(job)
-            standing.is_short = len(job.tokens) - self._sequences.stored(job) <= SHORT_PROMPT
+            standing.is_short = len(job.tokens) - self._stored(job) <= SHORT_PROMPT
 
     def leave(self, job: Job) -> None:
         del self._standings[job]
@@ -56,7 +58,7 @@ class Line:
 
     def start(self, job: Job) -> None:
         standing, now = self._standings[job], time.monotonic()
-        standing.is_short, standing.shared = False, {}
+        standing.is_short, standing.stored, standing.shared = False, None, {}
         if job.status is Status.PAUSED:
             standing.safe_until = now + (now - standing.paused_at)
 
@@ -74,7 +76,7 @@ class Line:
         standing.aligned_at = self._sequences.released
         job.tokens = self._sequences.aligned(job)
         if has_changed := job.tokens != before:
-            standing.shared = {}
+            standing.stored, standing.shared = None, {}
         return has_changed
 
     def decide(self, waiting: Iterable[Job]) -> tuple[Move | None, list[Job]]:
@@ -92,12 +94,13 @@ class Line:
     def hurry(self, awaiting: Iterable[Job]) -> None:
         """Have what they wait for stored now."""
         self.followed = set()
-        for job in awaiting:
-            for other, length in self._awaited(job, self._shared(job)).items():
-                self._saver.hurry(other, length)
-                is_due = length >= WORTH_SHARING and length > len(self._sequences[other].tokens)
-                if is_due and self._saver.is_coming(other, length):
-                    self.followed.add(other)
+        wants = [want for job in awaiting for want in self._awaited(job).items()]
+        # The shortest goes first, because its checkpoint may do for the others.
+        for other, length in sorted(wants, key=itemgetter(1)):
+            self._saver.hurry(other, length)
+            is_due = length >= WORTH_SHARING and length > len(self._sequences[other].tokens)
+            if is_due and self._saver.is_coming(other, length):
+                self.followed.add(other)
 
     def job(self, arrival: int) -> Job:
         return next(job for job, own in self._standings.items() if own.arrival == arrival)
@@ -125,12 +128,18 @@ class Line:
         )
 
     def _needed(self, job: Job) -> int | None:
-        sequences, shared = self._sequences, self._shared(job)
-        for other, length in self._awaited(job, shared).items():
+        for other, length in self._awaited(job).items():
             is_last_turn = other.session == job.session and other.status not in RUNNING
-            if is_last_turn or (length >= WORTH_SHARING and self._saver.is_coming(other, length)):
+            is_coming = length >= WORTH_SHARING and self._saver.is_coming(other, length)
+            if is_last_turn or (is_coming and length > self._stored(job)):
                 return None
-        return len(job.tokens) - sequences.borrowable(shared)
+        return len(job.tokens) - self._sequences.borrowable(self._shared(job))
+
+    def _stored(self, job: Job) -> int:
+        """Looked up once for each wait, and not in every step."""
+        if (standing := self._standings[job]).stored is None:
+            standing.stored = self._sequences.stored(job)
+        return standing.stored
 
     def _shared(self, job: Job) -> dict[Job, int]:
         """With each admitted job. It is found once, and not in every step."""
@@ -142,10 +151,10 @@ class Line:
         }
         return standing.shared
 
-    def _awaited(self, job: Job, shared: Mapping[Job, int]) -> dict[Job, int]:
+    def _awaited(self, job: Job) -> dict[Job, int]:
         """It waits for none that is less urgent, which may get no time to prefill."""
         return {
             other: length
-            for other, length in shared.items()
+            for other, length in self._shared(job).items()
             if other.request.priority <= job.request.priority and self._sequences[other].is_saved
         }

@@ -1,11 +1,17 @@
 """Saving for memory with recurrent state, whose rows are of use only with a checkpoint."""
 
 import time
+from bisect import insort
 
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Snapshot
 from keepwarm.engine.worker.scheduler.kv import checkpoints
-from keepwarm.engine.worker.scheduler.kv.checkpoints import LONG_QUESTION, SHORT, before_reply
+from keepwarm.engine.worker.scheduler.kv.checkpoints import (
+    LONG_QUESTION,
+    SHORT,
+    WORTH_A_CHECKPOINT,
+    before_reply,
+)
 from keepwarm.engine.worker.scheduler.kv.reuse import Reuse
 from keepwarm.engine.worker.scheduler.kv.saving import Saver
 from keepwarm.engine.worker.scheduler.kv.sequences import WORTH_SHARING, Sequence, Sequences
@@ -85,6 +91,8 @@ class CheckpointSaver(Saver):
         if sequence.snapshot and WORTH_SHARING <= sequence.snapshot.position <= shared:
             self._store_snapshot(sequence)
             self._writer.advance(self._turns[job].save)
+        if job.status is Status.PREFILLING and self._is_worth_a_stop(job, shared):
+            insort(self._stops.setdefault(job, []), shared)
 
     def is_coming(self, job: Job, shared: int) -> bool:
         positions = [snapshot.position for snapshot in self._turns[job].save.snapshots]
@@ -95,11 +103,21 @@ class CheckpointSaver(Saver):
             positions.append(before_reply(job))
         elif job.status in RUNNING:
             positions += self._stops.get(job, ())
-        return any(WORTH_SHARING <= position <= shared for position in positions)
+        is_planned = any(WORTH_SHARING <= position <= shared for position in positions)
+        return is_planned or (job.status in RUNNING and self._is_worth_a_stop(job, shared))
 
     def close(self, job: Job, *, is_whole: bool) -> str | None:
         self._stops.pop(job, None)
         return super().close(job, is_whole=is_whole)
+
+    def _is_worth_a_stop(self, job: Job, position: int) -> bool:
+        """Whether its prefill has yet to reach that position, with no checkpoint shortly before."""
+        sequence = self._sequences[job]
+        return (
+            len(sequence.tokens) < position < before_reply(job)
+            and not any(0 <= position - s < WORTH_A_CHECKPOINT for s in self._stops.get(job, ()))
+            and self._unsaved_of(sequence, job.tokens[:position]) >= WORTH_A_CHECKPOINT
+        )
 
     def _is_late(self, job: Job) -> bool:
         """So that a kill costs only a part of a long prefill."""
@@ -115,9 +133,12 @@ class CheckpointSaver(Saver):
         )
 
     def _unsaved(self, sequence: Sequence, position: int) -> int:
-        """The tokens before that position since a checkpoint that is on disk or on its way."""
+        return self._unsaved_of(sequence, sequence.tokens[:position])
+
+    def _unsaved_of(self, sequence: Sequence, tokens: list[int]) -> int:
+        """How many of them follow the last checkpoint that is on disk or on its way."""
         assert sequence.save
-        stored = self._store.catalog.checkpoints(sequence.tokens[:position])
+        stored, position = self._store.catalog.checkpoints(tokens), len(tokens)
         queued = [each.position for each in sequence.save.snapshots if each.position <= position]
         return position - max([stored[-1].position if stored else 0, *queued])
 
