@@ -110,8 +110,9 @@ class Line:
         return Rank(job.request.priority, standing.arrival, standing.has_overtaken, job.generated)
 
     def _waiting(self, job: Job) -> Waiting:
-        is_short = self._standings[job].is_short
-        return Waiting(self.rank(job), job.limit, is_short, job in self._sequences.jobs)
+        standing, has_sequence = self._standings[job], job in self._sequences.jobs
+        unstored = len(job.tokens) - (standing.stored or 0)
+        return Waiting(self.rank(job), job.limit, unstored, standing.is_short, has_sequence)
 
     def _admitted(self, job: Job) -> Admitted:
         sequence = self._sequences[job]

@@ -36,6 +36,7 @@ class Rank(NamedTuple):
 class Waiting(NamedTuple):
     rank: Rank
     limit: int
+    unstored: int  # of its prompt's tokens, at most
     is_short: bool
     has_sequence: bool  # It was paused, and its rows are still being copied.
 
@@ -121,7 +122,7 @@ def yields(running: Admitted, job: Waiting, now: float) -> bool:
     if rank.has_overtaken and rank.arrival > job.rank.arrival:
         return not rank.is_ahead
     reply = min(running.limit, SHORT_REPLY) if rank.is_ahead else running.limit
-    prompt = (running.length - running.computed) // PREFILL_SPEEDUP
+    prompt = max(0, running.length - running.computed - job.unstored) // PREFILL_SPEEDUP
     is_long = prompt + reply - rank.generated > 2 * min(job.limit, SHORT_REPLY) + HEADROOM
     return is_long and job.is_short and now >= running.safe_until
 

@@ -43,6 +43,16 @@ def test_a_short_request_starts_at_once_though_every_sequence_is_taken(
     assert_right(kind, [*long, short])
 
 
+@pytest.mark.parametrize(("length", "is_displaced"), [(10, True), (500, False)])
+def test_a_prefill_makes_way_only_for_a_much_shorter_one(tmp_path, length, is_displaced):
+    rig = Rig("dense", tmp_path, context=4000, parallel=1)
+    first = rig.ask(words(400, 1), 1, "1")
+    rig.scheduler.turn()
+    second = rig.ask(words(length, 2), 1, "2")
+    turns_until(rig, lambda: second.reply)
+    assert bool(first.reply) != is_displaced
+
+
 def test_one_that_overtook_gives_the_place_back_once_it_is_long(tmp_path):
     rig, (first,) = busy("dense", tmp_path, [1], parallel=1)
     second = rig.ask(words(10, 2), LONG, "2")
