@@ -57,8 +57,11 @@ def test_an_adapter_is_known_by_its_bytes(start_engine, tmp_path):
 def test_an_image_is_encoded_once_for_all_adapters(start_engine, tmp_path):
     model, question = seeing("tiny-hybrid"), Message("user", "See.", media=[Media(picture(1))])
     engine = start_engine(model, defaults={"adapters": two_adapters(model, tmp_path)[1]})
-    requests = (replace(REQUEST, messages=[question], lora=scales) for scales in SCALES[:3])
-    counts = [assert_same_logits(engine, request).finished.statistics for request in requests]
+    counts = []
+    for scales in SCALES[:3]:
+        request = replace(REQUEST, messages=[question], lora=scales)
+        counts.append(assert_same_logits(engine, request).finished.statistics)
+        engine.disk_usage()  # It waits for the embeddings, which are written after the reply.
     assert [(c.cached_tokens, c.encoded_tokens) for c in counts] == [(0, 60), (0, 0), (0, 0)]
 
 

@@ -106,7 +106,9 @@ def test_salts_share_no_picture(start_engine):
     def encoded(salt, text):
         message = Message("user", text, media=[Media(picture(1), len(text))])
         request = Request(messages=[message], max_tokens=1, cache_salt=salt)
-        return engine.generate(request).finished.statistics.encoded_tokens
+        statistics = engine.generate(request).finished.statistics
+        engine.disk_usage()  # Embeddings that are not written yet could not be shared anyway.
+        return statistics.encoded_tokens
 
     assert encoded("a", "Look.") == encoded("b", "Look.") == encoded(None, "Look.") > 0
     engine = start_engine(seeing("tiny-dense"))
