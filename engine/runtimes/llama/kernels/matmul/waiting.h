@@ -16,8 +16,10 @@ public:
             if (node->op != GGML_OP_MUL_MAT || ggml_is_empty(node)) {
                 continue;
             }
-            const Cuts cuts(node, 1, params.nth, false);
-            if (ggml_nrows(node) <= FEW_TOKENS && params.ith < cuts.count) {
+            if (ggml_nrows(node) > FEW_TOKENS) {
+                return;
+            }
+            if (const Cuts cuts(node, 1, params.nth, false); params.ith < cuts.count) {
                 const Range rows = cuts[params.ith];
                 const int64_t row_bytes = node->src[0]->nb[1];
                 next = row_at<const char>(node->src[0], rows.begin);
