@@ -45,7 +45,7 @@ class Line:
         if not job.handle or any(other.prompt.tokens == job.prompt.tokens for other in others):
             return
         standing.is_short = len(job.tokens) <= SHORT_PROMPT
-        if job.session and not standing.is_short:
+        if job.session:
             self.align(job)
             standing.is_short = len(job.tokens) - self._stored(job) <= SHORT_PROMPT
 
@@ -154,8 +154,9 @@ class Line:
 
     def _awaited(self, job: Job) -> dict[Job, int]:
         """It waits for none that is less urgent, which may get no time to prefill."""
+        usable = len(job.tokens) - (job.limit > 0)  # No state holds logits.
         return {
-            other: length
+            other: min(length, usable)
             for other, length in self._shared(job).items()
             if other.request.priority <= job.request.priority and self._sequences[other].is_saved
         }

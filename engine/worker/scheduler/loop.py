@@ -76,7 +76,9 @@ class Scheduler:
             self._settle(self._steps.continue_run(may_go_on=may_go_on))
         else:
             self._admit(is_quiet)
-            self._restore(self._restorer.unfinished())
+            if restoring := self._restorer.unfinished():
+                self._restore(restoring)
+                self._advance_line()  # Their first step must not pass what others wait for.
             self._encode()
             if has_stepped := bool(entries := self._plan()):
                 self._settle(self._steps.run(entries, self._life.having(*RUNNING)))

@@ -2,6 +2,7 @@
 
 import time
 from bisect import insort
+from dataclasses import replace
 
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Snapshot
@@ -39,6 +40,8 @@ class CheckpointSaver(Saver):
         super().resumed(job, reuse)
         if job.session:
             points = job.prompt.branch_points if job.handle else ()
+            if reuse.diverged and job.request.is_owner:
+                reuse = replace(reuse, matched=self._sequences.public(job).of(reuse.matched))
             self._stops[job] = checkpoints.plan(points, job.prompt_length, reuse)
 
     def stop(self, job: Job) -> int | None:
@@ -91,8 +94,8 @@ class CheckpointSaver(Saver):
         if sequence.snapshot and WORTH_SHARING <= sequence.snapshot.position <= shared:
             self._store_snapshot(sequence)
             self._writer.advance(self._turns[job].save)
-        if job.status is Status.PREFILLING and self._is_worth_a_stop(job, shared):
-            insort(self._stops.setdefault(job, []), shared)
+        if job.status is not Status.RESTORING and (stop := self._stop_for(job, shared)):
+            insort(self._stops.setdefault(job, []), stop)
 
     def is_coming(self, job: Job, shared: int) -> bool:
         positions = [snapshot.position for snapshot in self._turns[job].save.snapshots]
@@ -104,20 +107,23 @@ class CheckpointSaver(Saver):
         elif job.status in RUNNING:
             positions += self._stops.get(job, ())
         is_planned = any(WORTH_SHARING <= position <= shared for position in positions)
-        return is_planned or (job.status in RUNNING and self._is_worth_a_stop(job, shared))
+        return is_planned or bool(self._stop_for(job, shared))
 
     def close(self, job: Job, *, is_whole: bool) -> str | None:
         self._stops.pop(job, None)
         return super().close(job, is_whole=is_whole)
 
-    def _is_worth_a_stop(self, job: Job, position: int) -> bool:
-        """Whether its prefill has yet to reach that position, with no checkpoint shortly before."""
+    def _stop_for(self, job: Job, shared: int) -> int | None:
+        """Where it should take one more checkpoint, for a job that shares that many tokens."""
         sequence = self._sequences[job]
-        return (
-            len(sequence.tokens) < position < before_reply(job)
-            and not any(0 <= position - s < WORTH_A_CHECKPOINT for s in self._stops.get(job, ()))
-            and self._unsaved_of(sequence, job.tokens[:position]) >= WORTH_A_CHECKPOINT
-        )
+        reached = len(sequence.tokens) + sequence.reserved
+        if job.status not in RUNNING or not reached < shared < before_reply(job):
+            return None
+        if any(0 <= shared - stop < WORTH_A_CHECKPOINT for stop in self._stops.get(job, ())):
+            return None
+        stop = self._sequences.public(job).of(shared)
+        unsaved = stop - reached if sequence.reserved else self._unsaved(sequence, stop)
+        return stop if stop > reached and unsaved >= WORTH_A_CHECKPOINT else None
 
     def _is_late(self, job: Job) -> bool:
         """So that a kill costs only a part of a long prefill."""
@@ -133,12 +139,9 @@ class CheckpointSaver(Saver):
         )
 
     def _unsaved(self, sequence: Sequence, position: int) -> int:
-        return self._unsaved_of(sequence, sequence.tokens[:position])
-
-    def _unsaved_of(self, sequence: Sequence, tokens: list[int]) -> int:
-        """How many of them follow the last checkpoint that is on disk or on its way."""
+        """The tokens before that position since a checkpoint that is on disk or on its way."""
         assert sequence.save
-        stored, position = self._store.catalog.checkpoints(tokens), len(tokens)
+        stored = self._store.catalog.checkpoints(sequence.tokens[:position])
         queued = [each.position for each in sequence.save.snapshots if each.position <= position]
         return position - max([stored[-1].position if stored else 0, *queued])
 

@@ -83,8 +83,12 @@ class Sequences:
             job.tokens, token_bytes, request.is_owner, is_closed, job.prompt.reply_opening
         )
 
+    def public(self, job: Job) -> Disclosure:
+        """What a caller without the key could learn of its matches."""
+        return replace(self.disclosure(job), is_owner=False)
+
     def resumable(self, job: Job) -> Disclosure:
-        """A caller cannot choose where another's checkpoints lie, so it may resume at any."""
+        """A caller may resume at any checkpoint, so those where chats part go by `public`."""
         exact = Disclosure(job.tokens, self._kv_cache.token_bytes)
         return self.disclosure(job) if self.memory.rolls_back else exact
 

@@ -81,6 +81,7 @@ def next_move(
 ) -> Move | None:
     running = [other for other in admitted if other.is_running]
     room, is_blocked, is_room_taken = pool.room(admitted), False, False
+    kept = 0  # sequences, for jobs that wait for their beginnings
     for job in sorted(waiting, key=lambda job: job.rank.place):
         if job.has_sequence or (is_blocked and not job.is_short):
             is_blocked = True
@@ -88,8 +89,15 @@ def next_move(
         may_displace = len(running) == len(admitted)
         yielding = [other.rank for other in running if may_displace and yields(other, job, now)]
         is_hopeless = is_blocked and not yielding and (is_room_taken or room <= 0)
-        if is_hopeless or (needed := needs(job.rank.arrival)) is None:
+        if is_hopeless:
             continue
+        if (needed := needs(job.rank.arrival)) is None:
+            kept += 1
+            continue
+        if kept and len(admitted) + kept >= pool.sequences:
+            is_blocked = True
+            if not job.is_short:
+                continue
         if needed <= room and not is_room_taken:
             return Move(job.rank.arrival, is_blocked)
         if other := to_displace(job.rank, needed, yielding, running, pool):

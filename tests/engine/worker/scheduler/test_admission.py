@@ -53,6 +53,17 @@ def test_a_prefill_makes_way_only_for_a_much_shorter_one(tmp_path, length, is_di
     assert bool(first.reply) != is_displaced
 
 
+@pytest.mark.parametrize("length", [480, 520])
+def test_what_is_stored_does_not_count_against_a_newcomer(tmp_path, length):
+    rig = Rig("dense", tmp_path, context=4000, parallel=1, batch=16)
+    chat = rig.chat(words(length, 1), 4, "1")
+    reader = rig.ask(words(540, 2), 1, "2")
+    rig.scheduler.turn()
+    again = rig.ask([*chat.prompt, *chat.reply, 7], 1, "1")
+    turns_until(rig, lambda: again.reply)
+    assert not reader.reply
+
+
 def test_one_that_overtook_gives_the_place_back_once_it_is_long(tmp_path):
     rig, (first,) = busy("dense", tmp_path, [1], parallel=1)
     second = rig.ask(words(10, 2), LONG, "2")

@@ -125,7 +125,7 @@ def test_a_reply_that_comes_back_in_other_tokens_is_not_computed_again(kind, tmp
 def test_a_hybrid_learns_where_requests_branch(tmp_path):
     rig = Rig("hybrid", tmp_path)
     answers = [rig.chat(words(200, 1) + words(9, seed)).statistics for seed in (2, 3, 4)]
-    assert [answer.cached_tokens for answer in answers] == [0, 0, 200]
+    assert [answer.cached_tokens for answer in answers] == [0, 0, 192]  # whole blocks of 32
     assert answers[1].cache_reason.endswith(
         "at token 200; the model's state was last kept at token 0"
     )
