@@ -2,7 +2,6 @@
 
 import time
 from bisect import insort
-from dataclasses import replace
 
 from keepwarm.engine.sessions.cache.store import Store
 from keepwarm.engine.sessions.cache.writer import Snapshot
@@ -40,9 +39,8 @@ class CheckpointSaver(Saver):
         super().resumed(job, reuse)
         if job.session:
             points = job.prompt.branch_points if job.handle else ()
-            if reuse.diverged and job.request.is_owner:
-                reuse = replace(reuse, matched=self._sequences.public(job).of(reuse.matched))
-            self._stops[job] = checkpoints.plan(points, job.prompt_length, reuse)
+            branch = self._sequences.public(job).of(reuse.matched)
+            self._stops[job] = checkpoints.plan(points, job.prompt_length, reuse, branch)
 
     def stop(self, job: Job) -> int | None:
         return stops[0] if (stops := self._stops.get(job)) else None

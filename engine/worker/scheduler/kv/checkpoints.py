@@ -27,8 +27,11 @@ def before_reply(job: Job) -> int:
     return max(positions_of(job.prompt.branch_points, job.prompt_length), default=job.prompt_length)
 
 
-def plan(branch_points: Sequence[int], length: int, reuse: Reuse) -> list[int]:
-    """Where the prefill stops for one. The last is the one before the reply."""
+def plan(branch_points: Sequence[int], length: int, reuse: Reuse, branch: int) -> list[int]:
+    """Where the prefill stops for one. The last is the one before the reply.
+
+    `branch` is the end of its match, as far as anybody may know it.
+    """
     positions = positions_of(branch_points, length)
     last = max(positions, default=length)
     # A chat that goes on has one a reply earlier, so an edit of its question needs no other.
@@ -40,7 +43,7 @@ def plan(branch_points: Sequence[int], length: int, reuse: Reuse) -> list[int]:
     doubling = (1 << power for power in range(length.bit_length()))
     spacing |= {p: SHORT for p in doubling if p - reuse.resumed >= LONG_PREFILL}
     if reuse.diverged:  # others may well branch here too
-        spacing[reuse.matched] = WORTH_A_CHECKPOINT
+        spacing[branch] = WORTH_A_CHECKPOINT
     spacing |= {point: SHORT for point in branch_points if point > 0}  # in the opening
     planned = [reuse.resumed]
     for position in sorted(spacing):

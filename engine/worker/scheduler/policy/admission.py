@@ -64,7 +64,7 @@ class Pool(NamedTuple):
 
     def room(self, admitted: Sequence[Admitted]) -> int:
         """The cells that one more job could have."""
-        if len(admitted) == self.sequences:
+        if len(admitted) >= self.sequences:
             return 0
         promised = sum(other.length + HEADROOM for other in admitted)
         return self.cells - promised + overlap({a.sequence: a.shared for a in admitted})
@@ -94,18 +94,17 @@ def next_move(
         if (needed := needs(job.rank.arrival)) is None:
             kept += 1
             continue
-        if kept and len(admitted) + kept >= pool.sequences:
-            is_blocked = True
-            if not job.is_short:
-                continue
-        if needed <= room and not is_room_taken:
+        # Only a short job may take one of those, and then it overtakes.
+        own = pool if job.is_short else pool._replace(sequences=pool.sequences - kept)
+        is_blocked |= job.is_short and 0 < kept >= pool.sequences - len(admitted)
+        if needed <= own.room(admitted) and not is_room_taken:
             return Move(job.rank.arrival, is_blocked)
-        if other := to_displace(job.rank, needed, yielding, running, pool):
+        if other := to_displace(job.rank, needed, yielding, running, own):
             overtakes = is_blocked or other.usual_place < job.rank.usual_place
             return Move(job.rank.arrival, overtakes, other.arrival)
         if not is_blocked:
             staying = [other for other in running if not other.rank.is_ahead]
-            is_blocked, is_room_taken = True, needed <= pool.room(staying)
+            is_blocked, is_room_taken = True, needed <= own.room(staying)
     return None
 
 

@@ -197,6 +197,8 @@ def test_unused_sessions_expire(start_engine):
     ask(engine, user(50, 1))
     engine.records.put("response", b"private")
     wait_until(lambda: not engine.sessions() and not engine.records.get("response"))
+    with engine._storage.deleting:  # The worker is told last.
+        pass
     assert ask(engine, user(50, 1)).finished.statistics.cached_tokens == 0
 
 

@@ -100,3 +100,22 @@ def test_the_checkpoints_of_an_opening_are_never_thinned(tmp_path):
     for point in points:
         asked = rig.chat([*history[: point + 5], 49, 48], 1, session=str(point))
         assert asked.statistics.cached_tokens == point
+
+
+@pytest.mark.parametrize("at", [5, 10, 40])
+def test_an_edit_near_a_questions_start_gets_checkpoints_before_the_later_ones(tmp_path, at):
+    rig = Rig("hybrid", tmp_path, context=4000, batch=64)
+    questions = [words(200, seed) for seed in range(3)]
+
+    def prefilled():
+        prompt, points = opening(200, 9), [200, -len(GENERATION_PROMPT)]
+        prompt += [token for question in questions for token in [SPECIAL, *question]]
+        prompt += GENERATION_PROMPT
+        points.append(points[1] - 1 - len(questions[-1]))
+        return len(prompt) - rig.chat(prompt, 8, branch_points=points).statistics.cached_tokens
+
+    prefilled()
+    questions[0][at] = 99
+    prefilled()
+    questions[2] = words(200, 7)
+    assert prefilled() == 1 + 200 + len(GENERATION_PROMPT)

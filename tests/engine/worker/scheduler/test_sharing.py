@@ -11,6 +11,7 @@ from keepwarm.engine.sessions.cache.disclosure import BLOCK
 from keepwarm.engine.sessions.cache.restore import Restore
 from keepwarm.engine.sessions.format.names import parse
 from keepwarm.engine.worker.scheduler.kv.sequences import WORTH_SHARING
+from keepwarm.engine.worker.scheduler.policy.admission import SHORT_REPLY
 from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
 from tests.fake import SPECS, Rig, id_of, unbroken, words
 from tests.standins import standin
@@ -106,12 +107,13 @@ def test_nobody_waits_for_a_checkpoint_that_a_restore_will_pass(tmp_path, slow_r
     assert not restored.reply
 
 
-@pytest.mark.parametrize("read", [256, 400])
+@pytest.mark.parametrize("read", [258, 387])  # The first is between a block's end and the branch.
 def test_a_prefill_that_has_passed_the_shared_part_goes_on(kind, tmp_path, read):
-    rig, document = Rig(kind, tmp_path, context=4000, batch=20), words(900, 9)
+    rig, document = Rig(kind, tmp_path, context=4000, batch=43), words(900, 9)
     first = rig.ask(document, 4, "1")
     while rig.tokens_decoded() < read:
         rig.scheduler.turn()
+    assert rig.tokens_decoded() == read
     second = rig.chat([*document[:260], 99], 4, "2")
     assert [a.reply for a in (first, second)] == [
         unbroken(kind, a.prompt, 4) for a in (first, second)
@@ -131,6 +133,34 @@ def test_one_that_waits_for_its_beginning_keeps_its_place(kind, tmp_path):
     while not second.reply:
         rig.scheduler.turn()
     assert not third.reply
+
+
+@pytest.mark.parametrize(("length", "priority"), [(600, 1), (10, 0)], ids=["urgent", "short"])
+def test_a_kept_sequence_holds_up_no_short_or_urgent_request(kind, tmp_path, length, priority):
+    rig, document = Rig(kind, tmp_path, context=9000, parallel=3, batch=72), words(3000, 9)
+    rig.ask(words(10, 4), 300, "4", asking={"priority": priority})
+    rig.scheduler.turn()
+    first, _ = (rig.ask(document + words(10, n), 1, str(n)) for n in (1, 2))
+    other = rig.ask(words(length, 3), 1, "3")
+    while not other.reply:
+        rig.scheduler.turn()
+    assert not first.reply
+
+
+def test_one_that_took_a_kept_sequence_gives_it_back(tmp_path):
+    rig, document = Rig("dense", tmp_path, context=4000, parallel=2), words(900, 9)
+    rig.ask(document + words(10, 1), 600, "1")
+    second, third = rig.ask(document + words(10, 2), 4, "2"), rig.ask(words(10, 3), 600, "3")
+    while not second.reply:
+        rig.scheduler.turn()
+    assert len(third.reply) == SHORT_REPLY
+
+
+def test_questions_that_branch_close_together_share_a_checkpoint(tmp_path):
+    rig, document = Rig("hybrid", tmp_path, context=4000, parallel=4), words(900, 9)
+    asked = [rig.ask(document[:cut] + [99] * 9, 1, str(cut)) for cut in (900, 330, 370, 410)]
+    rig.drain()
+    assert [one.statistics.cached_tokens for one in asked] == [0, 320, 320, 320]
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
