@@ -24,7 +24,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 
 pytest.register_assert_rewrite(
-    "tests.engine.supervisor.backends.checks", "tests.engine.sessions.logits"
+    "tests.engine.worker.scheduler.checks",
+    "tests.engine.supervisor.backends.checks",
+    "tests.engine.sessions.logits",
 )
 
 settings.register_profile(

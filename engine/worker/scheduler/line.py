@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 
@@ -44,10 +44,9 @@ class Line:
         # Of `n` choices, only the first may overtake.
         if not job.handle or any(other.prompt.tokens == job.prompt.tokens for other in others):
             return
-        standing.is_short = len(job.tokens) <= SHORT_PROMPT
-        if job.session:
-            self.align(job)
-            standing.is_short = len(job.tokens) - self._stored(job) <= SHORT_PROMPT
+        self.align(job)
+        stored = self._stored(job) if job.session else 0
+        standing.is_short = len(job.tokens) - stored <= SHORT_PROMPT
 
     def leave(self, job: Job) -> None:
         del self._standings[job]
@@ -94,7 +93,7 @@ class Line:
     def hurry(self, awaiting: Iterable[Job]) -> None:
         """Have what they wait for stored now."""
         self.followed = set()
-        wants = [want for job in awaiting for want in self._awaited(job).items()]
+        wants = [want for job in awaiting for want in self._awaited(job, self._shared(job)).items()]
         # The shortest goes first, because its checkpoint may do for the others.
         for other, length in sorted(wants, key=itemgetter(1)):
             self._saver.hurry(other, length)
@@ -129,12 +128,13 @@ class Line:
         )
 
     def _needed(self, job: Job) -> int | None:
-        for other, length in self._awaited(job).items():
+        shared = self._shared(job)
+        for other, length in self._awaited(job, shared).items():
             is_last_turn = other.session == job.session and other.status not in RUNNING
             is_coming = length >= WORTH_SHARING and self._saver.is_coming(other, length)
             if is_last_turn or (is_coming and length > self._stored(job)):
                 return None
-        return len(job.tokens) - self._sequences.borrowable(self._shared(job))
+        return len(job.tokens) - self._sequences.borrowable(shared)
 
     def _stored(self, job: Job) -> int:
         """Looked up once for each wait, and not in every step."""
@@ -152,11 +152,10 @@ class Line:
         }
         return standing.shared
 
-    def _awaited(self, job: Job) -> dict[Job, int]:
+    def _awaited(self, job: Job, shared: Mapping[Job, int]) -> dict[Job, int]:
         """It waits for none that is less urgent, which may get no time to prefill."""
-        usable = len(job.tokens) - (job.limit > 0)  # No state holds logits.
         return {
-            other: min(length, usable)
-            for other, length in self._shared(job).items()
+            other: min(length, job.reusable)
+            for other, length in shared.items()
             if other.request.priority <= job.request.priority and self._sequences[other].is_saved
         }

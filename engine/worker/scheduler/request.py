@@ -88,6 +88,11 @@ class Job:
         return len(self.tokens) - self.generated
 
     @property
+    def reusable(self) -> int:
+        """No state holds logits, so the last token is decoded again if a reply is wanted."""
+        return len(self.tokens) - (self.limit > 0)
+
+    @property
     def is_scoring(self) -> bool:
         return self.request.prompt_logprobs and not self.generated
 

@@ -51,9 +51,8 @@ class Resumption:
     def __init__(self, job: Job, found: Found, sequences: Sequences, store: Store) -> None:
         """Gives a job with a session its sequence."""
         self._sequences, self._store, self._memory = sequences, store, sequences.memory
-        # No state holds logits, so the last token is decoded again if a reply is wanted.
         self._job = job
-        self._most = most = len(job.tokens) - (job.limit > 0)
+        self._most = most = job.reusable
         self._found, self._wanted = found, job.tokens[: min(most, found.resumable)]
         self._plan: Plan | None = (plan := self._planned(0))
         self._sequence = sequence = sequences.take(job, most, found.tip.position, plan.end)

@@ -95,10 +95,12 @@ def next_move(
             kept += 1
             continue
         # Only a short job may take one of those, and then it overtakes.
-        own = pool if job.is_short else pool._replace(sequences=pool.sequences - kept)
-        is_blocked |= job.is_short and 0 < kept >= pool.sequences - len(admitted)
-        if needed <= own.room(admitted) and not is_room_taken:
+        is_rest_kept = kept > 0 and len(admitted) + kept >= pool.sequences
+        is_blocked |= is_rest_kept and job.is_short
+        free = 0 if is_rest_kept and not job.is_short else room
+        if needed <= free and not is_room_taken:
             return Move(job.rank.arrival, is_blocked)
+        own = pool if job.is_short else pool._replace(sequences=pool.sequences - kept)
         if other := to_displace(job.rank, needed, yielding, running, own):
             overtakes = is_blocked or other.usual_place < job.rank.usual_place
             return Move(job.rank.arrival, overtakes, other.arrival)

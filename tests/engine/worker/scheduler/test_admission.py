@@ -6,22 +6,11 @@ from hypothesis import strategies as st
 
 from keepwarm.engine.worker.scheduler import line
 from keepwarm.engine.worker.scheduler.policy import admission
-from tests.fake import SPECS, Rig, unbroken, words
+from tests.engine.worker.scheduler.checks import assert_right, turns_until
+from tests.fake import SPECS, Rig, words
 
 FEW = 4  # steps
 LONG = 600  # tokens of a reply
-
-
-def turns_until(rig, condition):
-    for turns in range(5000):
-        if condition():
-            return turns
-        rig.scheduler.turn()
-    pytest.fail("it never happened")
-
-
-def assert_right(kind, asked):
-    assert [one.reply for one in asked] == [unbroken(kind, a.prompt, a.count) for a in asked]
 
 
 def busy(kind, tmp_path, seeds, **options):

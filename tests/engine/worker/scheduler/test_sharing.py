@@ -13,7 +13,8 @@ from keepwarm.engine.sessions.format.names import parse
 from keepwarm.engine.worker.scheduler.kv.sequences import WORTH_SHARING
 from keepwarm.engine.worker.scheduler.policy.admission import SHORT_REPLY
 from tests.engine.sessions.logits import TOLERANCE, distance, prose, user, with_logits
-from tests.fake import SPECS, Rig, id_of, unbroken, words
+from tests.engine.worker.scheduler.checks import assert_right, turns_until
+from tests.fake import SPECS, Rig, id_of, words
 from tests.standins import standin
 from tests.workers import patched_workers
 
@@ -29,7 +30,7 @@ def test_those_that_would_not_fit_apart_run_together(tmp_path):
     rig = Rig("dense", tmp_path, context=500, parallel=6)
     asked = ask_all(rig, 6)
     rig.drain()
-    assert [one.reply for one in asked] == [unbroken("dense", a.prompt, 20) for a in asked]
+    assert_right("dense", asked)
     assert max(map(len, rig.runtime.steps)) == 6
     assert rig.tokens_decoded() < 200 + 6 * 30 + 32
 
@@ -39,7 +40,7 @@ def test_the_others_need_room_for_one_more_copy_while_it_is_restored(kind, tmp_p
     rig = Rig(kind, tmp_path, context=700, parallel=6)
     asked = ask_all(rig, 6)
     rig.drain()
-    assert [one.reply for one in asked] == [unbroken(kind, a.prompt, 20) for a in asked]
+    assert_right(kind, asked)
     assert max(map(len, rig.runtime.steps)) == 6
 
 
@@ -48,7 +49,7 @@ def test_questions_that_come_together_read_their_document_once(kind, tmp_path):
     # Questions often begin alike, so they part at slightly different tokens.
     asked = [rig.ask(document + [7] * (4 - n) + words(10, n), 4, str(n)) for n in range(4)]
     rig.drain()
-    assert [one.reply for one in asked] == [unbroken(kind, a.prompt, 4) for a in asked]
+    assert_right(kind, asked)
     assert all(one.statistics.cached_tokens > 400 - WORTH_SHARING for one in asked[1:])
     inside = [path for path in rig.folder.glob("*.ckpt") if parse(path.name).position < 405]
     assert len(inside) == SPECS[kind].checkpoints
@@ -68,8 +69,7 @@ def test_a_stored_chat_does_not_wait_for_another_to_read_its_document(kind, tmp_
     rig.forget_memory()
     rig.ask(document + words(10, 2), 4, "2")
     before, again = rig.tokens_decoded(), rig.ask([*first.prompt, *first.reply, 7], 1, "1")
-    while not again.statistics:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: again.statistics)
     assert rig.tokens_decoded() - before < 200
 
 
@@ -92,7 +92,7 @@ def test_a_document_after_a_stored_system_prompt_is_read_once(kind, tmp_path, sl
     before, beginning = rig.tokens_decoded(), SYSTEM + words(400, 9)
     asked = [rig.ask(beginning + words(10, n), 1, str(n), branch_points=points) for n in range(4)]
     rig.drain()
-    assert [one.reply for one in asked] == [unbroken(kind, a.prompt, 1) for a in asked]
+    assert_right(kind, asked)
     assert rig.tokens_decoded() - before < 400 + 4 * (10 + BLOCK)
 
 
@@ -102,8 +102,7 @@ def test_nobody_waits_for_a_checkpoint_that_a_restore_will_pass(tmp_path, slow_r
     rig.forget_memory()
     restored = rig.ask([*first.prompt, *first.reply, 7], 1, "1")
     other = rig.ask([*document[:150], 99], 1, "2")
-    while not other.reply:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: other.reply)
     assert not restored.reply
 
 
@@ -111,13 +110,10 @@ def test_nobody_waits_for_a_checkpoint_that_a_restore_will_pass(tmp_path, slow_r
 def test_a_prefill_that_has_passed_the_shared_part_goes_on(kind, tmp_path, read):
     rig, document = Rig(kind, tmp_path, context=4000, batch=43), words(900, 9)
     first = rig.ask(document, 4, "1")
-    while rig.tokens_decoded() < read:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: rig.tokens_decoded() >= read)
     assert rig.tokens_decoded() == read
     second = rig.chat([*document[:260], 99], 4, "2")
-    assert [a.reply for a in (first, second)] == [
-        unbroken(kind, a.prompt, 4) for a in (first, second)
-    ]
+    assert_right(kind, [first, second])
 
 
 def test_a_prompt_that_another_begins_with_is_read_once(kind, tmp_path):
@@ -130,8 +126,7 @@ def test_one_that_waits_for_its_beginning_keeps_its_place(kind, tmp_path):
     rig, document = Rig(kind, tmp_path, context=4000, parallel=2), words(900, 9)
     rig.ask(document + words(10, 1), 300, "1")
     second, third = rig.ask(document + words(10, 2), 4, "2"), rig.ask(words(700, 3), 300, "3")
-    while not second.reply:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: second.reply)
     assert not third.reply
 
 
@@ -142,8 +137,7 @@ def test_a_kept_sequence_holds_up_no_short_or_urgent_request(kind, tmp_path, len
     rig.scheduler.turn()
     first, _ = (rig.ask(document + words(10, n), 1, str(n)) for n in (1, 2))
     other = rig.ask(words(length, 3), 1, "3")
-    while not other.reply:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: other.reply)
     assert not first.reply
 
 
@@ -151,8 +145,7 @@ def test_one_that_took_a_kept_sequence_gives_it_back(tmp_path):
     rig, document = Rig("dense", tmp_path, context=4000, parallel=2), words(900, 9)
     rig.ask(document + words(10, 1), 600, "1")
     second, third = rig.ask(document + words(10, 2), 4, "2"), rig.ask(words(10, 3), 600, "3")
-    while not second.reply:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: second.reply)
     assert len(third.reply) == SHORT_REPLY
 
 
@@ -189,8 +182,7 @@ def test_nothing_is_borrowed_from_a_chat_that_is_not_kept(tmp_path, session):
     rig = Rig("dense", tmp_path, cap=0, context=1000)
     talker = rig.ask(SYSTEM, 100, session)
     rig.scheduler.submit(ClearMemory([id_of("1")]))
-    while not talker.reply:
-        rig.scheduler.turn()
+    turns_until(rig, lambda: talker.reply)
     assert rig.chat([*SYSTEM, 7], 4, "2").statistics.cached_tokens == 0
 
 
